@@ -4,8 +4,15 @@ import re
 from pathlib import Path
 
 # The rank, and the number of tasks where there is a rank even without a launcher, as in any sbatch script.
-_VARIABLES = (("RANK", None), ("OMPI_COMM_WORLD_RANK", None), ("PMI_RANK", None), ("SLURM_PROCID", "SLURM_NTASKS"))
-_NUMBER = re.compile(rb"(?:^|\0)([A-Z_]*(?:RANK|PROCID|NTASKS))=([0-9]{1,9})(?=\0)")
+_VARIABLES = (
+    ("RANK", None),
+    ("OMPI_COMM_WORLD_RANK", None),
+    ("PMIX_RANK", None),
+    ("PMI_RANK", None),
+    ("MV2_COMM_WORLD_RANK", None),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+)
+_NUMBER = re.compile(rb"(?:^|\0)([A-Z0-9_]*(?:RANK|PROCID|NTASKS))=([0-9]{1,9})(?=\0)")
 
 
 def launcher_rank(pid: int) -> int | None:
