@@ -29,9 +29,9 @@ class Tables:
     def columns(self, table: str) -> set[str]:
         """Empty where there is no such table. A view is none, since it could compute for ever."""
         if table not in self._columns:
-            is_table = "SELECT 1 FROM sqlite_master WHERE name = ?1 AND type = 'table' AND rootpage > 0"
-            select = f"SELECT name FROM pragma_table_info(?1) WHERE EXISTS ({is_table})"
-            self._columns[table] = {name for (name,) in self._connection.execute(select, [table])}
+            is_table = "SELECT 1 FROM sqlite_master WHERE name = ? AND type = 'table' AND rootpage > 0"
+            select = f"SELECT name FROM pragma_table_info(?) WHERE EXISTS ({is_table})"
+            self._columns[table] = {name for (name,) in self._connection.execute(select, [table, table])}
         return self._columns[table]
 
     def count(self, table: str) -> int:

@@ -17,7 +17,7 @@ from mage_tui.records import Device, Kernel, Op, SessionInfo, Variant
 from mage_tui.store import launchers, schema
 from mage_tui.store.contents import Contents
 from mage_tui.store.drafts import replacing
-from mage_tui.store.rows import from_row, to_row
+from mage_tui.store.rows import from_row, to_row, values_then_keys
 
 FIRST_SPARE_PID = 5_000_000
 """Linux gives out none so high."""
@@ -89,10 +89,10 @@ class Copy:
 
     def set_busy(self, by_device: Mapping[int, int | None]) -> None:
         self.connection.execute("UPDATE devices SET busy_ns = NULL")
-        self.connection.executemany("UPDATE devices SET busy_ns = ?2 WHERE id = ?1", by_device.items())
+        self.connection.executemany("UPDATE devices SET busy_ns = ? WHERE id = ?", values_then_keys(by_device))
 
     def set_range_counts(self, by_name: Mapping[int, int]) -> None:
-        self.connection.executemany("UPDATE range_names SET count = ?2 WHERE id = ?1", by_name.items())
+        self.connection.executemany("UPDATE range_names SET count = ? WHERE id = ?", values_then_keys(by_name))
 
     def describe(self, session: SessionInfo, notes: Iterable[str], **columns: Any) -> None:
         """Ends a revision."""

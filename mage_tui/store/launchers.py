@@ -24,8 +24,8 @@ def count_processes(connection: sqlite3.Connection, launches: Array, devices: Ar
     """`devices` has each launch's card, or UNKNOWN_CARD."""
     for table in TABLES:
         connection.execute(table)
-    add = "ON CONFLICT (pid) DO UPDATE SET calls = calls + ?2, total_ns = total_ns + ?3"
-    connection.executemany(f"INSERT INTO processes VALUES (?1, ?2, ?3) {add}", sums := list(_sums(launches)))
+    add = "ON CONFLICT (pid) DO UPDATE SET calls = calls + excluded.calls, total_ns = total_ns + excluded.total_ns"
+    connection.executemany(f"INSERT INTO processes VALUES (?, ?, ?) {add}", sums := list(_sums(launches)))
     if devices is None:
         return
     for pid, _, _ in sums:

@@ -13,6 +13,7 @@ from mage_tui.analysis.ranges import matching
 from mage_tui.errors import MageError
 from mage_tui.snapshot import RangeName
 from mage_tui.store import chunks
+from mage_tui.store.rows import values_then_keys
 
 KEPT_RANGES = 1_000_000
 FULL_CHUNK = 1024
@@ -32,7 +33,7 @@ class EdgeWriter:
 
     def write(self, connection: sqlite3.Connection, edges: Array) -> None:
         begun = Counter(edges["name"][~edges["ends"] | (edges["serial"] == 0)].tolist())
-        connection.executemany("UPDATE range_names SET count = count + ?2 WHERE id = ?1", begun.items())
+        connection.executemany("UPDATE range_names SET count = count + ? WHERE id = ?", values_then_keys(begun))
         step = chunks.MOST_LAUNCHES - FULL_CHUNK
         for first in range(0, len(edges), step):
             self._last = np.append(self._last, edges[first : first + step])
@@ -72,9 +73,9 @@ class Ranges:
         """A chunk, and how many of its edges."""
 
     def catch_up(self, connection: sqlite3.Connection) -> None:
-        select = "SELECT id, data FROM range_chunks WHERE id > ?1 OR (id = ?1 AND count > ?2) ORDER BY id"
+        select = "SELECT id, data FROM range_chunks WHERE id > ? OR (id = ? AND count > ?) ORDER BY id"
         parts, (last_id, taken) = [], self._read_until
-        for chunk_id, data in connection.execute(select, self._read_until):
+        for chunk_id, data in connection.execute(select, (last_id, last_id, taken)):
             edges = chunks.decode_edges(data)
             parts.append(edges[taken if chunk_id == last_id else 0 :])
             self._read_until = chunk_id, len(edges)

@@ -2,6 +2,7 @@
 
 import functools
 import sqlite3
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -42,6 +43,11 @@ def insert_rows(connection: sqlite3.Connection, table: str, rows: list[dict[str,
     verb = {"notes": "INSERT OR IGNORE", "ranks": "REPLACE"}.get(table, "INSERT")
     values = [tuple((columns | row).values()) for row in rows]
     connection.executemany(f"{verb} INTO {table} ({names}) VALUES ({places})", values)
+
+
+def values_then_keys(by_id: Mapping[int, Any]) -> list[tuple[Any, int]]:
+    """For `SET … = ? WHERE id = ?`. Python 3.12 before 3.12.4 warns of numbered parameters."""
+    return [(value, key) for key, value in by_id.items()]
 
 
 def cost_columns(cost: Cost) -> dict[str, Any]:

@@ -33,7 +33,7 @@ from mage_tui.store.launchers import count_processes
 from mage_tui.store.patient import PatientConnection
 from mage_tui.store.publishing import publish as publish
 from mage_tui.store.ranges import KEPT_RANGES, EdgeWriter
-from mage_tui.store.rows import cost_columns, insert_rows, to_row
+from mage_tui.store.rows import cost_columns, insert_rows, to_row, values_then_keys
 from mage_tui.store.totals_table import TotalsTable
 
 KEPT_LAUNCHES = 16_000_000
@@ -265,8 +265,8 @@ class SessionWriter:
             fields = {**cost_columns(cost), "revision": self._fields["revision"]}
             settings = ", ".join(f"{name} = ?" for name in fields)
             connection.execute(f"UPDATE variants SET {settings} WHERE id = ?", [*fields.values(), variant_id])
-        connection.executemany("UPDATE ops SET calls = calls + ?2 WHERE id = ?1", self._new_op_calls.items())
-        connection.executemany("UPDATE ops SET unshared = ?2 WHERE id = ?1", self._withdrawn.items())
+        connection.executemany("UPDATE ops SET calls = calls + ? WHERE id = ?", values_then_keys(self._new_op_calls))
+        connection.executemany("UPDATE ops SET unshared = ? WHERE id = ?", values_then_keys(self._withdrawn))
         self._withdrawn.clear()
 
     def _write_launches(self, launches: Array) -> Array:
