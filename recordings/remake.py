@@ -44,12 +44,13 @@ def shrink(path: Path) -> None:
 
 
 def anonymize(path: Path) -> None:
-    """Takes out what tells of the machine: its name, its folders and its card's serial identity."""
+    """Takes out what tells of the machine: its name, its folders, its checkout and its card's serial identity."""
     with closing(sqlite3.connect(path, isolation_level=None)) as database:
         database.create_function("basename", 1, lambda text: text and re.sub(r"(/[\w.-]+)+/", "", text))
         database.executescript(
             """
-            UPDATE session SET host = NULL, provenance = json_remove(provenance, '$.argv', '$.folder');
+            UPDATE session SET host = NULL,
+                provenance = json_remove(provenance, '$.argv', '$.folder', '$.git_commit', '$.git_dirty');
             UPDATE devices SET uuid = NULL;
             UPDATE kernels SET source_file = basename(source_file);
             UPDATE ops SET file = basename(file);

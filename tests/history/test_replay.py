@@ -156,7 +156,7 @@ def test_the_playhead():
 
 
 async def test_pausing_seeking_and_the_end(start):
-    with Replay(history.BUNDLED_FOLDER / "three_mistakes.mage") as replay:
+    with Replay(TESTS / "store/formats/2.mage") as replay:
         async with start(ReplayApp, replay, size=(160, 44), speed=0.001) as user:
             await user.sees(" replay  playing 0.001×", "5.1/14.0 s", "running", "does not say when its output")
             await user.press("space", "plus", *["right"] * 8)

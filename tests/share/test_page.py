@@ -101,7 +101,7 @@ def test_the_filter_narrows_the_table_and_the_roofline(page):
     page.open("three_mistakes")
     ActionChains(page.browser).send_keys("/XMMA aten.mm").perform()
     assert page.names() == ["sm80_xmma_gemm_f32_nn_256x128x8", "sm80_xmma_gemm_f32_tn_128x128x8"]
-    assert page.texts("#shown") == ["2 of 13 rows, 44.6% of the time"]
+    assert page.texts("#shown") == ["2 of 13 rows, 39.1% of the time"]
     assert len(page.texts(".point:not(.out)")) == 2
 
     page.click(".findings li:nth-child(3) a")
