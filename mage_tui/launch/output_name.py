@@ -6,10 +6,10 @@ import socket
 from pathlib import Path
 
 from mage_tui.errors import MageError
+from mage_tui.rank_variables import RANK_VARIABLES
 
-# The innermost launcher comes first: under srun, all of torchrun's workers on a node share one SLURM_PROCID.
 VARIABLES = {
-    "rank": ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID"),
+    "rank": RANK_VARIABLES,
     "job": ("SLURM_JOB_ID", "SLURM_JOBID", "PBS_JOBID", "LSB_JOBID", "TORCHELASTIC_RUN_ID", "PMIX_NAMESPACE"),
 }
 _FIELD = re.compile(r"\{(host|rank|job)\}")

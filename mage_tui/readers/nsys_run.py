@@ -11,6 +11,7 @@ from typing import Any
 from mage_tui import text
 from mage_tui.analysis.roofs import nominal_roofs
 from mage_tui.masking import masked_command
+from mage_tui.rank_variables import rank_in
 from mage_tui.readers.capture import Capture
 from mage_tui.readers.nsys_tables import Tables
 from mage_tui.records import Device
@@ -20,7 +21,6 @@ _GPU_COLUMNS = (
     "clockRate|coreClockRate memoryBandwidth computeMajor|computeCapabilityMajor computeMinor|computeCapabilityMinor"
 )
 _LOSSES = re.compile(r"(CUDA|CUPTI).*(not all|dropped|lost|incomplete)|(not all|dropped|lost|incomplete).*CU", re.I)
-_RANKS = ("RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK")
 MOST_DIAGNOSTICS = 3
 
 
@@ -71,10 +71,9 @@ def _add_program(tables: Tables, capture: Capture) -> None:
     capture.ranks = {pid_of(thread): int(rank) for thread, rank in tables.rows("MPI_RANKS", "globalTid rank")}
     # A launcher that starts nsys once for each rank leaves the rank in the environment.
     environment = "\n".join(str(value) for name, value in settings if name.endswith("ENVIRONMENT_VARIABLE"))
-    ranks = (re.search(rf'^{name}="?(\d{{1,9}})"?$', environment, re.MULTILINE) for name in _RANKS)
     pids = {_process_and_card(each.card)[0] for each in capture.configs}
-    if not capture.ranks and len(pids) == 1 and (match := next(filter(None, ranks), None)):
-        capture.ranks = {pids.pop(): int(match[1])}
+    if not capture.ranks and len(pids) == 1 and (rank := rank_in(environment.split("\n"))) is not None:
+        capture.ranks = {pids.pop(): rank}
 
 
 def _process_and_card(key: Any) -> tuple[int, int]:

@@ -55,6 +55,17 @@ def test_an_nvtx_range_holds_the_launches_made_in_it(changed):
 
 
 @pytest.mark.parametrize(
+    ("settings", "rank"),
+    [(['PMIX_RANK="3"'], 3), (["SLURM_PROCID=2", "SLURM_NTASKS=4"], 2), (["SLURM_PROCID=0", "LOCAL_RANK=1"], None)],
+)
+def test_a_process_has_the_rank_that_its_launcher_left_in_the_environment(cli, changed, settings, rank):
+    rows = ", ".join(f"('PROCESS_0:ENVIRONMENT_VARIABLE', '{each}')" for each in settings)
+    table = "CREATE TABLE IF NOT EXISTS META_DATA_CAPTURE (name, value)"
+    report = cli.report(changed(f"{table}; INSERT INTO META_DATA_CAPTURE (name, value) VALUES {rows}"))
+    assert [each["rank"] for each in report["processes"]] == [rank]
+
+
+@pytest.mark.parametrize(
     ("script", "words"),
     [
         (f"DROP TABLE {KERNELS}; DROP TABLE {COPIES}; DROP TABLE {FILLS}", "CuptiUseRawGpuTimestamps=false"),
