@@ -9,6 +9,7 @@ from mage_tui.launch.output_name import VARIABLES
 from mage_tui.recorder.ranks import launcher_rank
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+INNERMOST_FIRST = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID")
 
 
 def rank_with(environment):
@@ -18,9 +19,10 @@ def rank_with(environment):
         return launcher_rank(process.pid)
 
 
-@pytest.mark.parametrize("first", range(len(VARIABLES["rank"])))
+@pytest.mark.parametrize("first", range(len(INNERMOST_FIRST)))
 def test_a_process_has_the_rank_that_its_output_name_has(first):
-    ranks = {name: str(rank) for rank, name in enumerate(VARIABLES["rank"]) if rank >= first}
+    assert VARIABLES["rank"] == INNERMOST_FIRST
+    ranks = {name: str(rank) for rank, name in enumerate(INNERMOST_FIRST) if rank >= first}
     assert rank_with(ranks | {"SLURM_NTASKS": "8"}) == first
 
 
