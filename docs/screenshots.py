@@ -6,7 +6,8 @@ import re
 import subprocess
 from pathlib import Path
 
-from mage_tui.api.sessions import SessionHistory, open_session
+from mage_tui.api.history import SessionHistory
+from mage_tui.api.sessions import open_session
 from mage_tui.ui.app import MageApp
 
 FOLDER = Path(__file__).parent

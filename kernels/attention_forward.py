@@ -1,7 +1,7 @@
 """Attention's forward kernel.
 
 A program holds a block of queries and walks along the keys. It keeps the softmax's sum and the weighted values
-relative to the greatest score so far, so the scores never go to memory. Exponents are in base 2, the card's own.
+relative to the greatest score so far, so the scores never go to memory. Exponents are in base 2, the GPU's own.
 """
 
 from operator import itemgetter

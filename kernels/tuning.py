@@ -1,7 +1,7 @@
 """Launches a kernel with the best of its configurations.
 
 A kernel is tuned once for each set of dtypes and compile-time constants, and Triton keeps the winner on disk. No
-length is part of that key. So that the winner suits all lengths, only a problem that fills the card is tuned.
+length is part of that key. So that the winner suits all lengths, only a problem that fills the GPU is tuned.
 """
 
 import contextlib
@@ -37,7 +37,7 @@ def card_of(tensor: torch.Tensor) -> Card:
 @functools.cache
 def _card(index: int) -> Card:
     card = torch.cuda.get_device_properties(index)
-    # The tiles that go with TMA here need the shared memory of Hopper, or of Blackwell's data-centre cards.
+    # The tiles that go with TMA here need the shared memory of Hopper, or of Blackwell's data-centre GPUs.
     return Card(card.multi_processor_count, torch.version.hip is None and card.major in (9, 10))
 
 
@@ -57,7 +57,7 @@ def config(warps: int, stages: int = 1, registers: int | None = None, **blocks: 
 
 
 class Choices:
-    """What is not tuned takes the first configuration that fits the card."""
+    """What is not tuned takes the first configuration that fits the GPU."""
 
     def __init__(self, *configs: triton.Config) -> None:
         self.configs = configs

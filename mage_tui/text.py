@@ -5,19 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from mage_tui.records import Argument, Clock, Dim3, SessionInfo
+from mage_tui.records import Argument, Dim3, SessionInfo
 
 UNKNOWN = "-"
-
-CLOCK_LIMITS: dict[Clock, str] = {
-    "events": "Timed with CUDA events: only Triton kernels are seen, and each time includes up to tens of µs of "
-    "launch overhead, so short kernels read far too long.",
-    "interpreter": "Timed on the CPU under Triton's interpreter: calls and shapes are real, but the times say "
-    "nothing about speed on a GPU.",
-    "ncu": "Timed by Nsight Compute, which replays each kernel alone on the card, by default with cold caches: "
-    "do not compare these times with another clock's. There is no timeline, and no copies or fills.",
-}
-"""What a clock cannot tell, for the clocks that fall short of the GPU's own."""
 
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 

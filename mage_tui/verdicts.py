@@ -81,7 +81,7 @@ class Entry(Record, frozen=True):
     name: str
     backend: str
     outcome: Outcome
-    """It is "skipped" if its back end cannot work here, and "inconclusive" if nothing was wrong with it but the task
+    """It is "skipped" if its backend cannot work here, and "inconclusive" if nothing was wrong with it but the task
     cannot tell right from wrong. Neither says anything of the candidate."""
     failure: Failure | None = None
     calls: int = 0
@@ -174,7 +174,7 @@ class Ranking(Record, frozen=True):
 
 
 class Work(Record, frozen=True):
-    """The least that the task needs, and the time of that under the card's roof."""
+    """The least that the task needs, and the time of that under the GPU's roof."""
 
     flops: float | None = None
     bytes: float | None = None
@@ -230,7 +230,7 @@ class Machine(Record, frozen=True):
     versions: dict[str, str]
     card: Device | None = None
     readings: tuple[GpuSample, ...] = ()
-    """Taken during the timing: clocks, power, its limit, and what throttled the card."""
+    """Taken during the timing: clocks, power, its limit, and what throttled the GPU."""
 
 
 class Verdict(Record, frozen=True):

@@ -14,8 +14,8 @@ from unittest import mock
 
 from click.testing import CliRunner
 
+from mage_tui.api.sessions import OpenSession
 from mage_tui.cli.report import command as report_command
-from mage_tui.store.reader import Session
 
 TESTS = Path(__file__).parent
 PROGRAMS = TESTS / "programs"
@@ -102,7 +102,7 @@ class Cli:
 
     def only_session(self):
         (path,) = wait_for(self.sessions, "a session")
-        return Session(path)
+        return OpenSession(path)
 
 
 def kernel(report, name):

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from mage_tui.analysis.roofline import place
-from mage_tui.analysis.roofs import prediction_for
+from mage_tui.analysis.roofline.placement import place
+from mage_tui.devices.peaks import prediction_for
 from mage_tui.mcp.figures import row_figures
 from mage_tui.records import Cost, Kernel, Variant
 from mage_tui.report.columns import FIELDS

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
+from mage_tui.devices import calibration
 from mage_tui.errors import MageError
 from mage_tui.records import Device
-from mage_tui.store import calibration
 from mage_tui.ui.config import load_config
 from mage_tui.ui.theme import check_theme
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from mage_tui.analysis.aggregate.rows import Member, Table
+from mage_tui.analysis.aggregate.totals import summarize
 from mage_tui.analysis.findings.analyze import analyze
-from mage_tui.analysis.launches import OPEN, ORDERED_LAUNCH, RANGE
-from mage_tui.analysis.names import short_name
-from mage_tui.analysis.roofs import roofs_of
-from mage_tui.analysis.rows import Member, Table
-from mage_tui.analysis.totals import summarize
-from mage_tui.analysis.trace import Trace
+from mage_tui.analysis.launches.arrays import OPEN, ORDERED_LAUNCH, RANGE
+from mage_tui.analysis.names.short_names import short_name
+from mage_tui.analysis.trace.window import Trace
+from mage_tui.devices.peaks import roofs_of
 from mage_tui.records import Compilation, Cost, Device, Kernel, Tuning, Variant
 from mage_tui.snapshot import Gpu
 
@@ -21,7 +21,7 @@ OPTIMIZER = "Optimizer.step#AdamW.step"
 
 
 def kernel(name, kind="triton", *, clock="cupti", **variant):
-    """By default with a grid that fills the card many times over, and no cost."""
+    """By default with a grid that fills the GPU many times over, and no cost."""
     launch = {"grid": (65536, 1, 1), "block": (128, 1, 1), "registers": 32, "shared_bytes": 0}
     settings = {} if kind == "memcpy" else launch
     device = None if clock == "interpreter" else 0

@@ -1,6 +1,6 @@
 """A small Llama in training, in plain PyTorch. docs/tutorial.md speeds it up.
 
-It is sized for a data-centre card. Without CUDA it trains a tiny model on the CPU.
+It is sized for a data-centre GPU. Without CUDA it trains a tiny model on the CPU.
 """
 
 import argparse

@@ -94,7 +94,7 @@ class EventTimer:
             first = self._pending[0]
             try:
                 if choose_device:
-                    # Or this thread would open a context, and take memory, on card 0.
+                    # Or this thread would open a context, and take memory, on GPU 0.
                     sys.modules["torch"].cuda.set_device(first.device)
                 if not first.end.query():
                     break

@@ -1,4 +1,4 @@
-"""Patches to torch.compile's back end. Its static launcher goes round Triton's; its other one is Triton's own."""
+"""Patches to torch.compile's backend. Its static launcher goes round Triton's; its other one is Triton's own."""
 
 from __future__ import annotations
 

@@ -87,7 +87,7 @@ def yield_to_torch(agent: Agent, profiler: ModuleType) -> None:
 
 
 def yield_to_torch_profile(agent: Agent, profiler: ModuleType) -> None:
-    """Its `cupti_monitor` back end starts before Kineto, and stops after it."""
+    """Its `cupti_monitor` backend starts before Kineto, and stops after it."""
     _lend_between(agent, profiler._KinetoProfile, "prepare_trace", "stop_trace")
 
 

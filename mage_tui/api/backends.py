@@ -1,4 +1,4 @@
-"""The choice of back end, checked before anything starts."""
+"""The choice of backend, checked before anything starts."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from mage_tui.records import NsightPlan
 Name = Literal["triton", "nsys", "ncu"]
 
 LAUNCH_LIMIT = 100
-"""ncu replays each launch some twenty times, saving and restoring the card's memory, so each takes up to seconds."""
+"""ncu replays each launch some twenty times, saving and restoring the GPU's memory, so each takes up to seconds."""
 LAUNCHES_A_CONFIGURATION = 3
 
 
@@ -29,16 +29,16 @@ class Backend:
     """A session, as the command line names one."""
 
     def plan(self, *, output: Path | None, force: bool, ops: bool) -> NsightPlan | None:
-        """None for the default back end."""
+        """None for the default backend."""
         if self.name != "ncu" and self != Backend(self.name):
             raise MageError("--kernel, --launch-limit, --launch-skip and --attach-to go with --backend ncu.")
         if self.name == "triton":
             return None
-        from mage_tui.readers import nsight_tools
-        from mage_tui.store.native import report_beside
+        from mage_tui.importers import nsight_tools
+        from mage_tui.store.live.nsight_files import report_beside
 
         if ops:
-            raise MageError(f"--ops works only with the default back end. Leave out --ops or --backend {self.name}.")
+            raise MageError(f"--ops works only with the default backend. Leave out --ops or --backend {self.name}.")
         self._check_kernel()
         executable = nsight_tools.require(self.name, f"--backend {self.name}")
         nsight_tools.answer(executable, "--version")
@@ -68,7 +68,7 @@ class Backend:
         if self.attach_to is None:
             return None
         from mage_tui.api.counters import check_attachable
-        from mage_tui.store import history
+        from mage_tui.store.history import history
 
         path = history.find(self.attach_to)
         check_attachable(path)

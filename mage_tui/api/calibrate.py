@@ -1,4 +1,4 @@
-"""Measures the roofs that this machine's cards can reach, and keeps them for later sessions."""
+"""Measures the roofs that this machine's GPUs can reach, and keeps them for later sessions."""
 
 import time
 from collections.abc import Iterator
@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mage_tui import text
-from mage_tui.analysis.roofs import is_library_limit, nominal_roofs
+from mage_tui.devices.calibration import Calibration, keep
+from mage_tui.devices.measure_peaks import MeasuredCard, measure_roofs
+from mage_tui.devices.nvml import Nvml
+from mage_tui.devices.peaks import is_library_limit, nominal_roofs
 from mage_tui.errors import MageError
-from mage_tui.lab.roofs import MeasuredCard, measure_roofs
 from mage_tui.launch.program import find_python
-from mage_tui.recorder.nvml import Nvml
 from mage_tui.records import Device, GpuSample, Roofs
-from mage_tui.store.calibration import Calibration, keep
 
 # A desktop stays under both of these; a job seldom does.
 BUSY_UTILIZATION = 0.2
 BUSY_MEMORY_SHARE = 0.25
 PLAUSIBLE_SHARES = (0.25, 1.35)
-"""Of the nominal roof. A power limit can halve a rate, and a GeForce card can run a fifth above its sheet's clock."""
+"""Of the nominal roof. A power limit can halve a rate, and a GeForce GPU can run a fifth above its sheet's clock."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class CardResult:
 
 
 def calibrate(python: str | None = None) -> list[CardResult]:
-    """Takes one idle card of each kind that torch sees in `python`. Changes none of a card's settings."""
+    """Takes one idle GPU of each kind that torch sees in `python`. Changes none of a GPU's settings."""
     executable = find_python(python).executable
     samples = _look_at_cards()
     busy = {device: reason for device, taken in samples.items() if (reason := _why_busy(device, taken))}
@@ -58,7 +58,7 @@ def calibrate(python: str | None = None) -> list[CardResult]:
         idle = [samples[each][-1] for each in namesakes if each not in busy]
         results.append(_settle(card, nominal_roofs(device), tuple(_warnings(idle))))
     if not results:
-        raise MageError(f"torch in {executable} found no card to measure. Check CUDA_VISIBLE_DEVICES.")
+        raise MageError(f"torch in {executable} found no GPU to measure. Check CUDA_VISIBLE_DEVICES.")
     return results
 
 
@@ -88,7 +88,7 @@ def _warnings(samples: list[GpuSample]) -> Iterator[str]:
     if not samples:
         yield "NVML could not tell whether another process was using it. If one was, these roofs are too low."
     elif names := [each.name or f"pid {each.pid}" for sample in samples for each in sample.processes or ()]:
-        yield f"Also on such a card, but idle at the start: {', '.join(names)}. If they ran, these roofs are too low."
+        yield f"Also on such a GPU, but idle at the start: {', '.join(names)}. If they ran, these roofs are too low."
 
 
 def _settle(card: MeasuredCard, nominal: Roofs | None, notes: tuple[str, ...]) -> CardResult:
@@ -115,5 +115,5 @@ def _problem(card: MeasuredCard, roof: str, expected: float | None, nominal: Roo
         return "too far from the nominal roof to be believed"
     fp16 = card.readings.get("fp16 tensor")
     if is_library_limit(roof, reading.rate, fp16.rate if fp16 else None, nominal):
-        return "too little faster than fp16, so the library is the limit, not the card"
+        return "too little faster than fp16, so the library is the limit, not the GPU"
     return None

@@ -8,20 +8,20 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from mage_tui.analysis.launches import OPEN
-from mage_tui.api.whole_file import inputs_of
+from mage_tui.analysis.launches.arrays import OPEN
+from mage_tui.api.output_files import inputs_of
 from mage_tui.errors import MageError
 from mage_tui.recorder.waiting import INCOMPLETE, POLL_S, wait_for_costs, wait_for_launches
 from mage_tui.snapshot import HistoryEntry, Query
-from mage_tui.store.capture import Destination
-from mage_tui.store.reader import Session
+from mage_tui.store.copies.save_window import Destination
+from mage_tui.store.read.reader import SessionReader
 
 HASTY_PATIENCE_S = 2.0
 LONGEST_S = 4e9
 
 
 def capture(
-    session: Session,
+    session: SessionReader,
     query: Query = Query(),
     *,
     seconds: float | None = None,
@@ -73,7 +73,7 @@ def _with_length(query: Query, seconds: float | None, live_now_ns: int | None) -
     return replace(query, window_ns=(end_ns - length_ns, end_ns))
 
 
-def _wait(session: Session, query: Query, tell: Callable[[str], None]) -> tuple[Query, bool]:
+def _wait(session: SessionReader, query: Query, tell: Callable[[str], None]) -> tuple[Query, bool]:
     """Returns the query with the end that it came to have, and whether all its launches have come."""
     start_ns, end_ns = query.window_ns or (-OPEN, OPEN)
     end_ns = session.now_ns() if end_ns >= OPEN else end_ns

@@ -5,17 +5,19 @@ from contextlib import suppress
 from pathlib import Path
 
 from mage_tui import text
-from mage_tui.analysis.symbols import symbol_pattern
+from mage_tui.analysis.names.symbols import symbol_pattern
 from mage_tui.api.backends import LAUNCHES_A_CONFIGURATION
 from mage_tui.api.stop import stop
 from mage_tui.errors import MageError
-from mage_tui.launch.again import run_again, what_would_run
-from mage_tui.measuring import News, Offer
-from mage_tui.readers import nsight_tools
-from mage_tui.records import Kernel, SessionInfo
+from mage_tui.importers import nsight_tools
+from mage_tui.launch.rerun import run_again, what_would_run
+from mage_tui.records import Kernel, SessionInfo, clocks
 from mage_tui.snapshot import SessionView
-from mage_tui.store import history, schema
-from mage_tui.store.reader import Session
+from mage_tui.snapshot.counter_runs import News, Offer
+from mage_tui.store.format import schema
+from mage_tui.store.history import history
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.system import folders
 
 STILL_RUNNING = "Counters are added to a run that has ended, and this one is still running."
 
@@ -23,13 +25,13 @@ STILL_RUNNING = "Counters are added to a run that has ended, and this one is sti
 def check_attachable(path: Path) -> None:
     if path.is_dir():
         raise MageError(f"{path} is a folder. Counters are added to one session: open one of its files.")
-    with Session(path) as session:
+    with SessionReader(path) as session:
         info = session.info()
     if info.status == "running":
         raise MageError(STILL_RUNNING)
-    if info.clock == "ncu":
+    if clocks.traits(info.clock).has_counters:
         raise MageError("This session was recorded by ncu, and has its counters already.")
-    if info.clock == "interpreter":
+    if not clocks.traits(info.clock).on_gpu:
         raise MageError("This session ran under Triton's interpreter. Record it on a GPU first.")
     is_bundled = path.resolve().parent == history.BUNDLED_FOLDER.resolve()
     if is_bundled or not all(os.access(each, os.W_OK) for each in (path, path.resolve().parent)):
@@ -41,17 +43,17 @@ def check_attachable(path: Path) -> None:
 class Rerun:
     """Implements CounterRun. It is a session of its own, which its recorder deletes once the counters are attached."""
 
-    def __init__(self, rerun_id: str, session: Path, view: Session | None = None) -> None:
+    def __init__(self, rerun_id: str, session: Path, view: SessionReader | None = None) -> None:
         self._id, self._session, self._view = rerun_id, session, view
-        self._path = history.sessions_folder() / f"{rerun_id}{schema.SUFFIX}"
+        self._path = folders.sessions_folder() / f"{rerun_id}{schema.SUFFIX}"
 
     def news(self) -> News:
         rerun = None
-        with suppress(MageError), Session(self._path) as own:
+        with suppress(MageError), SessionReader(self._path) as own:
             rerun = own.snapshot()
         if rerun is not None and rerun.session.status == "running":
             return News(" ".join([rerun.session.progress or "Starting ncu.", *rerun.notes]))
-        with Session(self._session) as session:
+        with SessionReader(self._session) as session:
             snapshot = session.snapshot()
         provenance = snapshot.session.provenance
         if provenance and any(self._id in file for file in provenance.native_files):
@@ -79,7 +81,7 @@ class NcuProfiler:
             raise MageError("A communication kernel waits for its peers, so it would hang if ncu replayed it alone.")
         if session.status == "running":
             raise MageError(STILL_RUNNING)
-        if session.clock != "ncu":
+        if not clocks.traits(session.clock).has_counters:
             what_would_run(session)
         check_attachable(_file_of(view).path)
         nsight_tools.require("ncu", "Measuring counters")
@@ -92,7 +94,7 @@ class NcuProfiler:
         return Rerun(run_again(session, options), path, file)
 
 
-def _file_of(view: SessionView) -> Session:
-    if not isinstance(view, Session):
+def _file_of(view: SessionView) -> SessionReader:
+    if not isinstance(view, SessionReader):
         raise MageError("Counters are added to a session's own file. Open it with `mage-tui open`.")
     return view

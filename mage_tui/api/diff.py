@@ -5,21 +5,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal, get_args
 
-from mage_tui.analysis.diff.compare import compare
+from mage_tui.analysis.diff.compare_runs import compare
 from mage_tui.analysis.diff.gate import judge as judge
 from mage_tui.analysis.diff.previous import is_sound, previous_run
-from mage_tui.analysis.diff.profile import Profile, profile_of
+from mage_tui.analysis.diff.run_summary import Profile, profile_of
 from mage_tui.api.sessions import open_session
-from mage_tui.comparison import Comparison, Gate, Metric
 from mage_tui.errors import MageError
 from mage_tui.records import SessionInfo
 from mage_tui.snapshot import HistoryEntry, Query
-from mage_tui.store import history
-from mage_tui.store.reader import MOST_TRACED, Session
-from mage_tui.store.schema import SUFFIX
+from mage_tui.snapshot.comparison import Comparison, Gate, Metric
+from mage_tui.store.format.schema import SUFFIX
+from mage_tui.store.history import history
+from mage_tui.store.read.reader import MOST_TRACED, SessionReader
+from mage_tui.system import folders
 
 DiffFormat = Literal["table", "markdown", "json"]
-Reference = Session | str | os.PathLike[str]
+Reference = SessionReader | str | os.PathLike[str]
 
 NEWEST_TRIED_FIRST = 6
 
@@ -41,14 +42,14 @@ def diff(
 
 def diff_report(comparison: Comparison, form: DiffFormat, gate: Gate | None = None, *, width: int = 120) -> str:
     if form == "json":
-        from mage_tui.report.diff_json import render_diff_json
+        from mage_tui.report.diff.diff_json import render_diff_json
 
         return render_diff_json(comparison, gate)
     if form == "markdown":
-        from mage_tui.report.diff_markdown import render_diff_markdown
+        from mage_tui.report.diff.diff_markdown import render_diff_markdown
 
         return render_diff_markdown(comparison, gate)
-    from mage_tui.report.diff_table import render_diff_table
+    from mage_tui.report.diff.diff_table import render_diff_table
 
     return render_diff_table(comparison, gate, width=width)
 
@@ -63,11 +64,11 @@ def find_previous(session: SessionInfo) -> Path | None:
 
 def _newest() -> list[HistoryEntry]:
     """Ids begin with the time."""
-    entries, folder, names = [], history.sessions_folder(), []
+    entries, folder, names = [], folders.sessions_folder(), []
     with suppress(OSError):
         names = sorted(name for name in os.listdir(folder) if name.endswith(SUFFIX))
     for name in names[-NEWEST_TRIED_FIRST:]:
-        with suppress(MageError), Session(folder / name) as session:
+        with suppress(MageError), SessionReader(folder / name) as session:
             if (info := session.info()).id + SUFFIX == name:
                 entries.append(HistoryEntry(info, str(folder / name)))
     return entries
@@ -84,7 +85,7 @@ def _previous(session: SessionInfo) -> Path:
 
 
 def _profile(reference: Reference, word: str, query: Query, most: int) -> Profile:
-    if not isinstance(reference, Session):
+    if not isinstance(reference, SessionReader):
         with open_session(reference) as session:
             return _profile(session, word, query, most)
     try:

@@ -13,16 +13,16 @@ from pathlib import Path
 from typing import Any, Literal
 
 from mage_tui import text
-from mage_tui.analysis.roofs import nominal_roofs
+from mage_tui.devices.calibration import calibration_of, damaged_files
+from mage_tui.devices.nvml import Nvml
+from mage_tui.devices.peaks import nominal_roofs
 from mage_tui.errors import MageError
-from mage_tui.launch import build, libraries
+from mage_tui.importers import nsight_tools
+from mage_tui.launch import build, cupti_libraries
 from mage_tui.launch.environment import choose_collector
 from mage_tui.launch.program import Python, find_python
-from mage_tui.readers import nsight_tools
-from mage_tui.recorder.nvml import Nvml
 from mage_tui.records import Device
-from mage_tui.store.calibration import calibration_of, damaged_files
-from mage_tui.store.reader import Session
+from mage_tui.store.read.reader import SessionReader
 
 OLDEST_TRITON = (3, 3)
 NSIGHT_FOLDERS = nsight_tools.USUAL_FOLDERS
@@ -128,11 +128,11 @@ def _cupti(python: Python | None) -> Check:
         command = [sys.executable, "-P", "-m", "mage_tui", "run", "--no-tui", "--output", str(path), "--", *program]
         result = _run(command, {"MAGE_TUI_HOME": home})
         try:
-            with Session(path) as session:
+            with SessionReader(path) as session:
                 snapshot = session.snapshot()
         except MageError:
             return Check("CUPTI", "failed", f"a trial left no session: {result.stderr.strip()[-200:]}", "Check TMPDIR.")
-    copies = libraries.find_cupti(sys.path if python is None else python.path)
+    copies = cupti_libraries.find_cupti(sys.path if python is None else python.path)
     if snapshot.rows:
         return Check("CUPTI", "ok", f"timed a fill on the GPU; {copies[0] if copies else 'on the library path'}")
     if result.returncode:
@@ -175,7 +175,7 @@ def _torch_and_triton(python: Python) -> Iterator[Check]:
 
 def _back_ends(python: Python) -> Iterator[Check]:
     """Those of `check`, `compare` and `tune`."""
-    from mage_tui.lab.proving.probing import probe_backends
+    from mage_tui.check.backend_probe import probe_backends
 
     for each in probe_backends(python.executable) if sys.platform == "linux" else ():
         yield Check("check", "ok" if each.works else "missing", f"{each.backend}: {each.finding}", each.fix)

@@ -9,15 +9,16 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal
 
-from mage_tui.api.whole_file import inputs_of, whole_file
+from mage_tui.api.output_files import inputs_of, whole_file
 from mage_tui.errors import MageError
+from mage_tui.records import clocks
 from mage_tui.report.as_perfetto import PerfettoTrace
 from mage_tui.report.facts import reservations, scope_of
 from mage_tui.snapshot import Query
-from mage_tui.store.privacy import EVERYTHING, Keep, Redaction
-from mage_tui.store.reader import Session
-from mage_tui.store.schema import SUFFIX
-from mage_tui.store.sharing import WindowCopy, write_copy
+from mage_tui.store.copies.privacy import EVERYTHING, Keep, Redaction
+from mage_tui.store.copies.shared_copy import WindowCopy, write_copy
+from mage_tui.store.format.schema import SUFFIX
+from mage_tui.store.read.reader import SessionReader
 
 ExportFormat = Literal["perfetto", "session"]
 
@@ -39,7 +40,7 @@ class Exported:
 
 
 def export(
-    session: Session,
+    session: SessionReader,
     output: str | os.PathLike[str],
     query: Query = Query(),
     *,
@@ -82,9 +83,9 @@ def format_of(output: Path, form: ExportFormat | None) -> ExportFormat:
 
 
 def _write_trace(
-    session: Session, query: Query, temporary: Path, path: Path, keep: Keep, progress: Callable[[float], None]
+    session: SessionReader, query: Query, temporary: Path, path: Path, keep: Keep, progress: Callable[[float], None]
 ) -> Exported:
-    if session.info().clock == "ncu":
+    if not clocks.traits(session.info().clock).has_timeline:
         others = "`report` shows its figures, and a name that ends in .mage exports a copy"
         raise MageError(f"Nsight Compute runs each kernel alone, so this session has no timeline to trace. {others}.")
     # A window's snapshot would load all its launches at once.

@@ -1,14 +1,14 @@
-"""Where a session's cards were idle."""
+"""Where a session's GPUs were idle."""
 
 from dataclasses import replace
 
-from mage_tui.analysis.gaps import Idleness, idleness_of
-from mage_tui.analysis.launches import OPEN
+from mage_tui.analysis.launches.arrays import OPEN
+from mage_tui.analysis.timeline.idle_gaps import Idleness, idleness_of
 from mage_tui.snapshot import Query
-from mage_tui.store.reader import Session
+from mage_tui.store.read.reader import SessionReader
 
 
-def idle_gaps(session: Session, window_ns: tuple[int, int] | None = None, *, singly: bool = False) -> Idleness:
+def idle_gaps(session: SessionReader, window_ns: tuple[int, int] | None = None, *, singly: bool = False) -> Idleness:
     """Unless `singly`, the gaps between the same two kernels are counted together."""
     start_ns, end_ns = window_ns or (0, OPEN)
     trace, _ = session.trace_and_totals(Query())

@@ -1,12 +1,12 @@
-"""This machine's cards as they are now, by NVML alone: nothing runs on them."""
+"""This machine's GPUs as they are now, by NVML alone: nothing runs on them."""
 
 from contextlib import closing
 from dataclasses import replace
 
-from mage_tui.analysis.roofs import roofs_of
-from mage_tui.recorder.nvml import Nvml
+from mage_tui.devices.calibration import measured_roofs
+from mage_tui.devices.nvml import Nvml
+from mage_tui.devices.peaks import roofs_of
 from mage_tui.snapshot import Gpu
-from mage_tui.store.calibration import measured_roofs
 
 
 def present_cards() -> tuple[list[Gpu], str | None]:

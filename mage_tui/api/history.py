@@ -5,14 +5,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mage_tui.browsing import KernelRun, KernelSum, Preview, Removal
 from mage_tui.errors import MageError
 from mage_tui.snapshot import HistoryEntry
-from mage_tui.store import digest, history, labels, removal
+from mage_tui.snapshot.browsing import KernelRun, KernelSum, Preview, Removal
+from mage_tui.store.history import history, labels, previews, removal
 
 if TYPE_CHECKING:
     from mage_tui.scanned import Scan
-    from mage_tui.store.reader import Session
+    from mage_tui.store.read.reader import SessionReader
     from mage_tui.verdicts import Verdict
 
 A_SCREENFUL = 60
@@ -27,17 +27,17 @@ class SessionHistory:
     def newest(self) -> tuple[list[HistoryEntry], bool]:
         return history.newest_entries(A_SCREENFUL)
 
-    def open(self, entry: HistoryEntry) -> "Session":
-        from mage_tui.store.reader import Session
+    def open(self, entry: HistoryEntry) -> "SessionReader":
+        from mage_tui.api.sessions import OpenSession
 
-        return Session(Path(entry.path))
+        return OpenSession(Path(entry.path))
 
     def preview(self, entry: HistoryEntry) -> Preview:
         if entry.session.is_result:
             from mage_tui.api.results import headline_of
 
-            return digest.preview(entry)._replace(headline=headline_of(self.result(entry)))
-        return digest.preview(entry)
+            return previews.preview(entry)._replace(headline=headline_of(self.result(entry)))
+        return previews.preview(entry)
 
     def result(self, entry: HistoryEntry) -> "Verdict | Scan":
         from mage_tui.api.results import result_of
@@ -48,7 +48,7 @@ class SessionHistory:
         runs = []
         for entry in entries:
             with suppress(MageError):
-                runs.append(digest.kernel_run(kernel, entry))
+                runs.append(previews.kernel_run(kernel, entry))
         return list(filter(None, runs))
 
     def rename(self, entry: HistoryEntry, name: str) -> None:

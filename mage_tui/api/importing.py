@@ -14,17 +14,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from mage_tui.errors import MageError
-from mage_tui.readers.formats import Progress, inputs_in, read_into
+from mage_tui.importers.registry import Progress, inputs_in, read_into
 from mage_tui.records import Provenance, SessionInfo
 from mage_tui.report.progress_bar import progress_bar
 from mage_tui.snapshot import HistoryEntry
-from mage_tui.store import history
-from mage_tui.store.capture import Destination
-from mage_tui.store.reader import Session
-from mage_tui.store.rows import to_row
-from mage_tui.store.writer import SessionWriter, publish
+from mage_tui.store.copies.save_window import Destination
+from mage_tui.store.format.record_rows import to_row
+from mage_tui.store.history import history
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.store.write.publishing import publish
+from mage_tui.store.write.writer import SessionWriter
 
-NO_READINGS = "Imported, so there are no readings of the card."
+NO_READINGS = "Imported, so there are no readings of the GPU."
 MOST_NAMED = 3
 
 
@@ -52,7 +53,7 @@ def import_files(
     ):
         draft = Path(folder) / "draft"
         _convert(paths, draft, SessionInfo(destination.id, "", time.time(), name), progress)
-        with Session(draft) as session:
+        with SessionReader(draft) as session:
             info = session.info()
         destination.publish(draft)
     return HistoryEntry(info, str(destination.path))
@@ -67,7 +68,7 @@ class _Destination(Destination):
         self._is_saved = True
 
 
-class ImportedSession(Session):
+class ImportedSession(SessionReader):
     """Another profiler's file, or a folder of them, in a private copy that lasts until it is closed."""
 
     def __init__(self, source: Path) -> None:

@@ -9,14 +9,14 @@ from contextlib import closing, suppress
 from dataclasses import replace
 
 from mage_tui import text
-from mage_tui.analysis.roofline import place
-from mage_tui.analysis.roofs import roofs_of
-from mage_tui.api.idle_gpu import CardWatch
+from mage_tui.analysis.roofline.placement import place
+from mage_tui.devices.calibration import measured_roofs
+from mage_tui.devices.choosing_gpu import CardWatch
+from mage_tui.devices.peaks import roofs_of
 from mage_tui.errors import MageError
 from mage_tui.kernels.needs import check_installed
-from mage_tui.library_results import Accuracy, Bench, BenchRow, Direction
 from mage_tui.records import Cost, Device, Kernel, Roofs, Variant
-from mage_tui.store.calibration import measured_roofs
+from mage_tui.records.library_results import Accuracy, Bench, BenchRow, Direction
 
 DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
 _DIRECTIONS: tuple[Direction, ...] = ("forward", "backward")
@@ -32,9 +32,9 @@ def demo(progress: Progress = lambda share: None) -> tuple[str, list[Accuracy]]:
 
     if not torch.cuda.is_available() and "triton" not in sys.modules:
         os.environ["TRITON_INTERPRET"] = "1"
+    from mage_tui.bench.check_ops import accuracy_of
+    from mage_tui.bench.op_cases import OPS
     from mage_tui.kernels.arguments import DEVICE_TYPE, IS_INTERPRETED
-    from mage_tui.lab.library.demo import accuracy_of
-    from mage_tui.lab.library.ops import OPS
 
     results: list[Accuracy] = []
     for name in OPS:
@@ -54,10 +54,10 @@ def bench(
     cases, directions = _cases(words, size)
     import torch
 
+    from mage_tui.bench.op_cases import Maker
+    from mage_tui.bench.time_ops import bench_case
+    from mage_tui.check.workers.device_clock import DeviceSampler, cache_filler
     from mage_tui.kernels.arguments import IS_INTERPRETED
-    from mage_tui.lab.library.bench import bench_case
-    from mage_tui.lab.library.ops import Maker
-    from mage_tui.lab.workers.device_clock import DeviceSampler, cache_filler
 
     if IS_INTERPRETED or not torch.cuda.is_available():
         cause = "TRITON_INTERPRET is set" if IS_INTERPRETED else f"torch {torch.__version__} sees none"
@@ -74,7 +74,7 @@ def bench(
                 ):
                     rows.append(replace(row, share_of_roof=share_of_roof(row, roofs, dtype)))
             except torch.OutOfMemoryError:
-                notes.append(f"{name} at {'×'.join(map(str, sides))} does not fit in the card's memory. Try --size.")
+                notes.append(f"{name} at {'×'.join(map(str, sides))} does not fit in the GPU's memory. Try --size.")
     except KeyboardInterrupt:
         notes.append(INTERRUPTED)
     if not rows and not notes:
@@ -83,7 +83,7 @@ def bench(
 
 
 def share_of_roof(row: BenchRow, roofs: Roofs | None, dtype: str) -> float | None:
-    """The least time that the card allows, over ours."""
+    """The least time that the GPU allows, over ours."""
     if roofs is None or row.ours.time_ns is None:
         return None
     flops = row.flops or 0
@@ -94,7 +94,7 @@ def share_of_roof(row: BenchRow, roofs: Roofs | None, dtype: str) -> float | Non
 
 
 def _cases(words: Sequence[str], size: str | None) -> tuple[list[tuple[str, tuple[int, ...]]], list[Direction]]:
-    from mage_tui.lab.library.ops import OPS
+    from mage_tui.bench.op_cases import OPS
 
     words = [_ALIASES.get(word.lower(), word.lower()) for word in words]
     if unknown := [word for word in words if word not in (*OPS, "all", *_DIRECTIONS)]:

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self, get_args
 
-from mage_tui.analysis.launches import OPEN
+from mage_tui.analysis.launches.arrays import OPEN
 from mage_tui.api import reports, sessions
 from mage_tui.errors import MageError
 from mage_tui.records import KernelMetric, SessionInfo
 from mage_tui.report.caveats import window_of
 from mage_tui.report.facts import reservations
 from mage_tui.snapshot import Detail, Finding, Grouping, Process, Query, Row, Snapshot, Steps
-from mage_tui.store.launchers import choose_process
-from mage_tui.store.reader import Session as Reader
+from mage_tui.store.format.process_totals import choose_process
+from mage_tui.store.read.reader import SessionReader
 
 if TYPE_CHECKING:
     from mage_tui.api.export import Exported, ExportFormat
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Session:
     """Made by `open_session`. On a live run, each call sees all that has been recorded by then."""
 
-    def __init__(self, reader: Reader, query: Query = Query(), closed: list[bool] | None = None) -> None:
+    def __init__(self, reader: SessionReader, query: Query = Query(), closed: list[bool] | None = None) -> None:
         self._open_reader, self._query = reader, query
         self._closed = [False] if closed is None else closed
         """Shared with its windows."""
@@ -70,7 +70,7 @@ class Session:
         return Session(self._reader, query, self._closed)
 
     def snapshot(self, group: Grouping = "name") -> Snapshot:
-        """The rows, with the cards, their samples and how busy they were."""
+        """The rows, with the GPUs, their samples and how busy they were."""
         return self._reader.snapshot(self._grouped(group))
 
     def kernels(self, group: Grouping = "name") -> tuple[Row, ...]:
@@ -149,7 +149,7 @@ class Session:
     ) -> "Exported":
         """As `mage-tui export`. `source=False` and `output=False` leave those out."""
         from mage_tui.api.export import export
-        from mage_tui.store.privacy import NOTHING, Keep
+        from mage_tui.store.copies.privacy import NOTHING, Keep
 
         keep = NOTHING if anonymous else Keep(source, output)
         return export(self._reader, path, self._query, form=format, keep=keep, force=force)
@@ -161,7 +161,7 @@ class Session:
         return "<closed Session>" if self._closed[0] else f"<Session {self.info.id!r} of {self.info.command!r}>"
 
     @property
-    def _reader(self) -> Reader:
+    def _reader(self) -> SessionReader:
         if self._closed[0]:
             raise MageError("This session is closed. Open it again with mage_tui.open_session().")
         return self._open_reader

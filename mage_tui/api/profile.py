@@ -14,15 +14,15 @@ from typing import Any, Self
 
 from mage_tui.agent import install, versions
 from mage_tui.errors import MageError
-from mage_tui.launch import libraries
+from mage_tui.launch import cupti_libraries
 from mage_tui.launch.environment import SESSION_VARIABLE, choose_collector
 from mage_tui.launch.output_name import free_name
 from mage_tui.launch.provenance import provenance_of_block
 from mage_tui.launch.recording import Recording
 from mage_tui.records import KernelMetric
-from mage_tui.report.table import render_table
+from mage_tui.report.as_table import render_table
 from mage_tui.snapshot import Query, Snapshot
-from mage_tui.store.reader import Session
+from mage_tui.store.read.reader import SessionReader
 
 CLOCK_SLACK_S = 0.005
 """The GPU's clock is only roughly the CPU's, so a window's edges are kept this far from any kernel."""
@@ -125,7 +125,7 @@ class Profile:
         self._installation.agent.synchronize()
         self._installation.agent.begin(str(recording.folder.socket))
         if collector is not None:
-            candidates = libraries.cupti_candidates(sys.path)
+            candidates = cupti_libraries.cupti_candidates(sys.path)
             self._installation.collector.start(str(collector), str(recording.folder.socket), candidates)
         self._recording, self._path, self._origin_ns = recording, recording.readable, recording.origin_ns
         self._query = Query()
@@ -150,17 +150,17 @@ class Profile:
         time.sleep(CLOCK_SLACK_S)
         return moment_ns
 
-    def _open_session(self) -> Session:
+    def _open_session(self) -> SessionReader:
         """Waits until all that has been launched so far is in it."""
         path = self.path
         if self._recording is not None and not self._is_open:
-            return Session(path)
+            return SessionReader(path)
         self._installation.agent.synchronize()
         self._installation.drain()
         complete_ns, deadline = time.monotonic_ns() - self._origin_ns, time.monotonic() + 30
         while True:
             try:
-                session = Session(path)
+                session = SessionReader(path)
                 if session.is_complete_until(complete_ns):
                     return session
                 session.close()

@@ -17,34 +17,35 @@ from typing import TYPE_CHECKING
 
 import platformdirs
 
-from mage_tui.api.idle_gpu import BYTES_A_CONTEXT, CardWatch
+from mage_tui.check.processes.gpu_lock import GpuLock
+from mage_tui.check.processes.worker_pool import DEFAULT_LIMIT_S, Bench
+from mage_tui.check.processes.worker_pool import Progress as Progress
+from mage_tui.check.processes.worker_process import Nursery
+from mage_tui.check.task.candidates import Candidate, load_candidates
+from mage_tui.check.task.sources import hashed
+from mage_tui.check.task.tasks import Task, load_task
+from mage_tui.check.tuning.journal import TASK_READS, Journal
+from mage_tui.devices.choosing_gpu import BYTES_A_CONTEXT, CardWatch
 from mage_tui.errors import MageError
-from mage_tui.lab.proving.bench import DEFAULT_LIMIT_S, Bench
-from mage_tui.lab.proving.bench import Progress as Progress
-from mage_tui.lab.proving.candidates import Candidate, load_candidates
-from mage_tui.lab.proving.journal import TASK_READS, Journal
-from mage_tui.lab.proving.processes import Nursery
-from mage_tui.lab.proving.sources import hashed
-from mage_tui.lab.proving.tasks import Task, load_task
-from mage_tui.lab.proving.turnstile import Turnstile
 from mage_tui.masking import masked_record
 from mage_tui.records import Roofs
-from mage_tui.store import history
+from mage_tui.store.history import history
+from mage_tui.system import folders
 from mage_tui.verdicts import Command, Machine, Search, Value, Verdict
 
 if TYPE_CHECKING:
-    from mage_tui.lab.proving.cases import Case
-    from mage_tui.lab.proving.contest import Outcome
+    from mage_tui.check.evaluate.evaluation import Outcome
+    from mage_tui.check.task.cases import Case
 
 DEFAULT_BUDGET_S = 120.0
 PRELOADED = frozenset({"numpy", "torch", "triton", "numba"})
 CORES_AN_EARLY_WORKER, MOST_EARLY_WORKERS = 3, 5
 NEEDED_LATER = (
-    "mage_tui.store.verdicts",
+    "mage_tui.store.history.stored_verdicts",
     "mage_tui.report.verdict.plain",
-    "mage_tui.analysis.roofs",
-    "mage_tui.lab.proving.work",
-    "mage_tui.store.calibration",
+    "mage_tui.devices.peaks",
+    "mage_tui.check.task.least_work",
+    "mage_tui.devices.calibration",
 )
 CROWDED = "Other processes kept the CPU busy, so its times may be far too long, most of all for threaded code."
 
@@ -61,7 +62,7 @@ class Setup:
     """The file.py:function that makes the inputs, where the task has no `get_inputs`."""
     python: str | None = None
     device: str | None = None
-    """"cpu", or a card's index. By default the most idle card."""
+    """"cpu", or a GPU's index. By default the most idle GPU."""
     seed: int = 0
     timeout_s: float | None = None
     """For each step of a candidate: building it, loading it, or one call."""
@@ -97,8 +98,8 @@ def tune(
     resume: bool = True,
 ) -> Verdict:
     """`space` adds to the parameters that the candidate declares, or replaces their values."""
-    from mage_tui.lab.proving.search import Searcher
-    from mage_tui.lab.proving.space import Space
+    from mage_tui.check.tuning.search import Searcher
+    from mage_tui.check.tuning.space import Space
 
     if not budget_s > 0:
         raise MageError("The budget must be more than 0 seconds.")
@@ -117,7 +118,7 @@ def tune(
         )
         machine = card["name"] if card else _cpu_name(), run.python, bench.versions
         rules = bench.task.inputs.symbol, bench.seed, bench.gradients, bench.limit_s
-        journal = Journal(history.sessions_folder().parent / "searches", (program, machine, rules))
+        journal = Journal(folders.sessions_folder().parent / "searches", (program, machine, rules))
         if not resume:
             journal.clear()
         search, outcome = Searcher(bench, run.contest, tuned, points, journal).run(budget_s, run.free_gpu_bytes())
@@ -167,12 +168,12 @@ class _Run:
         setup.progress(Progress("starting", ", ".join(sorted(modules))))
         variables = self._watch.variables | (_lasting_cache(task, candidates) if "numba" in modules else {})
         variables |= {"MAGE_TUI_TASK_READS": TASK_READS} if kind == "tune" else {}
-        turnstile = Turnstile(self._watch.key if "torch" in modules else None, self._wait)
+        turnstile = GpuLock(self._watch.key if "torch" in modules else None, self._wait)
         is_alone = stack.enter_context(turnstile.attending())
         early = self._early_workers(task) if is_alone else 0
         nursery = stack.enter_context(closing(Nursery(self.python, modules, variables, self._pulse, early)))
         # While the nursery imports its libraries, we import ours.
-        from mage_tui.lab.proving.contest import Contest
+        from mage_tui.check.evaluate.evaluation import Contest
 
         self._watch.see_if_busy()
         for name in NEEDED_LATER if self._watch.card and "torch" in modules else ():
@@ -183,7 +184,7 @@ class _Run:
         self.contest = Contest(self.bench, candidates, self._roofs_for)
 
     def verdict(self, outcome: "Outcome", search: Search | None = None) -> Verdict:
-        from mage_tui.store.verdicts import save_verdict
+        from mage_tui.store.history.stored_verdicts import save_verdict
 
         bench, facts = self.bench, self.contest.cases[0].facts
         clocks: set[str] = {ranking.clock for case in outcome.cases for ranking in case.rankings}
@@ -221,7 +222,7 @@ class _Run:
         return max(0, min(MOST_EARLY_WORKERS, cores // CORES_AN_EARLY_WORKER, self._watch.spare_contexts()))
 
     def _roofs_for(self, case: "Case") -> Roofs | None:
-        from mage_tui.analysis.roofs import roofs_of
+        from mage_tui.devices.peaks import roofs_of
 
         card = self._watch.identify(**case.facts["card"]) if case.facts["card"] else self._watch.card
         return None if card is None else roofs_of(card)
@@ -241,7 +242,7 @@ class _Run:
 
     def _wait(self) -> None:
         self._pulse()
-        self._setup.progress(Progress("waiting", "another mage-tui command has the card"))
+        self._setup.progress(Progress("waiting", "another mage-tui command has the GPU"))
 
 
 def _lasting_cache(task: Task, candidates: Sequence[Candidate]) -> dict[str, str]:

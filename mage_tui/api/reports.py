@@ -9,9 +9,9 @@ from typing import Literal, get_args
 from mage_tui.errors import MageError
 from mage_tui.report.as_csv import render_csv
 from mage_tui.report.as_json import render_json
-from mage_tui.report.table import render_table
+from mage_tui.report.as_table import render_table
 from mage_tui.snapshot import Query
-from mage_tui.store.reader import Session
+from mage_tui.store.read.reader import SessionReader
 
 Format = Literal["table", "json", "csv", "markdown", "html"]
 
@@ -26,7 +26,7 @@ _BY_SUFFIX: dict[str, Format] = {
 
 
 def report(
-    session: Session,
+    session: SessionReader,
     form: Format,
     query: Query = Query(),
     *,
@@ -56,7 +56,7 @@ def report(
     table = render_table(snapshot, width=width, limit=limit, columns=columns, sort=sort)
     if not analyze and query.step is None:
         return table
-    from mage_tui.report.analysis import render_analysis
+    from mage_tui.report.analysis_text import render_analysis
 
     return f"{table}\n\n{render_analysis(snapshot, session.analysis(query), width=width)}"
 
@@ -66,7 +66,7 @@ def format_for(output: str | os.PathLike[str] | None) -> Format:
     return _BY_SUFFIX.get(Path(output or "").suffix.lower(), "table")
 
 
-def save_report(session: Session, text: str, output: str | os.PathLike[str], *, force: bool = False) -> None:
-    from mage_tui.api.whole_file import inputs_of, write_whole
+def save_report(session: SessionReader, text: str, output: str | os.PathLike[str], *, force: bool = False) -> None:
+    from mage_tui.api.output_files import inputs_of, write_whole
 
     write_whole(f"{text}\n", Path(output), inputs_of(session), force=force)

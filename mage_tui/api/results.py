@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mage_tui.store import history
+from mage_tui.store.history import history
 
 if TYPE_CHECKING:
     from mage_tui.scanned import Scan
@@ -20,15 +20,15 @@ def find_result(reference: str) -> "tuple[Verdict | Scan, Path] | None":
 
 
 def result_of(entry: "HistoryEntry") -> "Verdict | Scan":
-    from mage_tui.store.scans import load_scan
-    from mage_tui.store.verdicts import load_verdict
+    from mage_tui.store.history.stored_scans import load_scan
+    from mage_tui.store.history.stored_verdicts import load_verdict
 
-    return load_scan(Path(entry.path)) if entry.session.is_scan else load_verdict(Path(entry.path))
+    return load_scan(Path(entry.path)) if entry.session.kind == "scan" else load_verdict(Path(entry.path))
 
 
 def headline_of(result: "Verdict | Scan") -> str:
-    from mage_tui.report.scan import words as of_scans
-    from mage_tui.report.verdict import words as of_verdicts
+    from mage_tui.report.scan import scan_words as of_scans
+    from mage_tui.report.verdict import verdict_words as of_verdicts
     from mage_tui.scanned import Scan
 
     return of_scans.headline(result) if isinstance(result, Scan) else of_verdicts.headline(result)

@@ -8,11 +8,11 @@ from mage_tui.api.backends import Backend
 from mage_tui.errors import MageError
 from mage_tui.launch.environment import NVTX_VARIABLE, choose_collector, environment_for
 from mage_tui.launch.foreground import run_in_foreground
-from mage_tui.launch.kept import KeptProgram
 from mage_tui.launch.output_name import free_name
 from mage_tui.launch.program import Program
 from mage_tui.launch.provenance import provenance_of
 from mage_tui.launch.recording import Recording
+from mage_tui.launch.supervised import SupervisedProgram
 from mage_tui.records import NsightPlan
 
 
@@ -21,7 +21,7 @@ def _is_file(word: str, path: Path) -> bool:
 
 
 def _capability() -> tuple[int, int] | None:
-    from mage_tui.recorder.nvml import Nvml
+    from mage_tui.devices.nvml import Nvml
 
     with closing(Nvml()) as nvml:
         capabilities = {device.compute_capability for device in nvml.devices()}
@@ -68,7 +68,7 @@ class Run:
             self._environment, self._program = dict(os.environ), self._under_tool(program, nsight)
 
     def _under_tool(self, program: Program, nsight: NsightPlan) -> Program:
-        from mage_tui.launch.nsight import under_tool
+        from mage_tui.launch.nsight_commands import under_tool
 
         try:
             capability = _capability() if nsight.tool == "ncu" else None
@@ -81,6 +81,6 @@ class Run:
         """On our descriptors, to its end. Returns its return code, negative for a signal."""
         return run_in_foreground(self._program, self._environment, self.recording, self._words)
 
-    def under_keeper(self, *, has_input: bool = True) -> KeptProgram:
+    def under_supervisor(self, *, has_input: bool = True) -> SupervisedProgram:
         """On a terminal of its own, which outlives ours. It reads a redirected input of ours, if `has_input`."""
-        return KeptProgram(self._program, self._environment, self.recording, has_input=has_input)
+        return SupervisedProgram(self._program, self._environment, self.recording, has_input=has_input)

@@ -8,16 +8,16 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from mage_tui.errors import MageError
-from mage_tui.lab.scan import choosing
-from mage_tui.lab.scan.project import Project
-from mage_tui.lab.scan.starter.from_native import native_task
-from mage_tui.lab.scan.starter.from_triton import triton_task
 from mage_tui.masking import masked_record
-from mage_tui.report.scan.as_json import render_scan_json
-from mage_tui.report.scan.as_markdown import render_scan_markdown
-from mage_tui.report.scan.page import render_scan_html
-from mage_tui.report.scan.table import render_scan_table
-from mage_tui.report.scan.words import LANGUAGES
+from mage_tui.report.scan.scan_json import render_scan_json
+from mage_tui.report.scan.scan_markdown import render_scan_markdown
+from mage_tui.report.scan.scan_page import render_scan_html
+from mage_tui.report.scan.scan_table import render_scan_table
+from mage_tui.report.scan.scan_words import LANGUAGES
+from mage_tui.scan import kernel_picking
+from mage_tui.scan.project import Project
+from mage_tui.scan.starter.from_native import native_task
+from mage_tui.scan.starter.from_triton import triton_task
 from mage_tui.scanned import Scan, ScannedKernel, Starter
 
 ScanFormat = Literal["table", "json", "markdown", "html"]
@@ -29,7 +29,7 @@ def scan(path: PathLike = ".", *, kernel: str | None = None, exclude: Sequence[s
     found = masked_record(Project(Path(path), exclude).scan)
     if kernel is None:
         return found
-    kernels = tuple(choosing.matching(found, kernel))
+    kernels = tuple(kernel_picking.matching(found, kernel))
     used = {name for chosen in kernels for name in chosen.files}
     files = tuple(each for each in found.files if each.path in used)
     return replace(
@@ -49,7 +49,7 @@ def scan_report(found: Scan, form: ScanFormat = "table", *, width: int = 120, de
 def task_from_source(path: PathLike, kernel: str, *, exclude: Sequence[str] = ()) -> Starter:
     """`kernel` is as for `scan`, and must match one."""
     project = Project(Path(path), exclude)
-    chosen = choosing.only_match(project.scan, kernel)
+    chosen = kernel_picking.only_match(project.scan, kernel)
     check_startable(chosen)
     for function, each in project.python.kernels.items():
         if (each.file, each.line, each.name) == (chosen.file, chosen.line, chosen.name):
@@ -94,7 +94,7 @@ def save_starter(
 
     For `task.py`, the default is `task_candidate.py` or `task_candidate.cu`. Without `output`, only it is written.
     """
-    from mage_tui.api.whole_file import check_target
+    from mage_tui.api.output_files import check_target
 
     files, path = [] if output is None else [(Path(output), task.text)], None
     if task.candidate is None and candidate is not None:
@@ -130,7 +130,7 @@ def _depth_explained(kernel: str) -> Iterator[None]:
 
 
 def _save(text: str, output: Path, inputs: Sequence[str], force: bool) -> None:
-    from mage_tui.api.whole_file import write_whole
+    from mage_tui.api.output_files import write_whole
 
     _refuse_inputs(output, inputs)
     write_whole(text, output, (), force=force)

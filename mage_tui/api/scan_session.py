@@ -10,16 +10,16 @@ from mage_tui import text
 from mage_tui.api.scan import check_startable
 from mage_tui.api.sessions import open_session
 from mage_tui.errors import MageError
-from mage_tui.lab.scan import choosing
-from mage_tui.lab.scan.files import Files
-from mage_tui.lab.scan.project import Project
-from mage_tui.lab.scan.starter.from_native import native_task
-from mage_tui.lab.scan.starter.from_session import session_task
-from mage_tui.lab.scan.starter.recorded_source import recorded_function, same_function
 from mage_tui.records import Source
+from mage_tui.scan import kernel_picking
+from mage_tui.scan.project import Project
+from mage_tui.scan.source_files import Files
+from mage_tui.scan.starter.from_native import native_task
+from mage_tui.scan.starter.from_session import session_task
+from mage_tui.scan.starter.recorded_source import recorded_function, same_function
 from mage_tui.scanned import Starter
 from mage_tui.snapshot import Query, VariantDetail
-from mage_tui.store.reader import Session
+from mage_tui.store.read.reader import SessionReader
 
 
 def recorded_task(
@@ -43,12 +43,12 @@ def recorded_task(
     return replace(task, inputs=(*task.inputs, str(session_file)))
 
 
-def _variants(session: Session, kernel: str) -> list[VariantDetail]:
+def _variants(session: SessionReader, kernel: str) -> list[VariantDetail]:
     """Without those that only a tuner tried."""
     rows = [row for row in session.snapshot(Query()).rows if row.kind not in ("memcpy", "memset")]
     named = [row for row in rows if kernel in (row.name, row.full_name)]
     if not named:
-        hint = choosing.suggestion(kernel, (row.name for row in rows))
+        hint = kernel_picking.suggestion(kernel, (row.name for row in rows))
         raise MageError(f"There is no kernel {kernel!r} in the session. {hint}")
     details = filter(None, (session.detail(Query(), row.key) for row in named))
     found = [each for detail in details for each in detail.variants if each.row.calls]
@@ -72,7 +72,7 @@ def _native_task(chosen: VariantDetail, path: Path | None, exclude: Sequence[str
             f"{name} is no Triton kernel, so the session has neither its source nor its arguments. {advice}"
         )
     project = Project(path, exclude)
-    kernel = choosing.only_match(project.scan, name.partition("<")[0].partition("(")[0].strip())
+    kernel = kernel_picking.only_match(project.scan, name.partition("<")[0].partition("(")[0].strip())
     check_startable(kernel)
     if kernel.language == "triton":
         raise MageError(f"The session has no arguments of {name}. Leave out --session for a task without them.")

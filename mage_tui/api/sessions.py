@@ -3,30 +3,32 @@
 import os
 from pathlib import Path
 
-from mage_tui.api.history import SessionHistory as SessionHistory
-from mage_tui.api.reports import Format as Format
-from mage_tui.api.reports import report as report
 from mage_tui.errors import MageError
-from mage_tui.store import history
-from mage_tui.store.reader import Session
-from mage_tui.store.schema import APPLICATION_ID
+from mage_tui.launch.control import ProgramControl
+from mage_tui.store.format.schema import APPLICATION_ID
+from mage_tui.store.history import history
+from mage_tui.store.read.reader import SessionReader
 
 
-def open_session(session: str | os.PathLike[str]) -> Session:
+class OpenSession(SessionReader, ProgramControl):
+    """A session that is being read, and the controls of its program while that runs on this host."""
+
+
+def open_session(session: str | os.PathLike[str]) -> SessionReader:
     """`session` is an id, a name (its newest session), `last`, a file, or a folder of sessions to count together.
 
     Another profiler's file, or a folder of them, is read into a private copy, which stays out of the history.
     """
     path = history.find(session) if isinstance(session, str) else Path(session)
     if _is_ours(path):
-        opened = Session(path)
+        opened = OpenSession(path)
         if not path.is_dir() and (info := opened.info()).is_result:
             opened.close()
-            kind = "scan" if info.is_scan else "verdict"
+            kind = "scan" if info.kind == "scan" else "verdict"
             raise MageError(f"{session} is a {kind}, which holds no launches. A plain `open` or `report` shows it.")
         return opened
     from mage_tui.api.importing import ImportedSession
-    from mage_tui.readers.errors import NotAProfile
+    from mage_tui.importers.refusals import NotAProfile
 
     try:
         return ImportedSession(path)
@@ -34,7 +36,7 @@ def open_session(session: str | os.PathLike[str]) -> Session:
         if not path.is_dir():
             raise
     # This says what is wrong with each file.
-    return Session(path)
+    return OpenSession(path)
 
 
 def _is_ours(path: Path) -> bool:

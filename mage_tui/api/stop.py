@@ -8,10 +8,10 @@ from contextlib import closing
 from pathlib import Path
 
 from mage_tui.errors import MageError
-from mage_tui.store import history
-from mage_tui.store.live import LiveFolder
-from mage_tui.store.location import Location
-from mage_tui.store.pids import KnownProcess
+from mage_tui.store.history import history
+from mage_tui.store.live.live_folder import LiveFolder
+from mage_tui.store.read.session_file import Location
+from mage_tui.system.pids import KnownProcess
 
 WAIT_S = 30.0
 SAVING_S = 10.0
@@ -51,20 +51,22 @@ def _find(path: Path) -> tuple[LiveFolder, KnownProcess]:
         raise MageError(f"{path} is a folder. Name one session in it, or stop the whole job through its scheduler.")
     with closing(Location(path)) as location, location.reading() as (_, row, session):
         folder, host = location.live, row["host"]
-    errand = None if folder is None else folder.errand()
-    if folder is None or errand is None:
+    run_record = None if folder is None else folder.run_record()
+    if folder is None or run_record is None:
         if session.status != "running":
             raise MageError(f"{session.id} is not running: its status is {session.status}.")
         if host != socket.gethostname():
             raise MageError(f"{session.id} runs on {host}. Stop it there, or through its scheduler.")
         raise MageError(f"{session.id} is out of reach: another user's, in another container, or cut off by a reboot.")
-    if errand.program is None:
-        raise MageError(f"{session.id} records a block inside pid {errand.owner.pid}, which mage-tui did not start.")
-    if errand.program.is_out_of_sight():
+    if run_record.program is None:
+        raise MageError(
+            f"{session.id} records a block inside pid {run_record.owner.pid}, which mage-tui did not start."
+        )
+    if run_record.program.is_out_of_sight():
         raise MageError(f"{session.id} runs in another container. Stop it there.")
-    if not errand.program.is_alive():
+    if not run_record.program.is_alive():
         raise MageError(f"{session.id} is not running: its program has ended.")
-    return folder, errand.program
+    return folder, run_record.program
 
 
 def _send(process: KnownProcess, number: int) -> None:

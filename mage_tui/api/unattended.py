@@ -12,9 +12,9 @@ from pathlib import Path
 from mage_tui.agent.install import SOCKET_VARIABLE
 from mage_tui.api.run import Run
 from mage_tui.errors import MageError
-from mage_tui.launch.kept import KeptProgram
 from mage_tui.launch.recording import Recording
-from mage_tui.store.pids import KnownProcess
+from mage_tui.launch.supervised import SupervisedProgram
+from mage_tui.system.pids import KnownProcess
 
 GRACE_S = 30.0
 LAST_GRACE_S = 5.0
@@ -42,7 +42,7 @@ def run_unattended(
 
     Once `cancelled` or out of time it gets SIGINT, and `grace_s` to save its work. SIGTERM and SIGKILL follow.
     """
-    recording, program = run.recording, run.under_keeper(has_input=False)
+    recording, program = run.recording, run.under_supervisor(has_input=False)
     offspring, deadline = _Offspring(program, recording), time.monotonic() + (stop_after_s or math.inf)
     progress(f"running as session {recording.session.id}")
     last_signal, problem = None, None
@@ -72,9 +72,9 @@ def _await_report(recording: Recording, cancelled: Callable[[], bool], progress:
 
 
 class _Offspring:
-    def __init__(self, program: KeptProgram, recording: Recording) -> None:
-        self._program, self._keeper_group = KnownProcess.of(program.pid), program.keeper_group
-        self._leader = KnownProcess.of(program.keeper_group)
+    def __init__(self, program: SupervisedProgram, recording: Recording) -> None:
+        self._program, self._supervisor_group = KnownProcess.of(program.pid), program.supervisor_group
+        self._leader = KnownProcess.of(program.supervisor_group)
         self._mark = os.fsencode(f"{SOCKET_VARIABLE}={recording.folder.socket}")
         self._known = {self._program}
 
@@ -97,10 +97,10 @@ class _Offspring:
         return [each for each in self._known if each.is_alive()]
 
     def _is_ours(self, pid: int) -> bool:
-        """An orphan is still on the keeper's terminal, or still has this run's socket in its environment."""
+        """An orphan is still on the supervisor's terminal, or still has this run's socket in its environment."""
         with suppress(OSError):
-            if os.getsid(pid) == self._keeper_group and self._leader.is_alive():
-                return os.getpgid(pid) != self._keeper_group
+            if os.getsid(pid) == self._supervisor_group and self._leader.is_alive():
+                return os.getpgid(pid) != self._supervisor_group
             return self._mark in Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
         return False
 

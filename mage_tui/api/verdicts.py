@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mage_tui.errors import MageError
-from mage_tui.store import history
+from mage_tui.store.history import history
 
 if TYPE_CHECKING:
     from mage_tui.verdicts import Verdict
@@ -17,9 +17,9 @@ def find_verdict(reference: str) -> "tuple[Verdict, Path] | None":
     """None where `reference`, which is what `open` takes, is something else."""
     path = history.find(reference, with_verdicts=True)
     entry = history.read_entry(path.resolve()) if os.path.isfile(path) else None
-    if entry is None or not entry.session.is_verdict:
+    if entry is None or entry.session.kind != "check":
         return None
-    from mage_tui.store.verdicts import load_verdict
+    from mage_tui.store.history.stored_verdicts import load_verdict
 
     return load_verdict(path), path
 

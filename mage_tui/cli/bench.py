@@ -17,7 +17,7 @@ def command(words: tuple[str, ...], size: str | None, dtype: str, form: str) -> 
     `mage-tui bench softmax rmsnorm backward` times two backward passes. `mage-tui demo` lists the ops.
     """
     from mage_tui.api.library import INTERRUPTED, bench
-    from mage_tui.report.library import bench_json, render_bench
+    from mage_tui.report.library_tables import bench_json, render_bench
     from mage_tui.report.progress_bar import progress_bar
 
     with progress_bar("Timing", sys.stderr) as progress:

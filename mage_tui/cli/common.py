@@ -59,7 +59,7 @@ def write(text: str, stream: TextIO | None) -> None:
     try:
         text.encode(stream.encoding)
     except UnicodeEncodeError:
-        from mage_tui.report.table import to_ascii
+        from mage_tui.report.as_table import to_ascii
 
         text = to_ascii(text)
     try:

@@ -18,7 +18,7 @@ COMMENT_COLUMN = 44
 def command(defaults: bool) -> None:
     """Check the config file, and print the screen's theme, columns and keys. What it does not set is a comment."""
     with quick_imports():
-        from mage_tui.store.history import config_file, themes_folder
+        from mage_tui.system.folders import config_file, themes_folder
         from mage_tui.text import printable
         from mage_tui.ui.config import Config, load_config
 

@@ -10,7 +10,7 @@ from mage_tui.cli.common import Function, width_of, write
 from mage_tui.errors import MageError
 
 if TYPE_CHECKING:
-    from mage_tui.browsing import Removal
+    from mage_tui.snapshot.browsing import Removal
 
 
 def deleting_options(function: Function) -> Function:
@@ -22,9 +22,9 @@ def deleting_options(function: Function) -> Function:
 def delete(removals: "Sequence[Removal]", *, yes: bool, dry_run: bool, remark: str | None = None) -> int:
     """Returns the exit status."""
     from mage_tui import text
-    from mage_tui.report.history import render_removals
-    from mage_tui.store.history import entries
-    from mage_tui.store.removal import remove
+    from mage_tui.report.history_table import render_removals
+    from mage_tui.store.history.history import entries
+    from mage_tui.store.history.removal import remove
 
     write("\n".join(filter(None, [render_removals(removals, width_of(sys.stdout)), remark])), sys.stdout)
     if dry_run:

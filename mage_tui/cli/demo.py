@@ -12,7 +12,7 @@ def command() -> int:
     Without a GPU, the kernels run under Triton's interpreter.
     """
     from mage_tui.api.library import demo
-    from mage_tui.report.library import render_demo
+    from mage_tui.report.library_tables import render_demo
     from mage_tui.report.progress_bar import progress_bar
 
     with progress_bar("Checking", sys.stderr) as progress:

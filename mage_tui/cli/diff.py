@@ -12,7 +12,7 @@ from mage_tui.errors import MageError
 
 if TYPE_CHECKING:
     from mage_tui.api.diff import DiffFormat
-    from mage_tui.comparison import Metric
+    from mage_tui.snapshot.comparison import Metric
 
 
 @click.command("diff")
@@ -54,7 +54,7 @@ def command(
     with quick_imports():
         from mage_tui.api.diff import diff, diff_report, judge
         from mage_tui.cli.screen import Screen, has_terminal
-        from mage_tui.report.diff_words import headline
+        from mage_tui.report.diff.diff_words import headline
 
     query = query_of(gpu=None, **choices)
     screen = Screen(None, theme, query) if tui or theme else None
@@ -92,7 +92,7 @@ def _limit(percent: str) -> float:
 
 def _print(report: str, form: "DiffFormat") -> None:
     if form == "table":
-        from mage_tui.report.diff_table import encodable
+        from mage_tui.report.diff.diff_table import encodable
 
         write(encodable(report, getattr(sys.stdout, "encoding", None)), sys.stdout)
     else:

@@ -7,7 +7,7 @@ from mage_tui.cli.common import write
 
 @click.command("doctor")
 @click.option("--python", metavar="PATH", help="The interpreter to check. Default: the first `python` on PATH.")
-@click.option("--calibrate", is_flag=True, help="Instead, measure the roofs that the card can reach, and keep them.")
+@click.option("--calibrate", is_flag=True, help="Instead, measure the roofs that the GPU can reach, and keep them.")
 def command(python: str | None, calibrate: bool = False) -> int:
     """Check what works here, and say how to fix what does not. Exits with 1 if GPU kernels cannot be timed."""
     if calibrate:
@@ -27,9 +27,9 @@ def command(python: str | None, calibrate: bool = False) -> int:
 def _calibrate(python: str | None) -> int:
     from mage_tui import text
     from mage_tui.api.calibrate import calibrate
-    from mage_tui.report.layout import Column, tabulate
+    from mage_tui.report.text_columns import Column, tabulate
 
-    write("Measuring roofs, which loads the card fully for some seconds.", sys.stderr)
+    write("Measuring roofs, which loads the GPU fully for some seconds.", sys.stderr)
     results = calibrate(python)
     for result in results:
         rows = []

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 @force_option
 @click.option("--no-source", is_flag=True, help="Leave out source, compiled code and the folders of paths.")
 @click.option("--no-output", is_flag=True, help="Leave out what the program printed.")
-@click.option("--anonymous", is_flag=True, help="Both, and the host's name, the cards' UUIDs and processes' names.")
+@click.option("--anonymous", is_flag=True, help="Both, and the host's name, the GPUs' UUIDs and processes' names.")
 @window_options
 @process_options
 def command(
@@ -43,10 +43,10 @@ def command(
     """Write SESSION as a trace for ui.perfetto.dev, or as a copy to share."""
     from mage_tui import text
     from mage_tui.api.export import export, format_of
+    from mage_tui.api.output_files import check_target
     from mage_tui.api.sessions import open_session
-    from mage_tui.api.whole_file import check_target
     from mage_tui.report.progress_bar import progress_bar
-    from mage_tui.store.privacy import NOTHING, Keep
+    from mage_tui.store.copies.privacy import NOTHING, Keep
 
     form, query = format_of(output, form), query_of(gpu=None, step=None, **window)
     check_target(output, named_inputs(session), force=force)

@@ -6,9 +6,9 @@ from mage_tui.cli.common import width_of, write
 
 
 def print_history(wanted: str = "") -> None:
-    from mage_tui.browsing import search
-    from mage_tui.report.history import render_history
-    from mage_tui.store.history import entries
+    from mage_tui.report.history_table import render_history
+    from mage_tui.snapshot.browsing import search
+    from mage_tui.store.history.history import entries
     from mage_tui.text import printable
 
     if (found := search(entries(), wanted)) or not wanted:
@@ -22,6 +22,6 @@ def print_history(wanted: str = "") -> None:
 def command(words: tuple[str, ...]) -> None:
     """List the sessions, newest first, and the bundled recordings.
 
-    With WORDS, only those that have them all in their id, name, command, state, annotation, commit or card.
+    With WORDS, only those that have them all in their id, name, command, state, annotation, commit or GPU.
     """
     print_history(" ".join(words))

@@ -26,8 +26,10 @@ def command(
     An nsys, ncu or torch.profiler file opens as it is.
     """
     with quick_imports():
-        from mage_tui.api.sessions import open_session, report
+        from mage_tui.api.reports import report
+        from mage_tui.api.sessions import open_session
         from mage_tui.cli.screen import Screen, has_terminal
+        from mage_tui.snapshot import Controllable
         from mage_tui.text import printable
 
     screen = Screen(columns, theme, query_of(**choices))
@@ -43,7 +45,7 @@ def command(
         if has_terminal():
             screen.show(opened)
             with suppress(MageError):
-                if opened.can_control():
+                if isinstance(opened, Controllable) and opened.can_control():
                     words = shlex.quote(session if os.path.exists(session) else opened.info().id)
                     write(printable(f"The program runs on; `mage-tui stop {words}` interrupts it."), sys.stderr)
         else:

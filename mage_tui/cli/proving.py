@@ -25,7 +25,7 @@ _OPTIONS = (
     click.option(
         "--timeout", "timeout_s", metavar="SECONDS", type=float, help="For each build and call. Default: 180."
     ),
-    click.option("--device", metavar="N|cpu", help="A card's index, or cpu. Default: the most idle card."),
+    click.option("--device", metavar="N|cpu", help="A GPU's index, or cpu. Default: the most idle GPU."),
     click.option("--python", metavar="PATH", help="The interpreter to run in. Default: the first `python` on PATH."),
     click.option("--name", metavar="NAME", help="Its name in the history."),
     click.option(
@@ -82,7 +82,7 @@ def _format_for(output: Path | None) -> str:
 
 def _check_output(form: str, output: Path | None, files: Sequence[str], force: bool) -> None:
     if output is not None:
-        from mage_tui.api.whole_file import check_target
+        from mage_tui.api.output_files import check_target
 
         check_not_source(output, [each.partition(".py:")[0] + ".py" * (".py:" in each) for each in files])
         check_target(output, [], force=force)
@@ -96,7 +96,7 @@ def _check_output(form: str, output: Path | None, files: Sequence[str], force: b
 
 @contextmanager
 def _status_line() -> "Iterator[Callable[[Progress], None]]":
-    from mage_tui.report.layout import clip
+    from mage_tui.report.text_columns import clip
     from mage_tui.text import printable
 
     is_terminal = sys.stderr is not None and sys.stderr.isatty()

@@ -28,8 +28,8 @@ def command(older_than: str | None, keep: int | None, everything: bool, dry_run:
 
     With both --older-than and --keep, a session goes only if both allow it. Running sessions always stay.
     """
-    from mage_tui.store.history import entries
-    from mage_tui.store.removal import pruning
+    from mage_tui.store.history.history import entries
+    from mage_tui.store.history.removal import pruning
 
     if older_than is None and keep is None:
         raise MageError("Say which sessions are old: `mage-tui prune --older-than 30d`, `--keep 100`, or both.")

@@ -1,4 +1,4 @@
-"""The options that choose what of a session is counted, and for which card."""
+"""The options that choose what of a session is counted, and for which GPU."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 LATEST_S = 4e9
 
 analyze_option = click.option(
-    "--analyze", is_flag=True, help="Also print the card's limits, the steps and the findings."
+    "--analyze", is_flag=True, help="Also print the GPU's limits, the steps and the findings."
 )
 
 
@@ -42,7 +42,7 @@ def process_options(function: Function) -> Function:
 def of_process(query: "Query", session: "SessionView", rank: int | None, pid: int | None) -> "Query":
     if rank is None and pid is None:
         return query
-    from mage_tui.store.launchers import choose_process
+    from mage_tui.store.format.process_totals import choose_process
 
     return replace(query, pid=choose_process(session.processes(), rank=rank, pid=pid))
 
@@ -59,7 +59,7 @@ def query_of(
     from mage_tui.snapshot import Query
 
     if gpu is not None:
-        from mage_tui.analysis.roofs import prediction_for
+        from mage_tui.devices.peaks import prediction_for
 
         prediction_for(gpu)
     for option, seconds in (("--from", from_s), ("--to", to_s)):

@@ -26,9 +26,10 @@ def command(
         raise MageError(f"--speed takes a factor from {SLOWEST:g} to {FASTEST:g}, not {speed:g}.")
     with quick_imports():
         from mage_tui.api.comparer import SessionComparer
-        from mage_tui.api.sessions import SessionHistory, open_session
+        from mage_tui.api.history import SessionHistory
+        from mage_tui.api.sessions import open_session
         from mage_tui.cli.screen import Screen, has_terminal
-        from mage_tui.store.replay import Replay
+        from mage_tui.store.read.replay_source import Replay
         from mage_tui.ui.replay.app import ReplayApp
 
     screen = Screen(columns, theme, query_of(**choices))

@@ -11,7 +11,7 @@ from mage_tui.cli.writing import force_option, interruptible, named_inputs
 from mage_tui.errors import MageError
 
 if TYPE_CHECKING:
-    from mage_tui.api.sessions import Format
+    from mage_tui.api.reports import Format
 
 
 @click.command("report")
@@ -89,7 +89,7 @@ def _check_options(form: "Format", of_tables: dict[str, object], analyze: bool, 
 
 def _check_output(form: "Format", output: Path | None, session: str, force: bool) -> None:
     if output is not None:
-        from mage_tui.api.whole_file import check_target
+        from mage_tui.api.output_files import check_target
 
         check_target(output, named_inputs(session), force=force)
     elif force:

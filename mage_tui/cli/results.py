@@ -39,8 +39,8 @@ def print_result(result: "Verdict | Scan", form: str) -> None:
 
 
 def save_result_report(result: "Verdict | Scan", form: str, output: Path, *kept: Path, force: bool) -> None:
+    from mage_tui.api.output_files import write_whole
     from mage_tui.api.results import result_report, sources_of
-    from mage_tui.api.whole_file import write_whole
 
     check_not_source(output, sources_of(result))
     report = result_report(result, form)

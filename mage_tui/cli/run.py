@@ -127,7 +127,7 @@ def command(
     chosen = Backend(backend, kernel, launch_limit, launch_skip, attach_to)
     run = Run(resolve(form, words, python), name=name, output=output, force=force, ops=ops, backend=chosen)
     if detach:
-        program = run.under_keeper()
+        program = run.under_supervisor()
         try:
             run.recording.wait_until_published()
         except MageError as error:
@@ -154,7 +154,7 @@ def _on_screen(run: "Run", screen: "Screen", analyze: bool) -> int:
 
     recording, has_interrupted, problem = run.recording, False, None
     with CtrlC(recording.folder) as ctrl_c:
-        program = run.under_keeper()
+        program = run.under_supervisor()
         try:
             with ctrl_c.polled():
                 # While the recorder starts.

@@ -63,7 +63,7 @@ def command(
     if task is not None and (details or kernel is not None or form):
         raise MageError("--task writes Python, so it goes with none of --details, --kernel and --format.")
     if output is not None:
-        from mage_tui.api.whole_file import check_target
+        from mage_tui.api.output_files import check_target
 
         check_target(output, (), force=force)
     elif force and candidate is None:
@@ -112,7 +112,7 @@ def _list(
 
 
 def _keep(found: "Scan", command: str, started_at: float) -> None:
-    from mage_tui.store.scans import save_scan
+    from mage_tui.store.history.stored_scans import save_scan
     from mage_tui.text import printable
 
     with interruptible():

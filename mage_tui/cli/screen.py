@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from mage_tui.cli.common import chosen_columns, quick_imports
 from mage_tui.errors import MageError
 from mage_tui.snapshot import Query, SessionView
-from mage_tui.store.history import config_file, themes_folder
+from mage_tui.system.folders import config_file, themes_folder
 
 if TYPE_CHECKING:
-    from mage_tui.comparison import Comparison
     from mage_tui.scanned import Scan
+    from mage_tui.snapshot.comparison import Comparison
     from mage_tui.verdicts import Verdict
 
 

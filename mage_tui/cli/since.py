@@ -8,7 +8,7 @@ from pathlib import Path
 from mage_tui.api.diff import diff, find_previous
 from mage_tui.errors import MageError
 from mage_tui.records import SessionInfo
-from mage_tui.report.diff_table import render_diff_brief
+from mage_tui.report.diff.diff_table import render_diff_brief
 from mage_tui.snapshot import Query
 
 MOST_LAUNCHES = 100_000

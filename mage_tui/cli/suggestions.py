@@ -76,20 +76,20 @@ def _names(parameter: str | None) -> Offers:
 
         return {name: column.about for name, column in COLUMNS.items()}
     if parameter == "theme":
-        from mage_tui.store.history import themes_folder
+        from mage_tui.system.folders import themes_folder
         from mage_tui.ui.theme import load_themes
 
         return dict.fromkeys(load_themes(themes_folder()).usable)
     if parameter == "gpu":
-        from mage_tui.analysis.cards import CARDS
+        from mage_tui.devices.data_sheets import CARDS
 
         return dict.fromkeys(card.key for card in CARDS)
     return {}
 
 
 def _sessions(command: str, typed: str) -> Offers:
-    from mage_tui.store import history
-    from mage_tui.store.schema import SUFFIX
+    from mage_tui.store.format.schema import SUFFIX
+    from mage_tui.store.history import history
     from mage_tui.text import printable
 
     own = [each.session for each in history.newest_entries(MOST_SESSIONS_READ)[0] if not each.bundled]

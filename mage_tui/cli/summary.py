@@ -21,11 +21,12 @@ def summarize(recording: "Recording", screen: "Screen", stream: TextIO, *, faile
     # While the recorder finishes.
     with quick_imports():
         from mage_tui import text
-        from mage_tui.api.sessions import open_session, report
+        from mage_tui.api.reports import report
+        from mage_tui.api.sessions import open_session
         from mage_tui.cli.since import since_previous
-        from mage_tui.comparison import broke_off
-        from mage_tui.report.diff_table import encodable
+        from mage_tui.report.diff.diff_table import encodable
         from mage_tui.report.ending import last_words
+        from mage_tui.snapshot.comparison import broke_off
 
     try:
         recording.wait()

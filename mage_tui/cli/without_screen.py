@@ -1,4 +1,4 @@
-"""Attends to a program under a keeper while the screen is not up: before it is, or because it cannot be."""
+"""Attends to a program under a supervisor while the screen is not up: before it is, or because it cannot be."""
 
 import os
 import select
@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Self
 
+from mage_tui.launch.control import tell_supervisor
 from mage_tui.launch.foreground import FROM_TERMINAL
-from mage_tui.launch.kept import KeptProgram
-from mage_tui.store.live import LiveFolder
+from mage_tui.launch.supervised import SupervisedProgram
+from mage_tui.store.live.live_folder import LiveFolder
 
 POLL_S = 0.05
 MOST_TYPED_BYTES = 300
-"""A write to the keeper's pipe is whole only up to 4,096 bytes."""
+"""A write to the supervisor's pipe is whole only up to 4,096 bytes."""
 
 
 class CtrlC:
@@ -53,7 +54,7 @@ class CtrlC:
     def _take(self, *, is_typed: bool) -> None:
         if not is_typed:
             raise KeyboardInterrupt
-        self._folder.tell_keeper(signal=signal.SIGINT)
+        tell_supervisor(self._folder, signal=signal.SIGINT)
 
 
 def _terminal_sends_signals() -> bool:
@@ -62,7 +63,7 @@ def _terminal_sends_signals() -> bool:
     return False
 
 
-def follow(program: KeptProgram, folder: LiveFolder, ctrl_c: CtrlC) -> int:
+def follow(program: SupervisedProgram, folder: LiveFolder, ctrl_c: CtrlC) -> int:
     """Shows its output and passes typed lines on, to its end. Returns its return code."""
     shown = 0
     with ctrl_c.polled():
@@ -79,4 +80,4 @@ def follow(program: KeptProgram, folder: LiveFolder, ctrl_c: CtrlC) -> int:
             ctrl_c.poll()
             with suppress(OSError):
                 if os.isatty(0) and select.select([0], [], [], 0)[0]:
-                    folder.tell_keeper(input=os.read(0, MOST_TYPED_BYTES).decode(errors="replace") or "\x04")
+                    tell_supervisor(folder, input=os.read(0, MOST_TYPED_BYTES).decode(errors="replace") or "\x04")

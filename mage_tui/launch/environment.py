@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from mage_tui.agent.install import COLLECTOR_VARIABLE, OPS_VARIABLE, SOCKET_VARIABLE
-from mage_tui.launch import build, libraries
+from mage_tui.launch import build, cupti_libraries
 from mage_tui.launch.program import Program
 
 BOOT_FOLDER = build.SOURCE.parent / "boot"
@@ -21,7 +21,7 @@ def choose_collector() -> tuple[Path | None, tuple[str, ...]]:
     if os.environ.get(INJECTION_VARIABLE) not in (None, "", os.environ.get(COLLECTOR_VARIABLE)):
         return None, (f"{INJECTION_VARIABLE} belongs to another tool, {_WITHOUT_CUPTI}. Unset it to see them all.",)
     try:
-        return libraries.find_collector(), ()
+        return cupti_libraries.find_collector(), ()
     except build.BuildError as error:
         return None, (f"The collector could not be built, as {error}, {_WITHOUT_CUPTI}. Run `mage-tui doctor`.",)
 
@@ -39,5 +39,5 @@ def environment_for(
             environment[OPS_VARIABLE] = "1"
         environment[NVTX_VARIABLE] = environment.get(NVTX_VARIABLE) or str(collector)
         environment[INJECTION_VARIABLE] = environment[COLLECTOR_VARIABLE] = str(collector)
-        environment["MAGE_TUI_CUPTI_CANDIDATES"] = libraries.cupti_candidates(program.python_path)
+        environment["MAGE_TUI_CUPTI_CANDIDATES"] = cupti_libraries.cupti_candidates(program.python_path)
     return environment

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from mage_tui.store import history
+from mage_tui.system import folders
 
 KEY_BYTES = 32
 
@@ -18,7 +18,7 @@ def fingerprint(words: Sequence[str]) -> str | None:
     None if there is no key and none can be written.
     """
     try:
-        key = _key(history.sessions_folder().with_name("fingerprint.key"))
+        key = _key(folders.sessions_folder().with_name("fingerprint.key"))
     except OSError:
         return None
     return hmac.digest(key, b"\0".join(map(os.fsencode, words)), "sha256")[:16].hex()

@@ -5,7 +5,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from mage_tui.store.pids import KnownProcess
+from mage_tui.system.pids import KnownProcess
 
 LOCALE_VARIABLE = "LC_CTYPE"
 _COERCED_LOCALES = ("C.UTF-8", "C.utf8", "UTF-8")

@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from mage_tui.errors import MageError
-from mage_tui.rank_variables import RANK_VARIABLES
-from mage_tui.store import history
-from mage_tui.store.attempts import attempt_path
+from mage_tui.store.format.attempts import attempt_path
+from mage_tui.store.history import history
+from mage_tui.system.rank_variables import RANK_VARIABLES
 
 VARIABLES = {
     "rank": RANK_VARIABLES,

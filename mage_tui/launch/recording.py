@@ -18,11 +18,13 @@ from mage_tui.agent.install import SOCKET_VARIABLE
 from mage_tui.errors import MageError
 from mage_tui.launch import output_name
 from mage_tui.records import NsightPlan, Plan, Provenance, SessionInfo
-from mage_tui.store import history, working_copy
-from mage_tui.store.live import Errand, LiveFolder, Unsaved
-from mage_tui.store.location import Location
-from mage_tui.store.output_log import keep_secrets
-from mage_tui.store.pids import KnownProcess
+from mage_tui.store.history import history
+from mage_tui.store.live.live_folder import LiveFolder, RunRecord, Unsaved
+from mage_tui.store.live.output_log import keep_secrets
+from mage_tui.store.read import working_copy
+from mage_tui.store.read.session_file import Location
+from mage_tui.system import folders
+from mage_tui.system.pids import KnownProcess
 
 FROZEN_S = 1.0
 """How long a stopped recorder is waited for."""
@@ -65,7 +67,7 @@ class Recording:
             raise
         self.returncode: int | None = None
         self.origin_ns = time.monotonic_ns()
-        self._errand = Errand(self.session.id, str(self.target), KnownProcess.of(os.getpid()))
+        self._run_record = RunRecord(self.session.id, str(self.target), KnownProcess.of(os.getpid()))
         try:
             keep_secrets(self.folder, secrets)
             self._start_recorder(notes, [] if reservation is None else [reservation])
@@ -88,7 +90,7 @@ class Recording:
             self.folder.socket.chmod(0o600)
             listener.listen(socket.SOMAXCONN)
             fcntl.flock(lock, fcntl.LOCK_EX)
-            self.folder.put(self._errand)
+            self.folder.put(self._run_record)
             self.folder.put(Unsaved())
             environment = {key: value for key, value in os.environ.items() if key != SOCKET_VARIABLE}
             # It inherits the mask, so no signal meant for the job can catch it while it starts.
@@ -101,7 +103,7 @@ class Recording:
                     stderr=log,
                     bufsize=0,
                     cwd="/",
-                    env=environment | history.home_variable() | {"OPENBLAS_NUM_THREADS": "1"},
+                    env=environment | folders.home_variable() | {"OPENBLAS_NUM_THREADS": "1"},
                     pass_fds=(listener.fileno(), lock.fileno(), *held),
                     start_new_session=True,
                 )
@@ -134,7 +136,7 @@ class Recording:
 
     @property
     def news_descriptor(self) -> int:
-        """For a keeper, which takes over telling the recorder."""
+        """For a supervisor, which takes over telling the recorder."""
         assert self._recorder.stdin is not None
         return self._recorder.stdin.fileno()
 
@@ -143,7 +145,7 @@ class Recording:
 
     def allow_stopping(self, pid: int) -> None:
         """For a program that we started."""
-        self.folder.put(dataclasses.replace(self._errand, program=KnownProcess.of(pid)))
+        self.folder.put(dataclasses.replace(self._run_record, program=KnownProcess.of(pid)))
 
     def hurry(self) -> None:
         """The job has been told to end, and may soon be killed."""
@@ -188,7 +190,7 @@ class Recording:
             time.sleep(0.005)
         # Not by its status, which is lost in a program that ignores SIGCHLD.
         if self.folder.path.exists() or self._recorder.returncode:
-            from mage_tui.store.salvage import salvage
+            from mage_tui.store.history.salvage import salvage
 
             failure, had_finished = self._failure(), self._log().startswith("Cannot write")
             salvage(self.folder, self.returncode)
@@ -203,7 +205,7 @@ class Recording:
         self._tidy()
 
     def keep_only_output(self) -> Path | None:
-        """For a recorder that died with nothing saved. Returns the folder of the keeper's log, which then stays."""
+        """For a recorder that died with nothing saved. Returns the folder of the supervisor's log, which then stays."""
         if self._recorder.poll() is None:
             return None
         for path in self.folder.path.iterdir():

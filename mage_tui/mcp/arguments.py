@@ -7,7 +7,7 @@ from msgspec import Meta, Struct, field
 
 from mage_tui.errors import MageError
 from mage_tui.snapshot import Query
-from mage_tui.store.history import sessions_folder
+from mage_tui.system.folders import sessions_folder
 
 LATEST_S = 4e9
 OPEN_END_NS = 1 << 62

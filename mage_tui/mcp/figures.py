@@ -4,14 +4,14 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
-from mage_tui import phrases, text
-from mage_tui.marks import AT_LEAST, Mark, cost_mark, roof_mark, win_back_mark
+from mage_tui import text
 from mage_tui.mcp.answers import LONGEST_NAME, Fields, clipped, first_few, microseconds, rounded
 from mage_tui.mcp.shapes import Shape, as_costed
 from mage_tui.mcp.wording import for_tools
 from mage_tui.records import Op, SessionInfo
 from mage_tui.report import facts
-from mage_tui.snapshot import Finding, Row, Snapshot, Steps
+from mage_tui.snapshot import Finding, Row, Snapshot, Steps, phrases
+from mage_tui.snapshot.estimate_marks import AT_LEAST, Mark, cost_mark, roof_mark, win_back_mark
 
 LIVE = "The program is still running, so the figures are those so far."
 LONGEST_SENTENCES = 900

@@ -82,7 +82,7 @@ class _Handlers:
         return types.CallToolResult(content=[types.TextContent(text=answer)], structured_content=json.loads(answer))
 
     async def _list_resources(self, _context: Context, _: object) -> types.ListResourcesResult:
-        about = "How to speed up a GPU program with these tools, and each back end's common mistakes."
+        about = "How to speed up a GPU program with these tools, and each backend's common mistakes."
         resource = types.Resource(name=NAME, uri=SKILL_URI, description=about, mime_type="text/markdown")
         return types.ListResourcesResult(resources=[resource])
 

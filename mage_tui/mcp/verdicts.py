@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from mage_tui.mcp.answers import Fields, clipped, first_few, microseconds, rounded, with_page, without_carets
 from mage_tui.mcp.shapes import Shape, paged
 from mage_tui.mcp.wording import for_tools
-from mage_tui.report.verdict import words
+from mage_tui.report.verdict import verdict_words
 from mage_tui.verdicts import Attempt, Entry, Failure, Interval, Search, Timing, Verdict
 
 LONGEST_DETAIL = 1800
@@ -21,14 +21,16 @@ VERDICT: Shape = {
 
 def verdict_answer(verdict: Verdict, offset: int = 0, limit: int | None = None) -> Fields:
     rankings = [ranking for case in verdict.cases for ranking in case.rankings]
-    doubts = [doubt for ranking in rankings for doubt in words.doubts(ranking)]
+    doubts = [doubt for ranking in rankings for doubt in verdict_words.doubts(ranking)]
     head = {
         "id": verdict.id,
         "passed": verdict.passed,
-        "headline": clipped(words.headline(verdict), 400),
-        "ranked_by": words.objective_words(goal) if (goal := words.objective_of(verdict)).memory else None,
-        "machine": words.machine_words(verdict.machine),
-        "clocks": {ranking.clock: words.CLOCKS[ranking.clock] for ranking in rankings},
+        "headline": clipped(verdict_words.headline(verdict), 400),
+        "ranked_by": verdict_words.objective_words(goal)
+        if (goal := verdict_words.objective_of(verdict)).memory
+        else None,
+        "machine": verdict_words.machine_words(verdict.machine),
+        "clocks": {ranking.clock: verdict_words.CLOCKS[ranking.clock] for ranking in rankings},
         "warnings": first_few([*verdict.warnings, *doubts], 5),
         "notes": first_few(map(for_tools, verdict.notes), 5),
         "search": verdict.search and _search(verdict.search),
@@ -56,7 +58,7 @@ def _entry(entry: Entry, room: int) -> Fields:
         "candidate": clipped(entry.name),
         "backend": entry.backend,
         "outcome": entry.outcome,
-        **(_failure(entry.failure, room) if entry.failure else {"accuracy": words.outcome_words(entry)}),
+        **(_failure(entry.failure, room) if entry.failure else {"accuracy": verdict_words.outcome_words(entry)}),
         "device": entry.device,
         "notes": first_few(entry.notes, 3, 300),
     }
@@ -86,7 +88,7 @@ def _timing(timing: Timing) -> Fields:
         **(_interval("score", timing.score, 1) if timing.score else {}),
         "roof_share": rounded(timing.roof_share),
         "peak_bytes": timing.peak_bytes,
-        "kernels": clipped(words.kernel_words(timing), 300) or None,
+        "kernels": clipped(verdict_words.kernel_words(timing), 300) or None,
     }
 
 

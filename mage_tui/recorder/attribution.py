@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mage_tui.analysis.formulas.op import op_of
-from mage_tui.analysis.launches import Array
+from mage_tui.analysis.launches.arrays import Array
+from mage_tui.costs.formulas.op import op_of
+from mage_tui.recorder.buffer_marks import LOW_HALF
 from mage_tui.recorder.frames import KERNEL_RECORD, GraphMessage, OpMessage
-from mage_tui.recorder.marks import LOW_HALF
 from mage_tui.recorder.thread import Calls, Joined
 from mage_tui.records import Op
 

@@ -1,4 +1,4 @@
-"""Turns what the collector and the agent say of a launch into the session's kernels, variants and cards."""
+"""Turns what the collector and the agent say of a launch into the session's kernels, variants and GPUs."""
 
 import functools
 import re
@@ -9,18 +9,17 @@ from typing import Any
 
 import msgspec
 
-from mage_tui.analysis.demangle import demangle
-from mage_tui.analysis.estimate import estimate_cost
-from mage_tui.analysis.launches import Array
-from mage_tui.analysis.names import kind_of, short_name
-from mage_tui.recorder.code import PENDING, Code, code_of, launch_of, with_declared
+from mage_tui.analysis.launches.arrays import Array
+from mage_tui.analysis.names.demangle import demangle
+from mage_tui.analysis.names.short_names import kind_of, short_name
+from mage_tui.costs.estimate import estimate_cost
+from mage_tui.devices.calibration import measured_roofs
+from mage_tui.recorder.compiled_code import PENDING, Code, code_of, launch_of, with_declared
 from mage_tui.recorder.frames import COPY_RECORD, KERNEL_RECORD, CallMessage, KernelMessage, is_possible
-from mage_tui.recorder.gaps import Gaps
-from mage_tui.recorder.provenance import ProvenanceKeeper
-from mage_tui.records import Clock, Compilation, Cost, Device, Kernel, Kind, Op, Tuning, Unfinished, Variant
-from mage_tui.store.calibration import measured_roofs
-from mage_tui.store.writer import SessionWriter
-from mage_tui.text import CLOCK_LIMITS
+from mage_tui.recorder.gap_tracker import Gaps
+from mage_tui.recorder.late_provenance import ProvenanceWriter
+from mage_tui.records import Clock, Compilation, Cost, Device, Kernel, Kind, Op, Tuning, Unfinished, Variant, clocks
+from mage_tui.store.write.writer import SessionWriter
 
 MOST_VARIANTS = 2048
 MOST_RANGE_NAMES = 20_000
@@ -39,7 +38,7 @@ PART_OVERFLOWED = f"Another kernel of its op has over {MOST_VARIANTS:,} variants
 class Catalog:
     def __init__(self, writer: SessionWriter, origin_ns: int = 0) -> None:
         self.code = Code(writer)
-        self.provenance = ProvenanceKeeper(writer)
+        self.provenance = ProvenanceWriter(writer)
         self._writer = writer
         self._origin_ns = origin_ns
         self._range_ids: dict[str, int] = {}
@@ -53,7 +52,7 @@ class Catalog:
         return list(self._devices.values())
 
     def add_device(self, device: Device, key: object = None) -> Device:
-        """CUDA and NVML each know some of a card's fields. `key` stands in for a UUID that is unknown."""
+        """CUDA and NVML each know some of a GPU's fields. `key` stands in for a UUID that is unknown."""
         key = device.uuid or key
         known = self._devices.get(key, Device(id=len(self._devices)))
         news = {field.name: getattr(device, field.name) for field in fields(Device) if field.name != "id"}
@@ -71,8 +70,8 @@ class Catalog:
             self._writer.update(clock=clock)
             if len(self._clocks) > 1:
                 for each in self._clocks:
-                    if each in CLOCK_LIMITS:
-                        self._writer.add_note(f"Some kernels have the clock '{each}'. {CLOCK_LIMITS[each]}")
+                    if caveat := clocks.traits(each).caveat:
+                        self._writer.add_note(f"Some kernels have the clock '{each}'. {caveat}")
 
     def range_id(self, name: str, domain: str | None = None) -> int:
         """0 for a name that is one too many. `domain` is "" for NVTX's default, and None outside NVTX."""
@@ -143,7 +142,7 @@ class Catalog:
         return self._add(kernel, replace(Variant(cost=REPLAYED if record["graph"] else UNJOINED), **launch))
 
     def timed_variant(self, definition: KernelMessage, call: CallMessage, device: int | None) -> int:
-        """For a launch that the agent timed: by events on a card, or under the interpreter on none."""
+        """For a launch that the agent timed: by events on a GPU, or under the interpreter on none."""
         clock: Clock = "interpreter" if device is None else "events"
         self.use_clock(clock)
         return self._add_call(definition, call, clock, {"device": device})

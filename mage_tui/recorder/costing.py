@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from mage_tui.analysis.calls import TritonLaunch
+from mage_tui.costs.call_records import TritonLaunch
 from mage_tui.recorder.costing_line import Line
 from mage_tui.recorder.costing_worker import Settings, Task
 from mage_tui.records import Cost

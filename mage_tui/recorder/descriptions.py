@@ -1,4 +1,4 @@
-"""What one process has described of its names, kernels, calls and cards, and the variants that follow from them."""
+"""What one process has described of its names, kernels, calls and GPUs, and the variants that follow from them."""
 
 import uuid
 from collections import defaultdict
@@ -8,7 +8,7 @@ import msgspec
 import numpy as np
 
 from mage_tui.agent import wire
-from mage_tui.analysis.launches import Array
+from mage_tui.analysis.launches.arrays import Array
 from mage_tui.recorder import join
 from mage_tui.recorder.attribution import Attribution
 from mage_tui.recorder.catalog import Catalog

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from mage_tui.agent import wire
-from mage_tui.analysis.calls import OpCall, Operand
+from mage_tui.costs.call_records import OpCall, Operand
 from mage_tui.records import Argument, Cost, Dim3, Source
 
 LONGEST_PAYLOAD = 64 << 20

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mage_tui.analysis.launches import Array, run_starts
+from mage_tui.analysis.launches.arrays import Array, run_starts
 
 SPAN = np.dtype([("requested", "<i8"), ("completed", "<i8"), ("until", "<i8"), ("closed", "?")])
 """`until` is the next request, or a moment up to which there was none. Until `closed`, a span may gain a launch."""

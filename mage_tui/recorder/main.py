@@ -16,18 +16,18 @@ import msgspec
 
 from mage_tui.masking import mask
 from mage_tui.recorder.catalog import Catalog
-from mage_tui.recorder.output import OutputFollower
+from mage_tui.recorder.output_follower import OutputFollower
 from mage_tui.recorder.sampler import Sampler
 from mage_tui.recorder.saving import Publisher, Saver
 from mage_tui.recorder.server import Server
 from mage_tui.recorder.windows import Windows
 from mage_tui.records import Plan
-from mage_tui.store import history
-from mage_tui.store.live import LiveFolder
-from mage_tui.store.output_times import time_output
-from mage_tui.store.pids import KnownProcess
-from mage_tui.store.salvage import ending_of, sweep
-from mage_tui.store.writer import SessionWriter
+from mage_tui.store.format.output_times import time_output
+from mage_tui.store.history import history
+from mage_tui.store.history.salvage import ending_of, sweep
+from mage_tui.store.live.live_folder import LiveFolder
+from mage_tui.store.write.writer import SessionWriter
+from mage_tui.system.pids import KnownProcess
 
 COMMIT_PERIOD_S = 0.1
 CHILDREN_GRACE_S = 0.5
@@ -62,7 +62,7 @@ class Recorder:
         self._windows = Windows(self._folder.database, self._writer.connection, self._note)
         self._nsight = None
         if plan.nsight is not None:
-            from mage_tui.recorder.nsight import NsightRun
+            from mage_tui.recorder.nsight_run import NsightRun
 
             self._nsight = NsightRun(plan, plan.nsight, self._writer, self._note)
         for text in plan.notes:
@@ -152,7 +152,7 @@ class Recorder:
             self._publisher.publish_now(**self._ending)
         self._sampler.stop()
         if self._nsight is not None:
-            # After the sampler's last word on the cards, which the report's are matched with.
+            # After the sampler's last word on the GPUs, which the report's are matched with.
             self._commit()
             self._nsight.collect(self._show_progress)
         self._catalog.code.keep_up(last=True)

@@ -10,23 +10,23 @@ import msgspec
 import numpy as np
 
 from mage_tui.agent import wire
-from mage_tui.analysis.edges import RANGE_EDGE
-from mage_tui.analysis.launches import NO_STREAM, ORDERED_LAUNCH, Array, concatenated
-from mage_tui.recorder import frames, gaps, marks
+from mage_tui.analysis.launches.arrays import NO_STREAM, ORDERED_LAUNCH, Array, concatenated
+from mage_tui.analysis.launches.range_edges import RANGE_EDGE
+from mage_tui.recorder import buffer_marks, frames, gap_tracker
 from mage_tui.recorder.attribution import Attribution
 from mage_tui.recorder.awaited import Awaited
 from mage_tui.recorder.catalog import Catalog, name_of
 from mage_tui.recorder.descriptions import Descriptions
 from mage_tui.recorder.frames import RECORD, GraphMessage, OpMessage, WireError
-from mage_tui.recorder.ranks import launcher_rank
+from mage_tui.recorder.process_rank import launcher_rank
 from mage_tui.recorder.thread import Buffer, Fill, Joined, Requests, ThreadLog, latest_log
 from mage_tui.recorder.times import Bounds, Times, neighbours
-from mage_tui.recorder.unfinished import Waiter, Waiters, is_unfinished
+from mage_tui.recorder.unfinished_launches import Waiter, Waiters, is_unfinished
 from mage_tui.records import Compilation, Tuning, Unfinished
 
 SETTLE_NS = 30_000_000
 PATIENCE_NS = 10**9
-"""For a launch that is late to be logged, and for the description of the cards."""
+"""For a launch that is late to be logged, and for the description of the GPUs."""
 STALLED_AGENT_NS = 20 * 10**9
 MOST_WAITING_BYTES = 64 << 20
 ANY_THREAD = 0
@@ -53,7 +53,7 @@ class Process:
         self._watermark = 0
         self._buffers: defaultdict[int, list[Buffer]] = defaultdict(list)
         self._timed: list[tuple[int, int, int, int, int, bool, int]] = []
-        self._orders = marks.Orders()
+        self._orders = buffer_marks.Orders()
         self._range_marks: list[tuple[bytes, int]] = []
         self._range_ids: list[int] = []
         self._range_domains: dict[int, str] = {}
@@ -87,14 +87,14 @@ class Process:
             records = payload[wire.SPAN.size :]
             if not records or len(records) % RECORD.itemsize:
                 raise WireError("part of a record")
-            records, op_calls, range_marks = marks.part(records)
+            records, op_calls, range_marks = buffer_marks.part(records)
             if range_marks:
-                names = marks.names_of(range_marks)
+                names = buffer_marks.names_of(range_marks)
                 range_ids = {name: self._range_id(name) for name in sorted(set(names))}
                 self._range_ids += map(range_ids.__getitem__, names)
                 self._range_marks.append((range_marks, completed))
             if records:
-                ids = [] if op_calls is None else np.unique(op_calls[op_calls != 0] & marks.LOW_HALF).tolist()
+                ids = [] if op_calls is None else np.unique(op_calls[op_calls != 0] & buffer_marks.LOW_HALF).tolist()
                 self._buffers[thread].append(Buffer(requested, completed, records, now, op_calls, frozenset(ids)))
         elif kind == wire.PENDING:
             self._waiters.add_copy(payload)
@@ -127,7 +127,7 @@ class Process:
             count = frames.checked_count(*wire.NUMBER.unpack_from(payload))
             if moments := payload[wire.NUMBER.size :]:
                 since, until = wire.MOMENTS.unpack(moments)
-                self.gaps.add(since, until, gaps.DROPPED, count)
+                self.gaps.add(since, until, gap_tracker.DROPPED, count)
             else:
                 self._unplaced_drops += count
         elif kind == wire.RANGE:
@@ -164,7 +164,7 @@ class Process:
     def lose_agent(self, now: int) -> None:
         """Costs launches only where the agent was timing them."""
         if wire.AGENT in self._undrained:
-            self.gaps.add(self._undrained[wire.AGENT], now, gaps.CUT_SHORT)
+            self.gaps.add(self._undrained[wire.AGENT], now, gap_tracker.CUT_SHORT)
 
     def lose_collector(self, now: int) -> None:
         """The latest copies of its buffers stand in for those that will never come, and a gap for the rest."""
@@ -176,7 +176,7 @@ class Process:
             with suppress(KeyError, ValueError, WireError):
                 self.receive(wire.ACTIVITY, payload, now)
         if wire.COLLECTOR in self._undrained:
-            self.gaps.add(min([self._awaited.since(self.heard_until), *copied]), now, gaps.CUT_SHORT)
+            self.gaps.add(min([self._awaited.since(self.heard_until), *copied]), now, gap_tracker.CUT_SHORT)
         self.gaps.close(now)
 
     def unfinished(self, now: int) -> tuple[Unfinished, ...]:
@@ -185,7 +185,7 @@ class Process:
     def _waiters_in_copy(self, payload: bytes) -> list[Waiter]:
         """Joined as the buffer will be, but with copies of all that joining uses up."""
         thread, requested, copied = wire.SPAN.unpack_from(payload)
-        records, op_calls, _ = marks.part(payload[wire.SPAN.size :])
+        records, op_calls, _ = buffer_marks.part(payload[wire.SPAN.size :])
         if not records:
             return []
         buffers = [Buffer(requested, copied, records, 0, op_calls)]
@@ -210,7 +210,7 @@ class Process:
 
     def _add_edges(self) -> None:
         if self._range_marks:
-            edges = marks.edges_of(self._range_marks)
+            edges = buffer_marks.edges_of(self._range_marks)
             edges["name"], edges["pid"], edges["order"] = self._range_ids, self.pid, self._orders.widen(edges["order"])
             self._catalog.add_range_edges(edges.compress(edges["name"] != 0))
             self._range_marks, self._range_ids = [], []
@@ -263,8 +263,8 @@ class Process:
         never_ended, has_times = is_unfinished(records) & ~is_followed, records["start"] != 0
         if never_ended.any():
             self._waiters.never_ended(self._waiters_among(*(each[never_ended] for each in (records, calls, ops))), now)
-        reasons = {gaps.NEVER_ENDED: never_ended, gaps.WITHOUT_TIMES: ~never_ended & ~has_times}
-        for cause, chosen in {**reasons, gaps.IMPOSSIBLE: has_times}.items():
+        reasons = {gap_tracker.NEVER_ENDED: never_ended, gap_tracker.WITHOUT_TIMES: ~never_ended & ~has_times}
+        for cause, chosen in {**reasons, gap_tracker.IMPOSSIBLE: has_times}.items():
             if chosen.any():
                 self.gaps.add_launches(since[chosen], until[chosen], cause)
 

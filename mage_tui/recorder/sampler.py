@@ -5,10 +5,10 @@ import threading
 import time
 from dataclasses import replace
 
+from mage_tui.devices.nvml import Nvml
 from mage_tui.recorder.catalog import Catalog
-from mage_tui.recorder.nvml import Nvml
 from mage_tui.records import Device, GpuSample
-from mage_tui.store.writer import SessionWriter
+from mage_tui.store.write.writer import SessionWriter
 
 PERIOD_S = 0.5
 
@@ -30,7 +30,7 @@ class Sampler:
             if isinstance(news, str):
                 writer.update(gpu_note=news)
             elif isinstance(news, Device):
-                # Under MIG, CUDA describes the slice and NVML the whole card, by one UUID and in either order.
+                # Under MIG, CUDA describes the slice and NVML the whole GPU, by one UUID and in either order.
                 known = next((each for each in catalog.devices if each.uuid == news.uuid), news)
                 catalog.add_device(
                     replace(news, name=known.name or news.name, sm_count=known.sm_count or news.sm_count)
@@ -48,7 +48,7 @@ class Sampler:
         for device in devices:
             self._news.put(device)
         if not devices:
-            self._news.put(nvml.problem or "NVML sees no card.")
+            self._news.put(nvml.problem or "NVML sees no GPU.")
         uuids = [device.uuid for device in devices if device.uuid]
         while uuids:
             used = self._used

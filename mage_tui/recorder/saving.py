@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from mage_tui import text
-from mage_tui.analysis.launches import Array
-from mage_tui.recorder.gaps import Gaps
-from mage_tui.store.live import LiveFolder, Unsaved
-from mage_tui.store.publishing import amend, publish
-from mage_tui.store.writer import SessionWriter
+from mage_tui.analysis.launches.arrays import Array
+from mage_tui.recorder.gap_tracker import Gaps
+from mage_tui.store.live.live_folder import LiveFolder, Unsaved
+from mage_tui.store.write.publishing import amend, publish
+from mage_tui.store.write.writer import SessionWriter
 
 PUBLISH_PERIOD_S = 10.0
 HURRIED_PERIOD_S, HURRY_S = 1.0, 300.0

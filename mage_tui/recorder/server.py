@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 
 from mage_tui.agent import wire
-from mage_tui.analysis.launches import ORDERED_LAUNCH, Array, concatenated
-from mage_tui.recorder import gaps
+from mage_tui.analysis.launches.arrays import ORDERED_LAUNCH, Array, concatenated
+from mage_tui.recorder import gap_tracker
 from mage_tui.recorder.awaited import SENDING_NS
 from mage_tui.recorder.catalog import Catalog
 from mage_tui.recorder.connection import Connection
@@ -166,7 +166,7 @@ class Server:
             self._part(connection)
             self._end(connection)
             if connection.process is not None:
-                connection.process.gaps.add(connection.process.heard_until, None, gaps.UNREADABLE)
+                connection.process.gaps.add(connection.process.heard_until, None, gap_tracker.UNREADABLE)
 
     def _resume(self, new: Connection, payload: bytes) -> Connection:
         """Moves a stream to its new socket, once all that came by the earlier ones has been read."""
@@ -175,7 +175,7 @@ class Server:
             self._hear(peer)
         old = next((each for each in [*self._connections.values(), *self._parted] if each.stream == stream), None)
         if old is None:
-            self._catalog.gaps_of(None).add(time.monotonic_ns(), None, gaps.DISCONNECTED)
+            self._catalog.gaps_of(None).add(time.monotonic_ns(), None, gap_tracker.DISCONNECTED)
             raise WireError("the rest of a stream that has ended")
         self._part(old)
         self._parted.remove(old)
@@ -219,4 +219,4 @@ class Server:
         else:
             process.lose_collector(connection.closed_at)
             if connection.sender_seen_at > connection.closed_at + RESUMING_NS:
-                process.gaps.add(process.heard_until, time.monotonic_ns(), gaps.DISCONNECTED)
+                process.gaps.add(process.heard_until, time.monotonic_ns(), gap_tracker.DISCONNECTED)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mage_tui.agent import wire
-from mage_tui.analysis.launches import Array
+from mage_tui.analysis.launches.arrays import Array
 from mage_tui.recorder import join
 from mage_tui.recorder.frames import KERNEL_RECORD, RECORD
 

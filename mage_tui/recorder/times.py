@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mage_tui.analysis.launches import Array
+from mage_tui.analysis.launches.arrays import Array
 from mage_tui.recorder.frames import LATEST_NS, is_possible
 
 CLOCK_SLACK_NS = 2 * 10**9

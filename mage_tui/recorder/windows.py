@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mage_tui.agent.cuda_profiler import RANGE_NAME
-from mage_tui.store.capture import PROFILED
-from mage_tui.store.ranges import has_range_name
+from mage_tui.store.copies.save_window import PROFILED
+from mage_tui.store.read.range_index import has_range_name
 
 LOOK_PERIOD_S = 0.5
 LAST_WAIT_S = 15.0

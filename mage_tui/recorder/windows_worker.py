@@ -10,13 +10,13 @@ import numpy as np
 
 from mage_tui import text
 from mage_tui.agent.cuda_profiler import RANGE_NAME
-from mage_tui.analysis.launches import OPEN, Array, union
+from mage_tui.analysis.launches.arrays import OPEN, Array, union
 from mage_tui.errors import MageError
 from mage_tui.recorder.waiting import INCOMPLETE, PATIENCE_S, wait_for_costs
 from mage_tui.snapshot import Query
-from mage_tui.store.capture import PROFILED, Destination, EmptyWindow
-from mage_tui.store.reader import Session
-from mage_tui.store.selection import CLOCK_SLACK_NS
+from mage_tui.store.copies.save_window import PROFILED, Destination, EmptyWindow
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.store.read.selection import CLOCK_SLACK_NS
 
 MOST_WINDOWS = 20
 OPENING_TRIES = 8
@@ -33,7 +33,7 @@ def overlapping(ranges: Array) -> list[Array]:
 
 
 class Saver:
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: SessionReader) -> None:
         self.count = 0
         self._session = session
         self._done: set[tuple[int, int]] = set()
@@ -84,13 +84,13 @@ def _tell(news: str) -> None:
         sys.stdout.flush()
 
 
-def _open(database: Path) -> Session:
+def _open(database: Path) -> SessionReader:
     """For a moment in each checkpoint, the recorder's own file looks cut off."""
     for _ in range(OPENING_TRIES):
         with suppress(MageError):
-            return Session(database)
+            return SessionReader(database)
         time.sleep(POLL_S)
-    return Session(database)
+    return SessionReader(database)
 
 
 def main() -> None:

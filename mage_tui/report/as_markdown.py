@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
-from mage_tui import phrases, text
+from mage_tui import text
 from mage_tui.report import facts
 from mage_tui.report.columns import FIELDS
 from mage_tui.report.escaping import markdown_code, markdown_prose, markdown_table, markdown_text
-from mage_tui.report.unfinished import unfinished_lines
-from mage_tui.snapshot import Analysis, Detail, Row, Snapshot
+from mage_tui.report.unfinished_text import unfinished_lines
+from mage_tui.snapshot import Analysis, Detail, Row, Snapshot, phrases
 
 MOST_BYTES = 60_000
 """GitHub takes 65,536 characters. The rest is for the user's own words."""

@@ -12,10 +12,10 @@ from mage_tui import text
 from mage_tui.records import Compilation, Kernel, Tuning, Variant
 from mage_tui.report.facts import counter_facts
 from mage_tui.report.tracks import Lanes, NestingLanes
-from mage_tui.stream import EventStream
+from mage_tui.snapshot.event_stream import EventStream
 
 SPARE_PID = 9_000_000
-"""From here on they stand for cards, and for pid 0, which Perfetto takes for the idle task."""
+"""From here on they stand for GPUs, and for pid 0, which Perfetto takes for the idle task."""
 LONGEST_FULL_NAME = 300
 """Every launch repeats its arguments, and a C++ name may run to thousands of characters."""
 
@@ -218,7 +218,7 @@ class PerfettoTrace:
         return shown
 
     def _card(self, device: int) -> str:
-        """By nvidia-smi's number, unless the cards of several hosts share one."""
+        """By nvidia-smi's number, unless the GPUs of several hosts share one."""
         indexes = [each.index for each in self._stream.devices.values()]
         own = self._stream.devices.get(device)
         return f"GPU {own.index if own and None not in indexes and len(set(indexes)) == len(indexes) else device}"

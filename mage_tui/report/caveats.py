@@ -1,7 +1,7 @@
 """What every report must say for its figures to be trusted."""
 
+from mage_tui.records.clocks import CLOCKS
 from mage_tui.snapshot import Query, Snapshot
-from mage_tui.text import CLOCK_LIMITS
 
 _OPEN_END_NS = 1 << 60
 
@@ -9,7 +9,7 @@ _OPEN_END_NS = 1 << 60
 def caveats(snapshot: Snapshot) -> list[str]:
     """That there is a prediction, the limits of the clocks that were used, and then the session's notes."""
     clocks = {snapshot.session.clock, *(row.clock for row in snapshot.rows)}
-    limits = [limit for clock, limit in CLOCK_LIMITS.items() if clock in clocks]
+    limits = [clock.caveat for name, clock in CLOCKS.items() if name in clocks and clock.caveat]
     if snapshot.prediction:
         card = snapshot.prediction.card
         meaning = "a call's time at the data sheet's roofs, which real kernels seldom reach"

@@ -8,8 +8,16 @@ from typing import Any, NamedTuple
 
 from mage_tui import text
 from mage_tui.errors import MageError
-from mage_tui.marks import Mark, cost_mark, flops_per_byte, intensity_mark, roof_mark, win_back_mark, with_mark
 from mage_tui.snapshot import Row
+from mage_tui.snapshot.estimate_marks import (
+    Mark,
+    cost_mark,
+    flops_per_byte,
+    intensity_mark,
+    roof_mark,
+    win_back_mark,
+    with_mark,
+)
 
 BARS = "▁▂▃▄▅▆▇█"
 _TREND_WIDTH = 16

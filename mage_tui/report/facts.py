@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from mage_tui import text
-from mage_tui.records import Counters, SessionInfo
+from mage_tui.records import Counters, SessionInfo, clocks
 from mage_tui.report.caveats import caveats, window_of
 from mage_tui.report.columns import FIELDS, field_named, sorted_rows
 from mage_tui.snapshot import Finding, Query, Row, Snapshot, Steps
@@ -101,7 +101,7 @@ def usual_columns(rows: Sequence[Row], snapshot: Snapshot, sort: str | None) -> 
         return [name for name in names if any(FIELDS[name].value(row) is not None for row in rows)]
 
     if snapshot.prediction:
-        timed = ["median"] if any(row.clock != "interpreter" for row in rows) else []
+        timed = ["median"] if any(clocks.traits(row.clock).on_gpu for row in rows) else []
         ids = [*_PREDICTED_COLUMNS, *timed, *known("flops", "bytes", "source", "grid")]
     else:
         tuning = ["tuning"] if any(row.autotune_calls for row in rows) else []
@@ -130,7 +130,7 @@ def origins_of(session: SessionInfo) -> list[tuple[str, str]]:
         return []
     commit = made.git_commit and made.git_commit[:12] + (" with uncommitted changes" if made.git_dirty else "")
     files = ", ".join(file.rpartition("/")[2] for file in made.native_files[:4]) + " …" * (len(made.native_files) > 4)
-    facts = [("commit", commit), *made.versions, ("back end", made.backend), ("profiler's files", files)]
+    facts = [("commit", commit), *made.versions, ("backend", made.backend), ("profiler's files", files)]
     return [(name, value) for name, value in facts if value]
 
 

@@ -10,9 +10,9 @@ from textual.binding import Binding, BindingType
 from textual.events import Event, Key
 from textual.screen import Screen
 
-from mage_tui.browsing import ResultArchive
 from mage_tui.errors import MageError
-from mage_tui.snapshot import History, HistoryEntry, Query, SessionView
+from mage_tui.snapshot import Controllable, History, HistoryEntry, Query, SessionView
+from mage_tui.snapshot.browsing import ResultArchive
 from mage_tui.ui.commands import commands_for
 from mage_tui.ui.feed import POLL_INTERVAL_S, Feed
 from mage_tui.ui.look import ThemedApp
@@ -23,8 +23,8 @@ from mage_tui.ui.screens.quit import QuitDialog
 from mage_tui.ui.screens.session import SessionScreen
 
 if TYPE_CHECKING:
-    from mage_tui.comparison import Comparer, Comparison
     from mage_tui.scanned import Scan
+    from mage_tui.snapshot.comparison import Comparer, Comparison
     from mage_tui.ui.comparing import Comparing
     from mage_tui.verdicts import Verdict
 
@@ -177,7 +177,7 @@ class MageApp(ThemedApp, inherit_bindings=False):
         shown = [screen for screen in self.screen_stack if isinstance(screen, SessionScreen | HistoryScreen)]
         feeds += [screen.feed for screen in shown[-1:] if isinstance(screen, SessionScreen)]
         for feed in feeds:
-            if feed.live and await asyncio.to_thread(_can_control, feed.view):
+            if feed.live and feed.control and await asyncio.to_thread(_can_control, feed.control):
                 self.push_screen(QuitDialog(feed))
                 return
         self.exit()
@@ -208,7 +208,7 @@ class MageApp(ThemedApp, inherit_bindings=False):
         return commands_for(self, screen)
 
 
-def _can_control(view: SessionView) -> bool:
+def _can_control(view: Controllable) -> bool:
     try:
         return view.can_control()
     except MageError:

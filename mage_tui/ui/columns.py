@@ -10,9 +10,9 @@ from typing import Any
 
 from mage_tui import text
 from mage_tui.errors import MageError
-from mage_tui.marks import flops_per_byte, marked
 from mage_tui.records import Kind
 from mage_tui.snapshot import Row, Snapshot
+from mage_tui.snapshot.estimate_marks import flops_per_byte, marked
 from mage_tui.ui.draw.graphs import bar, gauge, sparkline
 from mage_tui.ui.draw.spans import Line, elide, fit, shorten, width_of
 from mage_tui.ui.draw.tabular import Column

@@ -9,7 +9,7 @@ from textual.screen import Screen
 
 from mage_tui.ui.columns import COLUMNS, NAME
 from mage_tui.ui.look import ThemedApp
-from mage_tui.ui.screens.deck import DeckScreen
+from mage_tui.ui.screens.paned_screen import DeckScreen
 from mage_tui.ui.screens.session import SessionScreen
 
 

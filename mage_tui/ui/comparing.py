@@ -8,11 +8,11 @@ from textual.app import App
 from textual.screen import Screen
 from textual.worker import WorkType
 
-from mage_tui.comparison import Comparer, Comparison, broke_off
 from mage_tui.errors import MageError
 from mage_tui.records import SessionInfo
-from mage_tui.report.diff_words import headline
+from mage_tui.report.diff.diff_words import headline
 from mage_tui.snapshot import HistoryEntry, Query, SessionView
+from mage_tui.snapshot.comparison import Comparer, Comparison, broke_off
 from mage_tui.ui.feed import Feed
 from mage_tui.ui.keys import key_for
 from mage_tui.ui.notices import LONG_NOTICE_S, complain

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from mage_tui.errors import MageError
 from mage_tui.records import Listing, SessionInfo, Variant
-from mage_tui.snapshot import Analysis, Detail, Process, Query, SessionView, Snapshot
+from mage_tui.snapshot import Analysis, Controllable, Detail, Process, Query, SessionView, Snapshot
 from mage_tui.ui.draw.terminal import Terminal, Transcript
 from mage_tui.ui.lookup import Answer, Lookup
 from mage_tui.ui.viewport import look
@@ -52,6 +52,7 @@ class Feed:
         self.detail: Detail | None = None
         self.detail_is_read = False
         self.transcript = Transcript()
+        self.control = view if isinstance(view, Controllable) else None
         self.controllable = False
         self.error: str | None = None
         self.analysis = Lookup[Query, Analysis](self, lambda query: view.analysis(query), 4 * interval_s)
@@ -170,11 +171,11 @@ class Feed:
 
     def _read_terminal(self, live: bool) -> tuple[Transcript, bool]:
         with self._reading:
-            controllable = live and self.view.can_control()
-            if controllable and (size := self.terminal_size) and size != self._sent_size:
+            controllable = live and self.control is not None and self.control.can_control()
+            if self.control and controllable and (size := self.terminal_size) and size != self._sent_size:
                 # The program may end at any moment, and then its size no longer matters.
                 with suppress(MageError):
-                    self.view.resize(*size)
+                    self.control.resize(*size)
                     self._sent_size, self._terminal.rows = size, size[1]
             before = self._offset
             while (output := self.view.output(self._offset)).data:

@@ -1,9 +1,9 @@
 """The screen's own signs, and the marked figures that several panes show."""
 
 from mage_tui import text
-from mage_tui.marks import flops_per_byte, intensity_mark, roof_mark, win_back_mark, with_mark
 from mage_tui.records import Cost
 from mage_tui.snapshot import Row
+from mage_tui.snapshot.estimate_marks import flops_per_byte, intensity_mark, roof_mark, win_back_mark, with_mark
 
 MIXED_MARK = "*"
 COMMUNICATION_MARK = "⇄"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import mage_tui
 from mage_tui.errors import MageError
+from mage_tui.system.toml_files import read_toml
 from mage_tui.text import printable
-from mage_tui.user_files import read_toml
 
 DEFAULT_THEME = "dark"
 ANSI_THEME = "ansi"

@@ -3,7 +3,7 @@
 import pytest
 from readers.traces import launch, write_trace
 
-from mage_tui.analysis.names import kind_of
+from mage_tui.analysis.names.short_names import kind_of
 
 DISPATCH = "void deep_ep::internode::dispatch<false, 8>(int4*)"
 VLLM = "void vllm::cross_device_reduce_1stage<__nv_bfloat16, 8>(vllm::RankData*)"

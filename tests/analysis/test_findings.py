@@ -19,9 +19,9 @@ from tracing import (
 )
 
 from mage_tui.analysis.findings.analyze import analyze
-from mage_tui.analysis.timeline import timeline_of
+from mage_tui.analysis.timeline.build_lanes import timeline_of
 from mage_tui.records import Cost, GpuProcess, GpuSample
-from mage_tui.store.reader import Session
+from mage_tui.store.read.reader import SessionReader
 
 SECOND = 1000 * MS
 TINY = kernel("tiny", grid=(1, 1, 1))
@@ -362,7 +362,7 @@ def test_three_planted_problems_come_first_in_order_of_their_stakes():
 
 @pytest.mark.parametrize("name", ["transformer", "compiled_model", "triton_kernels"])
 def test_real_sessions_that_keep_an_h100_busy_are_not_called_idle_or_throttled(name):
-    with Session(Path(__file__).parents[2] / f"recordings/{name}.mage") as session:
+    with SessionReader(Path(__file__).parents[2] / f"recordings/{name}.mage") as session:
         analysis = session.analysis()
     assert analysis.span_ns > SECOND
     assert not {"starved", "idle-gaps", "throttling", "pageable-copy"} & {each.rule for each in analysis.findings}

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mage_tui.analysis.listing import listing_of
+from mage_tui.costs.listing import listing_of
 
 TTIR = """#loc = loc("/home/me/k (1).py":9:0)
 #loc9 = loc("x"(#loc))

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mage_tui.analysis.names import kind_of, short_name
+from mage_tui.analysis.names.short_names import kind_of, short_name
 
 SAMPLES = Path(__file__).parents[3] / "shared" / "samples"
 NATIVE = "at::native::"

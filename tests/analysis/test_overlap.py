@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mage_tui.analysis.launches import NO_STREAM, ORDERED_LAUNCH, by_start, union
-from mage_tui.analysis.overlap import NOT_QUEUED, Streams, with_followers
+from mage_tui.analysis.launches.arrays import NO_STREAM, ORDERED_LAUNCH, by_start, union
+from mage_tui.analysis.launches.overlap import NOT_QUEUED, Streams, with_followers
 
 
 def launches_of(spans, stream=7, pid=1):

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mage_tui.analysis.launches import OPEN, ORDERED_LAUNCH, RANGE
-from mage_tui.analysis.ranges import inside, matching, on_gpu
+from mage_tui.analysis.launches.arrays import OPEN, ORDERED_LAUNCH, RANGE
+from mage_tui.analysis.launches.named_ranges import inside, matching, on_gpu
 
 NAMES = dict(enumerate(["step", "step 1", "step 12", "a*b", "a-b", "enumerate(DataLoader)#Iter.__next__", "aba"]))
 

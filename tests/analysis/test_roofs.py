@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from mage_tui.analysis.cards import CARDS
-from mage_tui.analysis.occupancy import occupancy_of
-from mage_tui.analysis.roofs import bound_of, prediction_for, roofs_of
+from mage_tui.analysis.roofline.occupancy import occupancy_of
+from mage_tui.devices.data_sheets import CARDS
+from mage_tui.devices.peaks import bound_of, prediction_for, roofs_of
 from mage_tui.errors import MageError
 from mage_tui.records import Device, Roofs, Variant
 
@@ -96,7 +96,7 @@ def test_a_card_may_be_named_loosely(name, key):
 
 @pytest.mark.parametrize("name", ["", "rtx", "h10", "mi300x", "\x1b[2J"])
 def test_an_unknown_card_is_refused_with_the_choices(name):
-    with pytest.raises(MageError, match=r"no card '[^\x1b]*' .*h100-pcie.*rtx4090"):
+    with pytest.raises(MageError, match=r"no GPU '[^\x1b]*' .*h100-pcie.*rtx4090"):
         prediction_for(name)
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from mage_tui.analysis.rows import Member, Table
-from mage_tui.analysis.totals import summarize
+from mage_tui.analysis.aggregate.rows import Member, Table
+from mage_tui.analysis.aggregate.totals import summarize
 from mage_tui.records import Argument, Cost, Device, Kernel, Op, Roofs, Source, Variant
 
 # In a microsecond: 1 MB, 10 MFLOP of fp32, 100 MFLOP of bf16 on the tensor cores.

@@ -3,8 +3,8 @@ import pytest
 from tracing import MATMUL, MS, OPTIMIZER, UPDATE, US, Process, kernel, trace_of
 
 from mage_tui.analysis.findings.analyze import analyze
-from mage_tui.analysis.gaps import idleness_of
-from mage_tui.analysis.steps import steps_of
+from mage_tui.analysis.steps.find_steps import steps_of
+from mage_tui.analysis.timeline.idle_gaps import idleness_of
 from mage_tui.records import Gap
 
 # With the microsecond between queued launches, a matmul takes 1 ms and an update 0.1 ms.

@@ -3,11 +3,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mage_tui.analysis.estimate import estimate_cost
-from mage_tui.analysis.launches import LAUNCH, BusyTime
-from mage_tui.analysis.ledger import Ledger
-from mage_tui.analysis.tally import tally
-from mage_tui.analysis.totals import TREND_SLICES, merge, summarize, trend_step_ns
+from mage_tui.analysis.aggregate.accumulator import Accumulator
+from mage_tui.analysis.aggregate.tally import tally
+from mage_tui.analysis.aggregate.totals import TREND_SLICES, merge, summarize, trend_step_ns
+from mage_tui.analysis.launches.arrays import LAUNCH, BusyTime
+from mage_tui.costs.estimate import estimate_cost
 from mage_tui.records import Argument
 
 seeded = settings(derandomize=True, deadline=None, database=None)
@@ -46,8 +46,8 @@ def figures(totals):
 
 @seeded
 @given(st.lists(st.lists(launch, min_size=1, max_size=30), min_size=1, max_size=4))
-def test_the_ledger_and_a_tally_hold_exactly_the_summaries(batches):
-    ledger, merged, step = Ledger(), {}, 0
+def test_the_accumulator_and_a_tally_hold_exactly_the_summaries(batches):
+    accumulator, merged, step = Accumulator(), {}, 0
     for launches in map(launches_of, batches):
         step = max(step, trend_step_ns(int(launches["start"].max())))
         parts, counted = summarize(launches, 0, step), tally(launches, 0, step)
@@ -55,7 +55,7 @@ def test_the_ledger_and_a_tally_hold_exactly_the_summaries(batches):
         sums = [[each.calls, each.total_ns, each.autotune_calls, each.autotune_ns] for each in parts.values()]
         assert counted.sums.T.tolist() == sums
         merged |= {key: merge([merged[key], part]) if key in merged else part for key, part in parts.items()}
-        entries = ledger.add(launches, 0, step)
+        entries = accumulator.add(launches, 0, step)
         assert list(zip(*entries, strict=True)) == [(key, *figures(merged[key])) for key in parts]
 
 

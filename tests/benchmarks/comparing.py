@@ -13,11 +13,12 @@ from pathlib import Path
 
 import numpy as np
 
-from mage_tui.analysis.edges import RANGE_EDGE
-from mage_tui.analysis.launches import ORDERED_LAUNCH
+from mage_tui.analysis.launches.arrays import ORDERED_LAUNCH
+from mage_tui.analysis.launches.range_edges import RANGE_EDGE
 from mage_tui.records import Device, Kernel, Provenance, SessionInfo, Variant
-from mage_tui.store.index import SETTLED_NS
-from mage_tui.store.writer import SessionWriter, publish
+from mage_tui.store.history.index import SETTLED_NS
+from mage_tui.store.write.publishing import publish
+from mage_tui.store.write.writer import SessionWriter
 
 LIMIT_S = 0.5
 CASES = {"50,000 launches": (100, 500), "5 million launches": (10_000, 500), "20,000 variants": (50, 20_000)}
@@ -26,7 +27,8 @@ AT_EXIT = """
 import time
 from mage_tui.cli.common import quick_imports
 with quick_imports():
-    from mage_tui.api.sessions import open_session, report
+    from mage_tui.api.sessions import open_session
+    from mage_tui.api.reports import report
 session = open_session(__import__("sys").argv[1])
 began, cpu = time.monotonic(), time.process_time()
 with quick_imports():

@@ -21,9 +21,9 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 from driving import MAGE_TUI
 
-from mage_tui.readers.recorded_ops import DTYPES
-from mage_tui.store.history import BUNDLED_FOLDER
-from mage_tui.store.reader import Session
+from mage_tui.importers.common.recorded_ops import DTYPES
+from mage_tui.store.history.history import BUNDLED_FOLDER
+from mage_tui.store.read.reader import SessionReader
 
 MOST_MEGABYTES, LEAST_SPEED_UP = 300, 3
 PATIENCE = 6
@@ -57,7 +57,7 @@ def flow(phase, number, pid, tid, time_us):
 
 
 def recorded_launches():
-    with Session(BUNDLED_FOLDER / "transformer.mage") as session:
+    with SessionReader(BUNDLED_FOLDER / "transformer.mage") as session:
         launches = [each for each in session.metrics() if each.grid and each.variant.op]
     for each in launches[-LAUNCHES_A_STEP:]:
         variant = each.variant
@@ -133,7 +133,7 @@ def main():
             print(f"{trace.stat().st_size / 1e9:.2f} GB {kind}, {launches:,} launches", flush=True)
             environment = os.environ | {"MAGE_TUI_HOME": folder}
             cpu_s, megabytes = measure("mage-tui import", [*MAGE_TUI, "import", trace, "--output", output], environment)
-            with Session(output) as session:
+            with SessionReader(output) as session:
                 assert (session.info().calls, session.info().total_ns) == (launches, total_ns)
             peer_s, _ = measure("json.load and a sum", [sys.executable, "-c", WITH_JSON, trace])
             if options.hta:

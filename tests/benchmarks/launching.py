@@ -1,6 +1,6 @@
 """Times launches and a training step in one process, for overhead.py: `launching.py none|torch|proton FOLDER NUMBER`.
 
-It takes its orders line by line, so that several of it can take turns on one card.
+It takes its orders line by line, so that several of it can take turns on one GPU.
 """
 
 import contextlib

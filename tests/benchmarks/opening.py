@@ -19,11 +19,12 @@ sys.path.append(str(Path(__file__).parents[1]))
 from driving import MAGE_TUI, Cli
 from terminal import Terminal
 
-from mage_tui.analysis.launches import ORDERED_LAUNCH
+from mage_tui.analysis.launches.arrays import ORDERED_LAUNCH
 from mage_tui.records import SessionInfo
-from mage_tui.store.history import BUNDLED_FOLDER
-from mage_tui.store.reader import Session
-from mage_tui.store.writer import SessionWriter, publish
+from mage_tui.store.history.history import BUNDLED_FOLDER
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.store.write.publishing import publish
+from mage_tui.store.write.writer import SessionWriter
 
 LAUNCHES, SESSIONS, ROUNDS = 10_000_000, 1000, 5
 
@@ -33,7 +34,7 @@ def write_large_session(path):
     writer = SessionWriter(path.with_suffix(".db"), SessionInfo("large", "python train.py", time.time()))
     rows, ids = [], {}
     for name in ("transformer", "compiled_model", "triton_kernels"):
-        with Session(BUNDLED_FOLDER / f"{name}.mage") as session:
+        with SessionReader(BUNDLED_FOLDER / f"{name}.mage") as session:
             snapshot, details = session.snapshot_with_details()
             for each in (each for detail in details for each in detail.variants):
                 ids[name, id(each.variant)] = writer.add_variant(each.kernel, each.variant)
@@ -72,7 +73,7 @@ def write_history(folder):
 
 
 def costliest(path):
-    with Session(path) as session:
+    with SessionReader(path) as session:
         return session.snapshot().rows[0].name[:8]
 
 

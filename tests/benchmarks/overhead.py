@@ -18,7 +18,7 @@ PROGRAM = Path(__file__).with_name("launching.py")
 WAYS = {"bare": "none", "mage-tui": "none", "torch.profiler": "torch", "Proton": "proton"}
 ROUNDS = {"triton": 15, "aten": 15, "step": 28}
 PROCESSES = {"triton": 4, "aten": 4, "step": 1}
-"""Each that trains holds some 15 GB of the card."""
+"""Each that trains holds some 15 GB of the GPU."""
 
 
 def start(way, folder, number):

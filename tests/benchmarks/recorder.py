@@ -17,7 +17,7 @@ from traffic import COLLECTOR_OUTBOX, Rank, Workload
 
 from mage_tui.launch.recording import Recording
 from mage_tui.snapshot import Query
-from mage_tui.store.reader import Session
+from mage_tui.store.read.reader import SessionReader
 
 RATE = 525_000
 FLUSH_PERIOD_S = 0.1
@@ -90,7 +90,7 @@ def measure(workload, folder, rank_count, seconds):
     os.sched_setaffinity(0, cores)
 
     sent = sum(rank.launches for rank in ranks)
-    with Session(recording.target) as session:
+    with SessionReader(recording.target) as session:
         snapshot, details = session.snapshot_with_details(Query())
     joined = sum(each.row.calls for row in details for each in row.variants if each.variant.arguments is not None)
     return Result(

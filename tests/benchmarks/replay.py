@@ -9,7 +9,7 @@ from pathlib import Path
 
 from opening import LAUNCHES, write_large_session
 
-from mage_tui.store.replay import Replay
+from mage_tui.store.read.replay_source import Replay
 
 ROWS_ON_SCREEN = 40
 

@@ -23,9 +23,9 @@ from itertools import permutations
 from pathlib import Path
 from statistics import median
 
-from mage_tui.analysis.diff.compare import compare
+from mage_tui.analysis.diff.compare_runs import compare
 from mage_tui.analysis.diff.gate import judge as judge_gate
-from mage_tui.analysis.diff.profile import profile_of
+from mage_tui.analysis.diff.run_summary import profile_of
 from mage_tui.api.sessions import open_session
 from mage_tui.snapshot import Query
 

@@ -27,11 +27,12 @@ from typing import NamedTuple
 import numpy as np
 import pyte
 
-from mage_tui.analysis.launches import ORDERED_LAUNCH
+from mage_tui.analysis.launches.arrays import ORDERED_LAUNCH
 from mage_tui.recorder.main import COMMIT_PERIOD_S
 from mage_tui.records import Cost, Device, GpuSample, Kernel, SessionInfo, Variant
-from mage_tui.store.live import LiveFolder
-from mage_tui.store.writer import SessionWriter, publish
+from mage_tui.store.live.live_folder import LiveFolder
+from mage_tui.store.write.publishing import publish
+from mage_tui.store.write.writer import SessionWriter
 
 KERNELS, COLUMNS, ROWS = 5000, 140, 40
 HISTORY_STEPS = 200

@@ -23,8 +23,8 @@ from soak_run import Run, Stuck
 
 import mage_tui
 from mage_tui.errors import MageError
-from mage_tui.store.live import LiveFolder
-from mage_tui.store.reader import Session
+from mage_tui.store.live.live_folder import LiveFolder
+from mage_tui.store.read.reader import SessionReader
 
 TESTS = Path(__file__).resolve().parent.parent
 PR_SET_CHILD_SUBREAPER = 36
@@ -55,13 +55,13 @@ class Harm:
         is_signalled = any(each.kind == "signal" and each.target not in ("job", "group") for each in run.injected)
         keeps_screen = mode == "on screen" and not (is_signalled or "lost terminal" in kinds)
         self.owner_stays = "mage-tui" not in killed and (mode == "--no-tui" or keeps_screen)
-        self.hides_status = "waiter and keeper" in killed or (mode == "--no-tui" and "mage-tui" in killed)
+        self.hides_status = "waiter and supervisor" in killed or (mode == "--no-tui" and "mage-tui" in killed)
         self.ends_recorder, self.fills_disk = "recorder" in killed, "full disk" in kinds
-        self.ends_keeper = any("keeper" in name for name in killed)
+        self.ends_supervisor = any("supervisor" in name for name in killed)
 
 
 def _without_a_recorder(expected, run, harm):
-    if harm.fills_disk or harm.ends_keeper:
+    if harm.fills_disk or harm.ends_supervisor:
         return
     if b"output is kept in" in run.shown:
         (folder,) = map(LiveFolder, run.folder.glob("mage-tui-*"))
@@ -76,7 +76,7 @@ def _without_a_recorder(expected, run, harm):
 
 def _in_the_session(expected, status, run, harm):
     try:
-        with Session(run.folder / "run.mage") as session:
+        with SessionReader(run.folder / "run.mage") as session:
             exit_code, output = session.info().exit_code, session.output().data.replace(b"\r\n", b"\n")
     except MageError as error:
         if not (harm.ends_recorder or harm.fills_disk):
@@ -87,7 +87,7 @@ def _in_the_session(expected, status, run, harm):
         yield f"the session has the status {exit_code}, and the job alone ended with {status}"
     if run.plan.mode == "--no-tui" or harm.fills_disk or (harm.ends_recorder and harm.hides_status):
         return
-    if output != expected and not (harm.ends_keeper and lacks_one_stretch(output, expected)):
+    if output != expected and not (harm.ends_supervisor and lacks_one_stretch(output, expected)):
         yield f"the session's output has {first_difference(output, expected)}"
 
 

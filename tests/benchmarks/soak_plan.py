@@ -8,7 +8,7 @@ STAGES = 3
 TRITON_SHARE = 0.06
 """Only Triton's kernels start a cost worker, and importing it takes seconds."""
 CATCHABLE = (SIGINT, SIGTERM, SIGHUP, SIGUSR1)
-KEEPERS = ("waiter", "keeper", "waiter and keeper", "anchor")
+SUPERVISORS = ("waiter", "supervisor", "waiter and supervisor", "anchor")
 ROUTES = {
     "--no-tui": ("job", "group", "each process", "mage-tui", "mage-tui and job", "job and mage-tui", "by name"),
     "--detach": ("job", "group", "each process", "by name"),
@@ -76,12 +76,12 @@ def _fault(chance, mode, has_cost_worker):
     if kind != "hit":
         return Fault(kind, delay_s=delay_s)
     helpers = ["recorder", "recorder", "mage-tui", "any other", *["cost worker"] * 8 * has_cost_worker]
-    target = chance.choice([*helpers, *(["witness"] if mode == "--no-tui" else KEEPERS)])
+    target = chance.choice([*helpers, *(["witness"] if mode == "--no-tui" else SUPERVISORS)])
     numbers = [SIGKILL, SIGKILL, SIGSTOP, SIGSTOP, chance.choice(CATCHABLE)]
     if target == "anchor":
         # The kernel hangs a terminal up when its leader ends.
         numbers = numbers[2:]
-    elif target == "waiter and keeper":
+    elif target == "waiter and supervisor":
         numbers = [SIGKILL]
     elif mode == "--no-tui" and target in ("mage-tui", "witness"):
         # Any other signal to these is taken to be meant for the job.
@@ -96,8 +96,8 @@ def _may_follow(fault, earlier, mode):
         # Only a terminal's leader hears of its loss, and a leader must not be killed.
         return not has_lost_terminal
     if fault.kind == "hit":
-        # The keeper's processes stand in for each other, so one must be left in working order.
-        return not (fault.target in KEEPERS and hit.intersection(KEEPERS))
+        # The supervisor's processes stand in for each other, so one must be left in working order.
+        return not (fault.target in SUPERVISORS and hit.intersection(SUPERVISORS))
     needs_forwarding = fault.target == "mage-tui" or (fault.kind == "lost terminal" and mode == "--no-tui")
     is_repeated = fault.kind == "lost terminal" and has_lost_terminal
     return not (is_repeated or (needs_forwarding and "mage-tui" in hit))

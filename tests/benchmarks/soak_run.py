@@ -13,14 +13,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from mage_tui.store.live import SLOT_BYTES, LiveFolder
-from mage_tui.store.pids import KnownProcess
+from mage_tui.store.live.live_folder import SLOT_BYTES, LiveFolder
+from mage_tui.system.pids import KnownProcess
 
 JOB = Path(__file__).with_name("soak_job.py")
 PATIENCE_S = 60
 SETTLE_S = 0.4
 """For a second copy of a signal to arrive, and for the next signal to count as another."""
-NAMES = {"recorder": "recorder.main", "cost worker": "costing_worker", "keeper": "keeper.py"}
+NAMES = {"recorder": "recorder.main", "cost worker": "costing_worker", "supervisor": "supervisor.py"}
 
 
 class Stuck(Exception):
@@ -105,8 +105,8 @@ class Run:
         return mark.is_symlink()
 
     def _knows_job(self):
-        errands = [LiveFolder(path).errand() for path in self.folder.glob("mage-tui-*")]
-        return any(errand and errand.program for errand in errands) or b"runs on" in self.shown
+        run_records = [LiveFolder(path).run_record() for path in self.folder.glob("mage-tui-*")]
+        return any(run_record and run_record.program for run_record in run_records) or b"runs on" in self.shown
 
     def _signal_job(self, fault):
         before = self.journal()
@@ -167,7 +167,7 @@ class Run:
         command, (parent, session) = command_of(process), self._parent_and_session()
         if process == self._owner:
             return "mage-tui"
-        if process.pid == parent and NAMES["keeper"] in command:
+        if process.pid == parent and NAMES["supervisor"] in command:
             return "waiter"
         if process.pid == session or "INTERPRETER" in command:
             return "anchor"

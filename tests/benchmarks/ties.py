@@ -1,7 +1,7 @@
 """Whether `compare` holds on this GPU: `python tests/benchmarks/ties.py [RUNS [AT_ONCE [MORE_WORK]]]`.
 
 Each run is the whole command, in fresh processes. The reference is a Triton kernel. One candidate is that very kernel,
-and must tie with it; the other has 5% more traffic, and must lose. Runs go side by side, and take turns on the card.
+and must tie with it; the other has 5% more traffic, and must lose. Runs go side by side, and take turns on the GPU.
 """
 
 import json
@@ -79,7 +79,7 @@ def main(runs=20, at_once=7, more_work=MORE_WORK):
     print(f"A gain of {statistics.median(gains):.1%} won in {sum(wins)} of {runs}.")
     print(f"{time.monotonic() - started:.0f} s in all.")
     if statistics.median(gains) > LARGEST_GAIN:
-        sys.exit("On this card that gain is too easy to see. Lower MORE_WORK.")
+        sys.exit("On this GPU that gain is too easy to see. Lower MORE_WORK.")
     return int(min(sum(ties), sum(wins)) < LEAST_SHARE * runs)
 
 

@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from mage_tui.agent import wire
-from mage_tui.analysis.calls import Operand
-from mage_tui.recorder import marks
+from mage_tui.costs.call_records import Operand
+from mage_tui.recorder import buffer_marks
 from mage_tui.recorder.frames import (
     COPY_RECORD,
     FILL_RECORD,
@@ -19,8 +19,8 @@ from mage_tui.recorder.frames import (
     CallMessage,
     KernelMessage,
 )
-from mage_tui.store.history import BUNDLED_FOLDER
-from mage_tui.store.reader import Session
+from mage_tui.store.history.history import BUNDLED_FOLDER
+from mage_tui.store.read.reader import SessionReader
 
 COLLECTOR_OUTBOX, AGENT_OUTBOX = 16 << 20, 8 << 20
 BUFFER_LAUNCHES = 300
@@ -42,7 +42,7 @@ class Workload:
         self.names, self.descriptions = {"step": RANGE_NAME}, []
         self._definitions, variants, launches = {}, {}, []
         for path in sorted(BUNDLED_FOLDER.glob("*.mage")):
-            with Session(path) as session:
+            with SessionReader(path) as session:
                 for metric in session.metrics():
                     if (key := (path, id(metric.variant))) not in variants:
                         variants[key] = len(variants), *self._describe(session, metric), metric.variant
@@ -116,7 +116,7 @@ class Outbox:
 
 
 class Rank:
-    """A process with a card of its own. It never waits: what its outboxes cannot hold is lost, as in the real ones."""
+    """A process with a GPU of its own. It never waits: what its outboxes cannot hold is lost, as in the real ones."""
 
     def __init__(self, workload, address, number):
         self.launches = self.triton_launches = 0
@@ -150,8 +150,8 @@ class Rank:
         records["correlation"] = 3 * (numbers[:, None] * BUFFER_RECORDS + np.arange(BUFFER_RECORDS)) + 1
         ranges = BUFFER_LAUNCHES // RANGE_LAUNCHES
         serials = (numbers[:, None] * ranges + np.arange(ranges)) % 4095 + 1
-        for kind, place, at in ((marks.BEGIN, 0, 1), (marks.END, RANGE_LAUNCHES + 1, RANGE_LAUNCHES)):
-            bits = RANGE_NAME << 44 | serials << 32 | moments[:, at::RANGE_LAUNCHES] // 1000 & marks.LOW_HALF
+        for kind, place, at in ((buffer_marks.BEGIN, 0, 1), (buffer_marks.END, RANGE_LAUNCHES + 1, RANGE_LAUNCHES)):
+            bits = RANGE_NAME << 44 | serials << 32 | moments[:, at::RANGE_LAUNCHES] // 1000 & buffer_marks.LOW_HALF
             records["bytes"][:, place :: RANGE_LAUNCHES + 2] = bits.astype(np.uint64) | np.uint64(kind << 62)
 
         fitting = max(0, min(count, (COLLECTOR_OUTBOX - self.collector.size) // _BUFFER.itemsize))

@@ -11,8 +11,8 @@ from contextlib import closing
 import pytest
 from driving import kernel
 
-from mage_tui.report.table import COLUMN_IDS
-from mage_tui.store.history import BUNDLED_FOLDER
+from mage_tui.report.as_table import COLUMN_IDS
+from mage_tui.store.history.history import BUNDLED_FOLDER
 from mage_tui.ui.columns import COLUMNS
 
 RECORDINGS = ("triton_kernels", "transformer", "compiled_model", "three_mistakes")

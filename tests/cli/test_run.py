@@ -266,7 +266,7 @@ def test_a_detached_program_keeps_the_shells_descriptors(cli):
         assert session.output().data == b"settings\r\n"
 
 
-def test_the_keeper_survives_any_signal_meant_for_the_job(cli):
+def test_the_supervisor_survives_any_signal_meant_for_the_job(cli):
     script = """
         import os, signal, time
         for number in (signal.SIGXCPU, signal.SIGQUIT, signal.SIGTERM, signal.SIGRTMIN):

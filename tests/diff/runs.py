@@ -5,12 +5,13 @@ from dataclasses import replace
 import numpy as np
 from tracing import H100, MS, US, Process, kernel, trace_of
 
-from mage_tui.analysis.diff.compare import compare
-from mage_tui.analysis.diff.profile import profile_of
-from mage_tui.analysis.edges import RANGE_EDGE
+from mage_tui.analysis.diff.compare_runs import compare
+from mage_tui.analysis.diff.run_summary import profile_of
+from mage_tui.analysis.launches.range_edges import RANGE_EDGE
 from mage_tui.records import Argument, Provenance, SessionInfo, Source
 from mage_tui.snapshot import Query
-from mage_tui.store.writer import SessionWriter, publish
+from mage_tui.store.write.publishing import publish
+from mage_tui.store.write.writer import SessionWriter
 
 SESSION = SessionInfo("run", "python train.py", 1000.0, status="finished", exit_code=0, clock="cupti")
 SOFTMAX = """def softmax(x_ptr, out_ptr, BLOCK: tl.constexpr):

@@ -1,7 +1,7 @@
 import pytest
 
 from mage_tui.analysis.diff.conditions import cautions
-from mage_tui.analysis.diff.profile import Profile
+from mage_tui.analysis.diff.run_summary import Profile
 from mage_tui.records import SessionInfo
 
 

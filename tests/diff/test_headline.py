@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from diff.runs import compared, library, loop
 
-from mage_tui.report.diff_words import headline
+from mage_tui.report.diff.diff_words import headline
 
 
 def test_the_interpreters_times_are_not_called_gpu_time():

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 from diff.runs import SOFTMAX, by_name, changes, compared, library, loop, triton, verdicts
 
-from mage_tui.analysis.diff.compare import compare
-from mage_tui.analysis.diff.profile import profile_of
+from mage_tui.analysis.diff.compare_runs import compare
+from mage_tui.analysis.diff.run_summary import profile_of
 from mage_tui.api.sessions import open_session
 from mage_tui.records import Argument
 from mage_tui.snapshot import Query

@@ -7,9 +7,9 @@ from diff.runs import SESSION, compared, library, loop, profile, triton, verdict
 from driving import TESTS
 from tracing import H100, Process
 
-from mage_tui.analysis.diff.compare import compare
+from mage_tui.analysis.diff.compare_runs import compare
 from mage_tui.analysis.diff.gate import judge
-from mage_tui.analysis.diff.profile import profile_of
+from mage_tui.analysis.diff.run_summary import profile_of
 from mage_tui.api.diff import diff
 from mage_tui.api.sessions import open_session
 from mage_tui.records import GpuSample, Provenance

@@ -10,7 +10,8 @@ from terminal import Terminal
 from ui.user import User
 
 from mage_tui.api.comparer import SessionComparer
-from mage_tui.api.sessions import SessionHistory, open_session
+from mage_tui.api.history import SessionHistory
+from mage_tui.api.sessions import open_session
 from mage_tui.records import Provenance
 from mage_tui.ui.app import MageApp
 

@@ -11,7 +11,7 @@ from tracing import MS, Process
 from mage_tui.analysis.diff.gate import judge
 from mage_tui.api.diff import diff
 from mage_tui.errors import MageError
-from mage_tui.report.diff_table import render_diff_brief
+from mage_tui.report.diff.diff_table import render_diff_brief
 
 
 def outcome(old, new):

@@ -9,7 +9,7 @@ import subprocess
 import pytest
 from driving import TESTS, kernel, shell_status, wait_for
 
-from mage_tui.store.live import LiveFolder
+from mage_tui.store.live.live_folder import LiveFolder
 
 
 def program(cli, body):

@@ -7,7 +7,7 @@ from importlib.metadata import version
 import pytest
 from driving import PROGRAMS, kernel
 
-from mage_tui.recorder.gaps import IMPOSSIBLE, WITHOUT_TIMES
+from mage_tui.recorder.gap_tracker import IMPOSSIBLE, WITHOUT_TIMES
 
 CLIENT = f"""
 import ctypes, os, sys, time

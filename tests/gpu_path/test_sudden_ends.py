@@ -8,7 +8,7 @@ from collections import Counter
 import pytest
 from driving import PROGRAMS, kernel, wait_for
 
-from mage_tui.recorder.gaps import CUT_SHORT, DISCONNECTED
+from mage_tui.recorder.gap_tracker import CUT_SHORT, DISCONNECTED
 
 HEAD = "import os, signal, sys, time\nfrom standin import cuda\n"
 WORK = """

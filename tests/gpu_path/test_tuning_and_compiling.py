@@ -7,11 +7,11 @@ from contextlib import closing
 from driving import PROGRAMS, has_triton
 
 from mage_tui.records import Trial
-from mage_tui.store.reader import Session
+from mage_tui.store.read.reader import SessionReader
 
 
 def details(path):
-    return {detail.row.name: detail for detail in Session(path).snapshot_with_details()[1]}
+    return {detail.row.name: detail for detail in SessionReader(path).snapshot_with_details()[1]}
 
 
 def test_searches_and_compilations_with_a_cold_and_a_warm_cache(gpu):
@@ -71,5 +71,5 @@ def test_torch_compile_gives_its_reason_for_compiling_again_and_its_graph_stays_
         first, again = connection.execute("SELECT kernel, compiler, reason, duration_ns FROM compilations").fetchall()
     assert (first[:3], again[:2]) == (("scale", "torch.compile", None), ("scale", "torch.compile"))
     assert "size mismatch at index 0. expected 2, actual 3" in again[2]
-    assert 0 < first[3] + again[3] < Session(path).info().elapsed_ns
-    assert Session(path).snapshot().notes == ()
+    assert 0 < first[3] + again[3] < SessionReader(path).info().elapsed_ns
+    assert SessionReader(path).snapshot().notes == ()

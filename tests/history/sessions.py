@@ -4,9 +4,10 @@ import time
 
 import numpy as np
 
-from mage_tui.analysis.launches import LAUNCH
+from mage_tui.analysis.launches.arrays import LAUNCH
 from mage_tui.records import Argument, Device, Kernel, Provenance, SessionInfo, Variant
-from mage_tui.store.writer import SessionWriter, publish
+from mage_tui.store.write.publishing import publish
+from mage_tui.store.write.writer import SessionWriter
 
 DAY_S = 86_400
 

@@ -3,8 +3,8 @@ import threading
 from history.sessions import add_run
 
 from mage_tui.api import history as api
-from mage_tui.store import history
-from mage_tui.store.reader import Session
+from mage_tui.store.history import history
+from mage_tui.store.read.reader import SessionReader
 
 MADE = {"git_commit": "c0ffee1" + "2" * 33, "git_dirty": True, "versions": (("cuda", "13.0"), ("torch", "2.11.0"))}
 
@@ -73,7 +73,7 @@ async def test_a_kernel_across_runs(start, home):
         await user.sees("4 of this command", "left out: 1 without it, 1 by another clock", "not comparable")
         assert "1.50 µs   -25.0%" in user.line_with("▸latest")
         assert "other shapes" in user.line_with("larger")
-        assert "other card" in user.line_with("slow")
+        assert "other GPU" in user.line_with("slow")
         assert (user.line_with("8.00 µs ┤").count("○"), user.line_with("1.50 µs ┤").count("●")) == (1, 1)
         await user.press("v")
         await user.sees("5 of any command", "elsewhere")
@@ -86,7 +86,7 @@ async def test_a_kernel_across_runs(start, home):
 def test_the_plot_s_figures_are_those_of_the_session_s_table(home):
     archive = api.SessionHistory()
     for entry in archive.entries():
-        with Session(history.find(entry.session.name)) as session:
+        with SessionReader(history.find(entry.session.name)) as session:
             rows = {row.key: row for row in session.snapshot().rows if row.calls}
         kernels = archive.preview(entry).kernels
         assert len(kernels) == len(rows)

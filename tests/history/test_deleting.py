@@ -7,7 +7,7 @@ from history.sessions import add_run
 from terminal import Terminal
 
 from mage_tui.errors import MageError
-from mage_tui.store import history, index, removal
+from mage_tui.store.history import history, index, removal
 
 RUNNING = {"status": "running", "exit_code": None, "host": "another"}
 

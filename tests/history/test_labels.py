@@ -9,8 +9,8 @@ from driving import TESTS
 from history.sessions import add_run
 
 from mage_tui.errors import MageError
-from mage_tui.store import history, labels
-from mage_tui.store.reader import Session
+from mage_tui.store.history import history, labels
+from mage_tui.store.read.reader import SessionReader
 
 
 def all_but_the_session_row(path):
@@ -25,12 +25,12 @@ def all_but_the_session_row(path):
 def test_nothing_else_changes_in_a_file_of_any_format(tmp_path, original):
     path = shutil.copyfile(original, tmp_path / "old.mage")
     path.chmod(0o640)
-    with Session(path) as watching:
+    with SessionReader(path) as watching:
         before = watching.snapshot()
         labels.rename(path, " it's; [b]é ")
         labels.annotate(path, "BLOCK=128 \udcff")
         assert watching.snapshot() == before
-    with Session(path) as session:
+    with SessionReader(path) as session:
         assert (session.info().name, session.info().annotation) == ("it's; [b]é", "BLOCK=128 \\udcff")
         assert session.snapshot().rows == before.rows
     assert all_but_the_session_row(path) == all_but_the_session_row(original)

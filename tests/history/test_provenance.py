@@ -9,8 +9,8 @@ import pytest
 from driving import wait_for
 
 from mage_tui.recorder.git import GitProbe, source_of
-from mage_tui.recorder.libraries import loaded_versions
-from mage_tui.store.pids import KnownProcess
+from mage_tui.recorder.library_versions import loaded_versions
+from mage_tui.system.pids import KnownProcess
 
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")
 

@@ -4,15 +4,16 @@ from driving import TESTS, wait_for
 from terminal import Terminal
 from windows.sample_sessions import MS, write_session
 
-from mage_tui.analysis import playback
-from mage_tui.analysis.launches import LAUNCH, NO_STREAM
-from mage_tui.browsing import Reel
+from mage_tui.analysis.aggregate import playback
+from mage_tui.analysis.launches.arrays import LAUNCH, NO_STREAM
 from mage_tui.records import Device, Kernel, SessionInfo, Variant
 from mage_tui.snapshot import Query
-from mage_tui.store import history
-from mage_tui.store.reader import Session
-from mage_tui.store.replay import Replay
-from mage_tui.store.writer import SessionWriter, publish
+from mage_tui.snapshot.browsing import Reel
+from mage_tui.store.history import history
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.store.read.replay_source import Replay
+from mage_tui.store.write.publishing import publish
+from mage_tui.store.write.writer import SessionWriter
 from mage_tui.ui.replay.app import ReplayApp
 from mage_tui.ui.replay.playhead import Playhead
 
@@ -33,7 +34,7 @@ def figures(snapshot):
 
 @pytest.mark.parametrize("path", RECORDINGS, ids=lambda path: path.stem)
 def test_each_moment_has_the_figures_of_a_window_that_ends_there(path):
-    with Replay(path) as replay, Session(path) as session:
+    with Replay(path) as replay, SessionReader(path) as session:
         reel = replay.reel
         for share in (0.9, 0.3, 0.95, 0.6):
             moment_ns = round(reel.first_launch_ns + share * (reel.last_end_ns - reel.first_launch_ns))
@@ -92,7 +93,7 @@ def test_seeking_to_and_fro_through_checkpoints(tmp_path, monkeypatch, room):
     monkeypatch.setattr(playback, "STRIDE", 5000)
     monkeypatch.setattr(playback, "CHECKPOINT_BYTES", room)
     write_batches(tmp_path / "run.mage", launches := scattered_launches())
-    with Replay(tmp_path / "run.mage") as replay, Session(tmp_path / "run.mage") as session:
+    with Replay(tmp_path / "run.mage") as replay, SessionReader(tmp_path / "run.mage") as session:
         for moment_ns in np.random.default_rng(1).integers(S // 10, 8 * S, 12).tolist():
             ended = (launches["start"] + launches["duration"] <= moment_ns) & ~launches["tuning"]
             played = at(replay, moment_ns)

@@ -9,7 +9,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from triton.compiler.compiler import make_backend
 
-from mage_tui.analysis.calls import Operand, TritonLaunch
+from mage_tui.costs.call_records import Operand, TritonLaunch
 
 DTYPES = {
     torch.float64: "fp64",

@@ -6,8 +6,8 @@ import sys
 import pytest
 from driving import TESTS
 
-from mage_tui.analysis.ir import footprint, points, spaces
-from mage_tui.analysis.ir.cost import cost_of
+from mage_tui.costs.ir import footprint, points, spaces
+from mage_tui.costs.ir.cost import cost_of
 
 
 @pytest.fixture(scope="session")

@@ -15,11 +15,11 @@ pytest.importorskip("triton")
 from ir.compiling import compiled
 from ir.launches import CASES
 
-from mage_tui.analysis.calls import Operand
-from mage_tui.analysis.ir.cost import cost_of
-from mage_tui.analysis.ir.limits import Budget, Uncountable
-from mage_tui.analysis.ir.parse import parse
-from mage_tui.analysis.listing import listing_of
+from mage_tui.costs.call_records import Operand
+from mage_tui.costs.ir.cost import cost_of
+from mage_tui.costs.ir.limits import Budget, Uncountable
+from mage_tui.costs.ir.parse import parse
+from mage_tui.costs.listing import listing_of
 from mage_tui.records import Cost
 
 

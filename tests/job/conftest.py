@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 from driving import keyboard, wait_for
 
-from mage_tui.store.pids import KnownProcess
-from mage_tui.store.reader import Session
+from mage_tui.api.sessions import OpenSession
+from mage_tui.system.pids import KnownProcess
 
 PR_SET_CHILD_SUBREAPER = 36
 PREAMBLE = "import os, signal, sys, time\nfrom standin import cuda\ncuda.init()\n"
@@ -63,7 +63,7 @@ class Job:
             process.send(number)
 
     def snapshot(self, path=None):
-        with Session(path) if path else self.cli.only_session() as session:
+        with OpenSession(path) if path else self.cli.only_session() as session:
             return session.snapshot()
 
     def wait_for_calls(self, calls):

@@ -9,8 +9,8 @@ import pytest
 from driving import PROGRAMS, wait_for
 from terminal import LEAVE_FULL_SCREEN, Terminal
 
-from mage_tui.store.pids import KnownProcess
-from mage_tui.store.reader import Session
+from mage_tui.api.sessions import OpenSession
+from mage_tui.system.pids import KnownProcess
 
 LAUNCHES = "for _ in range(100): cuda.launch('k', 10)\n"
 WAITS = "print('ready', flush=True)\nwhile not os.path.exists('go'): time.sleep(0.02)\n"
@@ -48,7 +48,7 @@ def test_a_daemon_holds_up_neither_run_nor_the_recorder(job):
     job.assert_nothing_is_left()
 
 
-def test_the_keeper_leaves_with_the_last_daemon(job):
+def test_the_supervisor_leaves_with_the_last_daemon(job):
     job.start(DAEMON, "--detach").communicate()
     wait_for(lambda: outcome(job)[0] == "finished", "the end")
     job.cli.write("go", "")
@@ -81,7 +81,7 @@ def test_what_runs_between_sigterm_and_sigkill_is_published_too(job, monkeypatch
     job.signal_all(signal.SIGKILL)
     run.communicate()
     shutil.rmtree(job.scratch)
-    monkeypatch.setattr("mage_tui.store.location.SILENCE_BEFORE_LOST_S", 0)
+    monkeypatch.setattr("mage_tui.store.read.session_file.SILENCE_BEFORE_LOST_S", 0)
     assert outcome(job) == ("lost", None, 200)
 
 
@@ -103,7 +103,7 @@ def test_a_run_cut_off_opens_as_lost_and_the_next_run_tidies_it_away(job):
     assert (before.status, before.calls) == ("lost", 100)
 
 
-def test_the_keeper_salvages_for_a_killed_recorder(job):
+def test_the_supervisor_salvages_for_a_killed_recorder(job):
     job.start(LAUNCHES + WAITS + "print('the result')\nsys.exit(5)", "--detach").communicate()
     job.wait_for_calls(100)
     os.kill(job.recorder(), signal.SIGKILL)
@@ -173,7 +173,7 @@ def test_ctrl_c_before_the_screen_is_up_goes_to_the_program(job):
 
 def test_a_breakpoint_can_be_answered_by_either_of_two_viewers(job):
     job.detach("secret = 6 * 7\nbreakpoint()\nprint('went on')")
-    with job.cli.only_session() as first, Session(first.path) as second:
+    with job.cli.only_session() as first, OpenSession(first.path) as second:
         wait_for(lambda: b"(Pdb) " in first.output().data, first.output)
         second.send_input("p secret\n")
         wait_for(lambda: b"42" in first.output().data, first.output)

@@ -6,7 +6,7 @@ import shutil
 
 from driving import wait_for
 
-from mage_tui.store.live import SLOT_BYTES
+from mage_tui.store.live.live_folder import SLOT_BYTES
 
 ON_REQUEST = """
 for line in sys.stdin:

@@ -9,7 +9,7 @@ import pytest
 from driving import wait_for
 from terminal import Terminal
 
-from mage_tui.store.pids import KnownProcess
+from mage_tui.system.pids import KnownProcess
 
 LINES = 3000
 """Far more than a terminal holds."""
@@ -27,10 +27,10 @@ def parent_of(pid):
     return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
 
 
-def keepers(session):
+def supervisors(session):
     wait_for(lambda: b"\n" in session.output().data, "the program")
     waiter = parent_of(int(session.output().data.split()[1]))
-    return {"waiter": waiter, "keeper": parent_of(waiter), "anchor": os.getsid(waiter)}
+    return {"waiter": waiter, "supervisor": parent_of(waiter), "anchor": os.getsid(waiter)}
 
 
 def assert_it_runs_to_its_end(job, session):
@@ -47,9 +47,9 @@ def assert_it_runs_to_its_end(job, session):
     ("who", "number"),
     [
         ("waiter", signal.SIGKILL),
-        ("keeper", signal.SIGKILL),
+        ("supervisor", signal.SIGKILL),
         ("waiter", signal.SIGSTOP),
-        ("keeper", signal.SIGSTOP),
+        ("supervisor", signal.SIGSTOP),
         ("anchor", signal.SIGSTOP),
         ("anchor", signal.SIGTERM),
     ],
@@ -57,7 +57,7 @@ def assert_it_runs_to_its_end(job, session):
 def test_one_that_is_killed_or_frozen_costs_nothing(job, who, number):
     job.detach(PRINTS_LATER)
     with job.cli.only_session() as session:
-        os.kill(keepers(session)[who], number)
+        os.kill(supervisors(session)[who], number)
         assert_it_runs_to_its_end(job, session)
     assert (job.snapshot().session.status, job.snapshot().session.exit_code) == ("failed", 5)
 
@@ -65,9 +65,9 @@ def test_one_that_is_killed_or_frozen_costs_nothing(job, who, number):
 def test_killing_all_that_bears_our_name_but_the_recorder_costs_only_the_status(job):
     job.detach(PRINTS_LATER)
     with job.cli.only_session() as session:
-        named = [each for each in job.processes() if "keeper" in job.command(each)]
-        assert {each.pid for each in named} == {keepers(session)[who] for who in ("waiter", "keeper")}
-        assert "mage" not in job.command(KnownProcess.of(keepers(session)["anchor"]))
+        named = [each for each in job.processes() if "supervisor" in job.command(each)]
+        assert {each.pid for each in named} == {supervisors(session)[who] for who in ("waiter", "supervisor")}
+        assert "mage" not in job.command(KnownProcess.of(supervisors(session)["anchor"]))
         for each in named:
             each.send(signal.SIGKILL)
         assert_it_runs_to_its_end(job, session)

@@ -5,7 +5,7 @@ import signal
 from driving import keyboard, wait_for
 from serving.client import connected
 
-from mage_tui.store.reader import Session
+from mage_tui.api.sessions import OpenSession
 
 PASSWORD, FROM_ENVIRONMENT = "hunter2", "correct-horse"
 PRINTS_IN_HALVES = """
@@ -72,7 +72,7 @@ def test_commands_that_differ_only_in_a_secret_are_no_reruns_of_each_other(job):
     assert ("first" in compared, "other" in compared) == (True, False)
 
     def fingerprint():
-        with Session(job.cli.sessions()[0]) as session:
+        with OpenSession(job.cli.sessions()[0]) as session:
             return session.info().provenance.fingerprint
 
     job.cli("export", job.cli.sessions()[0], "--output", "copy.mage")

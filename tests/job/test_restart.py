@@ -8,7 +8,7 @@ import pytest
 from driving import kernel, wait_for
 
 from mage_tui.records import SessionInfo
-from mage_tui.store.attempts import Task, earlier_attempts
+from mage_tui.store.format.attempts import Task, earlier_attempts
 
 NAME = "runs/{job}/{rank}.mage"
 WAITS = "cuda.launch('first', 10)\nwhile not os.path.exists('go'): time.sleep(0.02)\n"

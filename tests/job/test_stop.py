@@ -7,8 +7,8 @@ from driving import wait_for
 
 from mage_tui.api.stop import stop
 from mage_tui.errors import MageError
-from mage_tui.store.live import LiveFolder
-from mage_tui.store.pids import KnownProcess
+from mage_tui.store.live.live_folder import LiveFolder
+from mage_tui.system.pids import KnownProcess
 
 SLEEPS = "print('ready', flush=True)\ntime.sleep(600)"
 STUBBORN = """
@@ -63,29 +63,29 @@ def test_it_signals_only_the_process_that_was_started_here(job, monkeypatch):
     run = job.start(SLEEPS, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_IGN))
     assert run.stdout.readline() == "ready\n"
     path, folder = published(job), LiveFolder(next(job.scratch.iterdir()))
-    errand = folder.errand()
+    run_record = folder.run_record()
     for change, complaint in [
-        ({"start_ticks": errand.program.start_ticks - 1}, "has ended"),
+        ({"start_ticks": run_record.program.start_ticks - 1}, "has ended"),
         ({"boot": "an earlier one"}, "has ended"),
         ({"namespace": "pid:[1]"}, "another container"),
     ]:
-        folder.put(dataclasses.replace(errand, program=dataclasses.replace(errand.program, **change)))
+        folder.put(dataclasses.replace(run_record, program=dataclasses.replace(run_record.program, **change)))
         with pytest.raises(MageError, match=complaint):
             stop(path)
-    folder.put(dataclasses.replace(errand, program=None))
+    folder.put(dataclasses.replace(run_record, program=None))
     with pytest.raises(MageError, match="did not start"):
         stop(path)
-    folder.put(errand)
+    folder.put(run_record)
     with monkeypatch.context() as patch:
         patch.setattr("socket.gethostname", lambda: "the-login-node")
         with pytest.raises(MageError, match="Stop it there"):
             stop(path)
     with pytest.raises(MageError, match="is a folder"):
         stop(path.parent)
-    assert KnownProcess.of(errand.program.pid).is_alive()
+    assert KnownProcess.of(run_record.program.pid).is_alive()
 
     # As a shell's background job it ignores SIGINT, and here it is suspended too.
-    os.kill(errand.program.pid, signal.SIGSTOP)
-    wait_for(errand.program.is_stopped, "the program to stop")
+    os.kill(run_record.program.pid, signal.SIGSTOP)
+    wait_for(run_record.program.is_stopped, "the program to stop")
     assert stop(path)
     assert run.wait() == -signal.SIGTERM

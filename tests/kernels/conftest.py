@@ -33,7 +33,7 @@ def path(request, monkeypatch):
 
     card = tuning.card_of(torch.empty(0, device="cuda" if torch.cuda.is_available() else "cpu"))
     if request.param == "tma" and torch.cuda.is_available() and not card.has_tma:
-        pytest.skip("this card has no TMA")
+        pytest.skip("this GPU has no TMA")
     card = card._replace(has_tma=request.param == "tma")
     monkeypatch.setattr(tuning, "CPU_AS_A_CARD", card)
     monkeypatch.setattr(tuning, "_card", lambda index: card)

@@ -5,13 +5,13 @@ import pytest
 import torch
 from twins import DEVICE, on_a_gpu
 
-from mage_tui.analysis.roofs import prediction_for
 from mage_tui.api.library import share_of_roof
-from mage_tui.lab.library import bench
-from mage_tui.lab.library.ops import OPS, Maker
-from mage_tui.lab.library.peers import Peer
-from mage_tui.library_results import Bench, BenchRow, Timing
-from mage_tui.report.library import bench_json, render_bench
+from mage_tui.bench import time_ops
+from mage_tui.bench.op_cases import OPS, Maker
+from mage_tui.bench.peers import Peer
+from mage_tui.devices.peaks import prediction_for
+from mage_tui.records.library_results import Bench, BenchRow, Timing
+from mage_tui.report.library_tables import bench_json, render_bench
 
 
 def rows_of(monkeypatch, name, size, peers, costs_ns):
@@ -22,8 +22,8 @@ def rows_of(monkeypatch, name, size, peers, costs_ns):
         cost = next(costs)
         return lambda count: [cost] * count
 
-    monkeypatch.setattr(bench, "peers_of", lambda *_: peers)
-    return list(bench.bench_case(name, size, ["forward", "backward"], Maker(torch.float16, DEVICE), clock))
+    monkeypatch.setattr(time_ops, "peers_of", lambda *_: peers)
+    return list(time_ops.bench_case(name, size, ["forward", "backward"], Maker(torch.float16, DEVICE), clock))
 
 
 def test_a_peer_that_fails_or_computes_something_else_is_not_timed(monkeypatch):
@@ -34,14 +34,14 @@ def test_a_peer_that_fails_or_computes_something_else_is_not_timed(monkeypatch):
         "in place": Peer(lambda x: (x.relu(), x.detach().zero_())[0], overwrites=True),
     }
     rows = rows_of(monkeypatch, "relu", (10, 100), peers, [2000, 3000, 1000])
-    document = json.loads(bench_json(Bench("A card", "fp16", None, {}, tuple(rows))))
+    document = json.loads(bench_json(Bench("A GPU", "fp16", None, {}, tuple(rows))))
     assert [(row["direction"], row["bytes"], row["gb_per_s"]) for row in document["rows"]] == [
         ("forward", 4000, 2),
         ("backward", 4125, 2.0625),
     ]
     assert [peer["speedup"] for peer in document["rows"][1]["peers"]] == [1.5, None, None, 0.5]
     assert rows[0].fastest_peer.name == "in place"
-    table = render_bench(Bench("A card", "fp16", None, {}, tuple(rows)), 200)
+    table = render_bench(Bench("A GPU", "fp16", None, {}, tuple(rows)), 200)
     assert table.splitlines()[3].split()[-4:] == ["1.50×", "-", "-", "0.50×"]
     assert "wrong was not timed on relu forward at 10×100: its results and ours differ" in table
     assert "broken was not timed on relu backward at 10×100: shape '[7]' is invalid" in table
@@ -113,6 +113,6 @@ def test_bench_on_the_card(cli):
 
 def test_each_peer_of_rope_gets_the_tables_that_it_wants(monkeypatch):
     monkeypatch.setattr(torch, "compile", lambda function, **options: function)
-    peers = {name: peer for name, peer in bench.peers_of("rope", OPS["rope"]).items() if name != "Liger"}
+    peers = {name: peer for name, peer in time_ops.peers_of("rope", OPS["rope"]).items() if name != "Liger"}
     rows = rows_of(monkeypatch, "rope", (3, 128), peers, [1, 2, 3])
     assert [[peer.speedup[0] for peer in row.peers] for row in rows] == [[2, 3], [2, 3]]

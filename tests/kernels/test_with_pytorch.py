@@ -5,7 +5,7 @@ import torch
 from twins import DEVICE, assert_near, assert_twins, on_a_gpu, randn
 
 import mage_tui
-from mage_tui.lab.library.ops import OPS, Maker, as_tuple, gradients
+from mage_tui.bench.op_cases import OPS, Maker, as_tuple, gradients
 
 BACK_END = "inductor" if DEVICE == "cuda" else "aot_eager"
 WITH_GRADIENTS = [name for name in OPS if name != "decode"]

@@ -17,7 +17,7 @@ def test_bench_warns_only_if_its_own_card_is_busy(monkeypatch, uuid, is_busy):
     monkeypatch.setitem(
         sys.modules, "torch", SimpleNamespace(cuda=SimpleNamespace(get_device_properties=lambda: facts))
     )
-    monkeypatch.setattr("mage_tui.api.idle_gpu.LOOK_S", 0)
+    monkeypatch.setattr("mage_tui.devices.choosing_gpu.LOOK_S", 0)
     device, notes = library._look_at_card()
     assert (device.name, device.sm_count) == (facts.name, 132)
     assert ["97% busy" in each for each in notes] == [True] * is_busy

@@ -1,4 +1,4 @@
-"""`doctor --calibrate`. Without a GPU, the real worker runs on a torch whose card only does arithmetic on a clock."""
+"""`doctor --calibrate`. Without a GPU, the real worker runs on a torch whose GPU only does arithmetic on a clock."""
 
 import json
 import os
@@ -11,10 +11,10 @@ from driving import PROGRAMS
 
 from mage_tui.api import calibrate as api
 from mage_tui.api.doctor import _card
+from mage_tui.devices.calibration import Calibration, damaged_files, keep, measured_roofs, path_for
+from mage_tui.devices.measure_peaks import WORKER, MeasuredCard, Reading
 from mage_tui.errors import MageError
-from mage_tui.lab.roofs import WORKER, MeasuredCard, Reading
 from mage_tui.records import Device, GpuProcess, GpuSample, Roofs
-from mage_tui.store.calibration import Calibration, damaged_files, keep, measured_roofs, path_for
 
 H100 = Device(uuid="GPU-a0", name="NVIDIA H100 80GB HBM3", sm_count=132, memory_bytes=80 << 30)
 ROOFS = Roofs(3e12, (("fp32", 60e12),), "measured", 50 << 20, 6e12)
@@ -27,7 +27,7 @@ def _home(tmp_path, monkeypatch):
 
 @pytest.fixture
 def python(tmp_path):
-    """An interpreter that runs the worker on a pretended card."""
+    """An interpreter that runs the worker on a pretended GPU."""
     path = tmp_path / "python"
     pretend = f'case "$1" in *.py) set -- "{PROGRAMS / "pretend_card.py"}" "$@";; esac'
     path.write_text(f'#!/bin/sh\n{pretend}\nexec "{sys.executable}" "$@"\n')

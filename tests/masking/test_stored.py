@@ -14,11 +14,11 @@ from share.made import command
 from mage_tui.analysis.diff.previous import previous_run
 from mage_tui.records import Provenance, SessionInfo
 from mage_tui.snapshot import HistoryEntry
-from mage_tui.store import labels
-from mage_tui.store.live import LiveFolder
-from mage_tui.store.output_log import OutputLog, keep_secrets
-from mage_tui.store.output_times import TABLE, output_times
-from mage_tui.store.reader import Session
+from mage_tui.store.format.output_times import TABLE, output_times
+from mage_tui.store.history import labels
+from mage_tui.store.live.live_folder import LiveFolder
+from mage_tui.store.live.output_log import OutputLog, keep_secrets
+from mage_tui.store.read.reader import SessionReader
 
 WORD = "hunter2"
 
@@ -53,7 +53,7 @@ def test_a_session_stored_before_masking_is_masked_in_all_that_is_made_from_it(t
     for made in (each for each in tmp_path.iterdir() if each.is_file() and each != path):
         assert (b"HIDDEN" in made.read_bytes(), WORD.encode() in made.read_bytes()) == (True, False), made
     for each in (path, tmp_path / "copy.mage"):
-        with Session(each) as session:
+        with SessionReader(each) as session:
             assert session.output().data == b"a HIDDEN b c"
             with session.connected() as (connection, _, _):
                 assert output_times(connection) == [(10, 2), (20, 10), (30, 12)]
@@ -84,7 +84,7 @@ def test_an_import_its_name_and_its_annotation_are_masked(cli):
     cli("import", write_trace(cli.folder / "trace.json", events), "--name", f"token={WORD}")
     (stored,) = cli.sessions()
     labels.annotate(stored, f"ran with --password {WORD}")
-    with Session(stored) as session:
+    with SessionReader(stored) as session:
         assert (session.info().name, session.info().annotation) == ("token=HIDDEN", "ran with --password HIDDEN")
         assert [each.name for each in session.range_names()] == ["fetch api_key=HIDDEN"]
     assert WORD.encode() not in stored.read_bytes()
@@ -93,7 +93,7 @@ def test_an_import_its_name_and_its_annotation_are_masked(cli):
 @pytest.mark.parametrize("password", ["triton", "finished", "library", "cupti", "fp32", "exact"])
 def test_a_password_that_is_one_of_our_own_terms_changes_no_figure(tmp_path, password):
     def figures(script):
-        with Session(planted(tmp_path, "2.mage", script)) as session:
+        with SessionReader(planted(tmp_path, "2.mage", script)) as session:
             return [(row.kind, row.calls, row.total_ns, row.best_ns, row.bound) for row in session.snapshot().rows]
 
     assert figures(f"UPDATE session SET command = 'a --db-pass {password}'") == figures("")

@@ -11,15 +11,16 @@ from driving import kernel
 from nsight.tools import MATMUL, RAW, SOFTMAX, launch_counts
 from terminal import Terminal
 
-from mage_tui.analysis.demangle import demangle
-from mage_tui.analysis.launches import LAUNCH
-from mage_tui.analysis.symbols import symbol_pattern
+from mage_tui.analysis.launches.arrays import LAUNCH
+from mage_tui.analysis.names.demangle import demangle
+from mage_tui.analysis.names.symbols import symbol_pattern
 from mage_tui.errors import MageError
-from mage_tui.readers import ncu_csv
+from mage_tui.importers.ncu import ncu_csv
 from mage_tui.records import Argument, Cost, Counters, Device, Kernel, SessionInfo, Variant
-from mage_tui.store.attaching import UNLIKE_CALLS, Profiled, attach
-from mage_tui.store.reader import Session
-from mage_tui.store.writer import SessionWriter, publish
+from mage_tui.store.history.attach_counters import UNLIKE_CALLS, Profiled, attach
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.store.write.publishing import publish
+from mage_tui.store.write.writer import SessionWriter
 
 SHAPE = (132, 1, 1), (128, 1, 1), 32, 0
 PLAIN = Variant(0, *SHAPE)
@@ -43,7 +44,7 @@ def attached(tmp_path):
         publish(tmp_path / "live", tmp_path / "run.mage")
         writer.close()
         note = attach(tmp_path / "run.mage", profiled, None, from_the_first=from_the_first)
-        with Session(tmp_path / "run.mage") as session:
+        with SessionReader(tmp_path / "run.mage") as session:
             return [each.variant for each in session.metrics(autotune=True)], note
 
     return make
@@ -176,7 +177,7 @@ def test_the_key_asks_and_then_attaches(cli, tools):
         terminal.type("nN")
         terminal.expect("Rerun under ncu")
         terminal.type("y")
-        terminal.expect("by ncu, mean of 3 launches", "achieved 89%", "92.6 µs alone on the card", "through DRAM")
+        terminal.expect("by ncu, mean of 3 launches", "achieved 89%", "92.6 µs alone on the GPU", "through DRAM")
         terminal.type("\x03")
         assert terminal.finish()[0] == 0
     assert "regex:22cunn_SoftMaxForwardReg.*8BFloat16.*22SoftMaxForwardEpilogue" in tools.recordings()[-1]

@@ -10,9 +10,9 @@ from driving import kernel, wait_for
 from nsight.tools import executable, launch_counts
 from terminal import Terminal
 
-from mage_tui.launch.again import same_options
-from mage_tui.readers import nsight_tools
-from mage_tui.store.reader import Session
+from mage_tui.importers import nsight_tools
+from mage_tui.launch.rerun import same_options
+from mage_tui.store.read.reader import SessionReader
 
 WAITER = """
     import os, signal, sys, time
@@ -128,7 +128,7 @@ def test_a_failure_has_its_cause_and_cure(cli, tools, tool, mode, status, words)
     [
         (["--backend", "nsys", "--kernel", "k"], "go with --backend ncu"),
         (["--backend", "ncu", "--kernel", "("], "not a regular expression"),
-        (["--backend", "ncu", "--ops"], "only with the default back end"),
+        (["--backend", "ncu", "--ops"], "only with the default backend"),
         (["--backend", "ncu", "--output", "mine.mage"], "mine.ncu-rep exists"),
         (["--backend", "ncu", "--attach-to", "transformer"], "cannot be written to"),
     ],
@@ -203,7 +203,7 @@ def test_runs_under_other_filters_are_not_compared_and_a_rerun_keeps_them(cli, t
     filters = ["--kernel", "scale_add", "--launch-limit", "2"]
     assert "previous run" not in cli("run", "--backend", "ncu", *filters, "app.py").stderr
     assert "ncu chose other launches" in cli("diff", "all", "last", "--fail-above", "5", status=2).stderr
-    with Session(cli.sessions()[-1]) as session:
+    with SessionReader(cli.sessions()[-1]) as session:
         cli("run", *same_options(session.info()), "app.py")
     before, again = ([word for word in call if "mage-tui-" not in word] for call in tools.recordings()[-2:])
     assert before == again

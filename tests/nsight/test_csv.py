@@ -10,10 +10,10 @@ from nsight.tools import DETAILS, MATMUL, RAW, SOFTMAX, imported
 from readers.traces import public
 
 from mage_tui.errors import MageError
-from mage_tui.launch.nsight import metrics_for
-from mage_tui.readers.formats import HEAD_BYTES
-from mage_tui.readers.ncu_csv import parse, recognises
-from mage_tui.readers.ncu_metrics import DURATION, counters_of, known_name
+from mage_tui.importers.ncu.ncu_csv import parse, recognises
+from mage_tui.importers.ncu.ncu_metrics import DURATION, counters_of, known_name
+from mage_tui.importers.registry import HEAD_BYTES
+from mage_tui.launch.nsight_commands import metrics_for
 from mage_tui.snapshot import Query
 
 FACTS = '"ID","Process ID","Process Name","Host Name","Kernel Name"'
@@ -67,7 +67,7 @@ def test_the_details_page_knows_less_and_says_so(tmp_path):
     matmul = snapshot.rows[0]
     assert (matmul.grid, matmul.registers, matmul.cost.flops) == ((2, 66, 1), 168, None)
     assert matmul.cost.bytes == pytest.approx(131_956_395, rel=1e-4)
-    assert ["rounded" in snapshot.notes[0], "does not name the card" in snapshot.notes[1]] == [True, True]
+    assert ["rounded" in snapshot.notes[0], "does not name the GPU" in snapshot.notes[1]] == [True, True]
 
 
 def test_no_timeline_is_made_up(tmp_path):

@@ -1,4 +1,4 @@
-"""The real tools on a real card. MAGE_TUI_TEST_KEEP names a folder that gets the sessions, reports and tools' logs."""
+"""The real tools on a real GPU. MAGE_TUI_TEST_KEEP names a folder that gets the sessions, reports and tools' logs."""
 
 import os
 import shutil
@@ -13,8 +13,8 @@ from driving import MAGE_TUI, PROGRAMS, kernel, the_counters, wait_for
 from nsight.tools import launch_counts
 
 from mage_tui.api.counters import NcuProfiler
-from mage_tui.readers.nsight_tools import locate
-from mage_tui.store.reader import Session
+from mage_tui.importers.nsight_tools import locate
+from mage_tui.store.read.reader import SessionReader
 
 STATUS = 5
 
@@ -112,7 +112,7 @@ def test_the_same_launches_as_the_default_back_end(watched, tool, language):
 
 
 def check_counters(counters):
-    """Other tests share the card, and may add to its traffic."""
+    """Other tests share the GPU, and may add to its traffic."""
     assert counters["launches"] == 3
     assert counters["flops_by_type"]["fp32"] == pytest.approx(2 << 22, rel=0.01)
     assert counters["flops"] is not None
@@ -126,7 +126,7 @@ def test_counters_are_attached_as_the_key_does_it(watched, monkeypatch):
     (before,) = recorded(watched, built(watched), "triton")
     for name, value in watched.environment.items():
         monkeypatch.setenv(name, value)
-    with the_counters(), Session(*watched.sessions()) as session:
+    with the_counters(), SessionReader(*watched.sessions()) as session:
         (detail,) = [each for each in session.snapshot_with_details()[1] if each.row.name == "scale<float>"]
         rerun = NcuProfiler().start(session, session.info(), detail.variants[0].kernel)
         news = wait_for(lambda: (news := rerun.news()).is_over and news, rerun.news, 120)

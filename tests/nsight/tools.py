@@ -6,10 +6,10 @@ from collections import Counter
 from driving import TESTS
 from readers.traces import NSYS
 
-from mage_tui.readers.formats import read_into
+from mage_tui.importers.registry import read_into
 from mage_tui.records import SessionInfo
-from mage_tui.store.reader import Session
-from mage_tui.store.writer import SessionWriter
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.store.write.writer import SessionWriter
 
 RAW, DETAILS = (TESTS / f"nsight/samples/mixed.ncu-{page}.csv" for page in ("raw", "details"))
 MATMUL, SOFTMAX = "nvjet_tst_256x128_64x4_1x2_h_bz_coopA_NNT", "cunn_SoftMaxForwardReg<bf16>"
@@ -54,11 +54,11 @@ def imported(path, folder):
         read_into(writer, [path])
     finally:
         writer.close()
-    return Session(target)
+    return SessionReader(target)
 
 
 def launch_counts(report):
-    """By all that every back end knows of a launch."""
+    """By all that every backend knows of a launch."""
     counts = Counter()
     for kernel in report["kernels"]:
         for each in kernel["variants"] if kernel["kind"] not in ("memcpy", "memset") else ():

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from mage_tui.agent import ops, ops_calls
-from mage_tui.analysis.formulas.op import op_of
+from mage_tui.costs.formulas.op import op_of
 from mage_tui.recorder.frames import OpMessage
 
 

@@ -9,9 +9,9 @@ from torch import nn
 from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
-from mage_tui.analysis.calls import OpCall
-from mage_tui.analysis.formulas.call import Tensor
-from mage_tui.analysis.formulas.op import op_of
+from mage_tui.costs.call_records import OpCall
+from mage_tui.costs.formulas.call import Tensor
+from mage_tui.costs.formulas.op import op_of
 from mage_tui.records import Argument, Strided
 
 aten = torch.ops.aten

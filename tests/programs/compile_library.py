@@ -1,6 +1,6 @@
 """Compiles the kernel library's ops on the stand-in driver: CAPABILITY SHARED_BYTES OP:SIZE...
 
-It prints each kernel that fits the card, with the instructions that matter."""
+It prints each kernel that fits the GPU, with the instructions that matter."""
 
 import sys
 
@@ -9,8 +9,8 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
+from mage_tui.bench.op_cases import OPS, Maker, as_tuple, gradients
 from mage_tui.kernels import arguments, tuning
-from mage_tui.lab.library.ops import OPS, Maker, as_tuple, gradients
 
 INSTRUCTIONS = ("cp.async.bulk.tensor", "wgmma", "mma.sync", "st.global.v")
 capability, shared_bytes = map(int, sys.argv[1:3])

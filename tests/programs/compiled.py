@@ -44,7 +44,7 @@ for _ in range(7):
     step()
 activities = torch.profiler.supported_activities()
 with torch.profiler.profile(activities=activities) if profiles else contextlib.nullcontext() as profile:
-    # torch.profiler drops what seems, by the card's clock, to lie outside its own span.
+    # torch.profiler drops what seems, by the GPU's clock, to lie outside its own span.
     time.sleep(0.1)
     with torch.profiler.record_function("steady"):
         results = [step() for _ in range(5)]

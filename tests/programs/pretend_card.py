@@ -1,4 +1,4 @@
-"""Runs the calibration worker with no torch, on a card whose launches only move a clock on."""
+"""Runs the calibration worker with no torch, on a GPU whose launches only move a clock on."""
 
 import json
 import os

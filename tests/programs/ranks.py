@@ -1,4 +1,4 @@
-"""Two ranks on two stand-in cards. Rank 1 computes for longer, so rank 0 spins in each collective."""
+"""Two ranks on two stand-in GPUs. Rank 1 computes for longer, so rank 0 spins in each collective."""
 
 import multiprocessing
 import os

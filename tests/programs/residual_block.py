@@ -97,13 +97,13 @@ torch.cuda.synchronize()
 (folder / f"{name}.ready").touch()
 with (folder / "card").open() as card:
     fcntl.flock(card, fcntl.LOCK_EX)
-    # A real rerun finds the card idle, and not at the clock to which the run before it was throttled.
+    # A real rerun finds the GPU idle, and not at the clock to which the run before it was throttled.
     time.sleep(REST_S)
     batch = random(FEW_ROWS if job == "small" else ROWS, WIDTH)
     seconds_per_round(3, lambda _: one_round())
     plain_s = seconds_per_round(10, lambda _: one_round())
     (folder / f"{name}.seconds").write_text(str(seconds_per_round(ROUNDS, marked_round)))
     (folder / f"{name}.done").touch()
-# Giving up a CUDA context would disturb whoever has the card now.
+# Giving up a CUDA context would disturb whoever has the GPU now.
 with (folder / "exit").open() as leave:
     fcntl.flock(leave, fcntl.LOCK_SH)

@@ -15,7 +15,7 @@ spec.loader.exec_module(worker)
 
 
 def interpret():
-    card = worker.Card("cpu", "A card", (9, 0), 1, 1 << 14, 1 << 17)
+    card = worker.Card("cpu", "A GPU", (9, 0), 1, 1 << 14, 1 << 17)
     for roof, ways in worker.measurements(card).items():
         for way, prepare in ways.items():
             if roof == "DRAM":

@@ -1,4 +1,4 @@
-"""One of torchrun's two ranks. They share a real card, but have a stand-in each."""
+"""One of torchrun's two ranks. They share a real GPU, but have a stand-in each."""
 
 import os
 from pathlib import Path

@@ -61,7 +61,7 @@ def test_two_processes_on_two_cards_stay_apart(cli):
 def test_a_run_that_is_nearly_all_pinned_copies_is_told_so(cli):
     (finding,) = cli.report(public("h100_2gpu.nsys.sqlite"))["findings"]
     assert (finding["rule"], finding["kernel"]) == ("exposed-copy", "Memcpy HtoD (Pinned -> Device)")
-    assert "summed over 2 cards" in finding["message"]
+    assert "summed over 2 GPUs" in finding["message"]
 
 
 def test_graph_replays_without_their_kernels_do_not_vanish(cli):

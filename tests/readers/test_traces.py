@@ -5,7 +5,7 @@ import pytest
 from readers.traces import TRACE, event, launch, rows_of, snapshot_of, totals_of, write_trace
 
 from mage_tui.errors import MageError
-from mage_tui.readers import json_stream
+from mage_tui.importers.torch import json_stream
 
 SPELLINGS = {
     "gzip": lambda text: gzip.compress(text.encode()),

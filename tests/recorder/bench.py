@@ -14,8 +14,9 @@ from mage_tui.recorder import catalog
 from mage_tui.recorder.frames import RECORD
 from mage_tui.recorder.server import Server
 from mage_tui.records import SessionInfo
-from mage_tui.store.reader import Session
-from mage_tui.store.writer import SessionWriter, publish
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.store.write.publishing import publish
+from mage_tui.store.write.writer import SessionWriter
 
 THREAD, NAME = 77, 2
 
@@ -74,7 +75,7 @@ class Bench:
         self.writer.add_launches(self.server.take_launches())
         self.writer.commit()
         publish(self.folder / "live.db", self.folder / "run.mage")
-        return Session(self.folder / "run.mage")
+        return SessionReader(self.folder / "run.mage")
 
     def shapes_by_duration(self):
         metrics = self.finish().metrics()

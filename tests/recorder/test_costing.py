@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from driving import PROGRAMS, wait_for
 
-from mage_tui.analysis.calls import Operand, TritonLaunch
+from mage_tui.costs.call_records import Operand, TritonLaunch
 from mage_tui.recorder import costing as module
 from mage_tui.recorder import costing_line
 from mage_tui.recorder.costing import CROWDED_OUT, ONLY_TUNED, OUT_OF_TIME, Costing

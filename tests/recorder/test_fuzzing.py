@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from recorder.bench import Bench
 
 from mage_tui.agent import wire
-from mage_tui.api.sessions import report
+from mage_tui.api.reports import report
 from mage_tui.recorder.frames import RECORD, FrameSplitter
-from mage_tui.recorder.gaps import CUT_SHORT
+from mage_tui.recorder.gap_tracker import CUT_SHORT
 from mage_tui.snapshot import Query
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 50))

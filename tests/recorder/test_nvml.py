@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import pynvml
 import pytest
 
-from mage_tui.recorder.nvml import Nvml
+from mage_tui.devices.nvml import Nvml
 from mage_tui.records import Device, GpuProcess, GpuSample
 
 UUID = "GPU-00000000-1111-2222-3333-444444444444"

@@ -16,7 +16,7 @@ PROGRAM = """
 
 
 def record(standin, failing="", answers=True):
-    """NVML starts to answer only after CUDA has described the card."""
+    """NVML starts to answer only after CUDA has described the GPU."""
     gate = standin.folder / "gate"
     standin.environment["PYTHONPATH"] += f"{os.pathsep}{TESTS / 'standin/nvml'}"
     standin.environment.update(STANDIN_NVML_FAILS=failing, STANDIN_NVML_GATE=str(gate))

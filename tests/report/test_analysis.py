@@ -1,14 +1,14 @@
 from dataclasses import replace
 
 from mage_tui.records import Roofs
-from mage_tui.report.analysis import render_analysis
+from mage_tui.report.analysis_text import render_analysis
 from mage_tui.snapshot import Analysis, Finding, Prediction, Rank, StepKernel, Steps
 
 KERNELS = tuple(StepKernel(f"kernel {n}", f"kernel_{n}" * (n + 1), "triton", 2.5, 1e6 / (n + 1)) for n in range(10))
 ANALYSIS = Analysis(
     findings=(
         Finding("strided", "Strided access", "It uses 12% of each sector.", "Take a tile.", 250_000_000, "a\x1b[2Jb"),
-        Finding("shared-card", "Another process is on the card", "Process 99 " * 12, "Wait for it.", None),
+        Finding("shared-card", "Another process is on the GPU", "Process 99 " * 12, "Wait for it.", None),
     ),
     steps=Steps("the optimizer's step", 200, 3, (0, 10**9), 4.9e6, 5e6, 1e6, (), KERNELS),
     ranks=(Rank(100, 0, 10**9, 5 * 10**8, 10**8), Rank(101, 1, 10**9, 10**8, 0, True)),
@@ -32,7 +32,7 @@ def test_card_steps_communication_and_findings_in_that_order(sample):
         "1 101 1.00 s 100 ms 0 ns slowest",
         "1. Strided access: a\\x1b[2Jb · up to 250 ms (25%) at stake",
         "Next: Take a tile.",
-        "2. Another process is on the card · time at stake unknown",
+        "2. Another process is on the GPU · time at stake unknown",
         ANALYSIS.notes[0],
     ]
     assert [line for line in lines if line in expected] == expected

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from mage_tui import text
 from mage_tui.records import Argument, Compilation, Cost, Kernel, Source, Trial, Tuning, Variant
+from mage_tui.records.clocks import CLOCKS
 from mage_tui.report.as_json import render_json
 from mage_tui.snapshot import Analysis, Detail, Finding, Prediction, Query, Rank, StepKernel, Steps, VariantDetail
 
@@ -61,7 +61,7 @@ def test_a_variant_has_its_own_figures_and_its_launch(sample):
 
 def test_cards_and_notes(sample):
     report = rendered(replace(sample, session=replace(sample.session, clock="events"), notes=("A gap.",)))
-    assert report["notes"] == [text.CLOCK_LIMITS["events"], "A gap."]
+    assert report["notes"] == [CLOCKS["events"].caveat, "A gap."]
     assert report["gpus"][0]["id"] == 1
     assert report["gpus"][0]["roofs"]["flops_per_s"] == {"fp32": 67e12}
 

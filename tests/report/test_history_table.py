@@ -4,7 +4,7 @@ import pytest
 
 from mage_tui import text
 from mage_tui.records import SessionInfo
-from mage_tui.report.history import render_history
+from mage_tui.report.history_table import render_history
 from mage_tui.snapshot import HistoryEntry
 
 RUN = SessionInfo("k3f9", "python train.py", 1.7e9, "baseline", "failed", 1, "cupti", 65 * 10**9, 0, 1200, 2 * 10**9)

@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from mage_tui import text
 from mage_tui.errors import MageError
-from mage_tui.report.layout import cell_width
-from mage_tui.report.table import COLUMN_IDS, render_table, to_ascii
+from mage_tui.records.clocks import CLOCKS
+from mage_tui.report.as_table import COLUMN_IDS, render_table, to_ascii
+from mage_tui.report.text_columns import cell_width
 from mage_tui.snapshot import Prediction, Query
 
 
@@ -81,7 +81,7 @@ def test_a_label_tells_variants_apart(sample):
 
 
 def test_what_limits_trust_is_said_once(sample):
-    limits = text.CLOCK_LIMITS["interpreter"]
+    limits = CLOCKS["interpreter"].caveat
     sample = replace(sample, rows=(replace(sample.rows[0], clock="interpreter"),), notes=("A gap.", limits))
     report = render_table(with_session(sample, dropped=1234), width=400)
     assert report.splitlines()[-3:] == ["Launches dropped, and missing from every figure: 1,234.", limits, "A gap."]

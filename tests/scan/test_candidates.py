@@ -8,9 +8,9 @@ import sys
 import pytest
 
 from mage_tui.api.scan import task_from_session, task_from_source
-from mage_tui.lab.proving.constants import constants_in
-from mage_tui.lab.proving.settings import commented
-from mage_tui.lab.workers.backends.cuda import compile_kernels
+from mage_tui.check.task.constants import constants_in
+from mage_tui.check.task.settings import commented
+from mage_tui.check.workers.backends.cuda import compile_kernels
 
 PROGRAM = """
 import torch
@@ -72,8 +72,8 @@ class Twice(torch.autograd.Function):
 EACH_VALUE = """
 import glob, runpy, torch
 from pathlib import Path
-from mage_tui.lab.proving.constants import constants_in, with_values
-from mage_tui.lab.proving.settings import commented, evaluate
+from mage_tui.check.task.constants import constants_in, with_values
+from mage_tui.check.task.settings import commented, evaluate
 
 for path in glob.glob("*_candidate.py"):
     task, text = runpy.run_path(path.replace("_candidate", "")), Path(path).read_text()

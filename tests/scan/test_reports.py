@@ -3,8 +3,8 @@ import json
 
 import pytest
 
-from mage_tui import measuring
 from mage_tui.cli.main import main
+from mage_tui.snapshot import counter_runs
 
 SOURCE = """
 __global__ void reduce(const float* in, float* out) {
@@ -89,7 +89,7 @@ def test_bad_input_gets_one_line_and_changes_nothing(cli, arguments, words, monk
     monkeypatch.chdir(cli.folder)
     monkeypatch.setenv("MAGE_TUI_HOME", cli.environment["MAGE_TUI_HOME"])
     monkeypatch.setattr("sys.argv", ["mage-tui", "scan", *arguments.split()])
-    monkeypatch.setattr(measuring, "make_profiler", measuring.make_profiler)
+    monkeypatch.setattr(counter_runs, "make_profiler", counter_runs.make_profiler)
     with pytest.raises(SystemExit) as ended:
         main()
     out, error = capsys.readouterr()

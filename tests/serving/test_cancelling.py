@@ -7,7 +7,7 @@ from driving import MAGE_TUI, wait_for
 from mcp import MCPError
 from serving.client import connected
 
-from mage_tui.store.pids import KnownProcess
+from mage_tui.system.pids import KnownProcess
 
 STUBBORN = """
     import os, signal, time

@@ -1,4 +1,4 @@
-"""What the tools record with Nsight's back ends, and read of a stored scan."""
+"""What the tools record with Nsight's backends, and read of a stored scan."""
 
 from driving import TESTS
 from nsight.tools import MATMUL, Tools

@@ -4,7 +4,7 @@ from functools import partial
 import pytest
 from share.made import command, write_hostile
 
-from mage_tui.store.history import BUNDLED_FOLDER
+from mage_tui.store.history.history import BUNDLED_FOLDER
 
 
 @pytest.fixture

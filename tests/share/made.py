@@ -8,10 +8,11 @@ import numpy as np
 from click.testing import CliRunner
 from tracing import H100
 
-from mage_tui.analysis.edges import RANGE_EDGE
-from mage_tui.analysis.launches import ORDERED_LAUNCH
+from mage_tui.analysis.launches.arrays import ORDERED_LAUNCH
+from mage_tui.analysis.launches.range_edges import RANGE_EDGE
 from mage_tui.records import Argument, Cost, Counters, Kernel, Op, Provenance, SessionInfo, Source, Variant
-from mage_tui.store.writer import SessionWriter, publish
+from mage_tui.store.write.publishing import publish
+from mage_tui.store.write.writer import SessionWriter
 
 MS = 10**6
 HOSTILE = [

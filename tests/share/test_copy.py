@@ -10,9 +10,9 @@ from tracing import H100
 from windows.sample_sessions import figures, write_session
 
 from mage_tui.records import Argument, Compilation, GpuProcess, GpuSample, Listing, Op, Provenance, Source
-from mage_tui.store import chunks
-from mage_tui.store.output_times import output_times, time_output
-from mage_tui.store.reader import Session
+from mage_tui.store.format import chunks
+from mage_tui.store.format.output_times import output_times, time_output
+from mage_tui.store.read.reader import SessionReader
 
 CODE = [Listing("ptx", "mov.u32 PRIVATE_CODE;")]
 SOURCE = [b"PRIVATE_SOURCE", b"PRIVATE_GUARD", b"PRIVATE_SCRIPT", chunks.encode_listings(CODE)]
@@ -134,7 +134,7 @@ def test_a_real_run_while_it_goes_on(standin):
         with standin.only_session() as live:
             wait_for(lambda: live.info().calls, "a launch", 120)
         standin("export", "last", "--output", "copy.mage", "--no-source")
-        with Session(standin.folder / "copy.mage") as copy:
+        with SessionReader(standin.folder / "copy.mage") as copy:
             assert (copy.info().status, copy.metrics()[0].source) == ("lost", None)
             assert "while the program still ran" in " ".join(copy.snapshot().notes)
     finally:

@@ -15,8 +15,8 @@ from driving import wait_for
 from share.made import HOSTILE, Made, command
 from windows.sample_sessions import write_session
 
-from mage_tui.analysis.launches import LAUNCH
-from mage_tui.api.whole_file import whole_file
+from mage_tui.analysis.launches.arrays import LAUNCH
+from mage_tui.api.output_files import whole_file
 from mage_tui.errors import MageError
 
 WRITERS = [("export", "out.json"), ("export", "out.json.gz"), ("export", "out.mage"), ("report", "out.html")]

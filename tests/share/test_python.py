@@ -10,7 +10,7 @@ from driving import TESTS
 from share.made import MS, Made, json_report
 
 import mage_tui
-from mage_tui.store.history import BUNDLED_FOLDER
+from mage_tui.store.history.history import BUNDLED_FOLDER
 
 DOCS = TESTS.parent / "docs"
 

@@ -8,7 +8,7 @@ from share.made import COUNTERS, HOSTILE, MS, Made, json_report
 
 from mage_tui.errors import MageError
 from mage_tui.records import GpuSample
-from mage_tui.store import stream
+from mage_tui.store.read import stream
 
 
 class Trace:

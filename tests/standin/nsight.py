@@ -1,6 +1,6 @@
 """Stands in for nsys or ncu, by the name that it is called by. It runs the program, and hands back a real capture.
 
-`mode` in its folder chooses a failure, and `card` renames ncu's card. Each command line is added to `calls` there.
+`mode` in its folder chooses a failure, and `card` renames ncu's GPU. Each command line is added to `calls` there.
 """
 
 import csv

@@ -102,7 +102,7 @@ class Driver(triton.backends.backends["nvidia"].driver):
 
 
 def _move_graphs_off_their_native_base():
-    """Which cannot be made without a card. The methods' `super()` follows their shared `__class__` cell."""
+    """Which cannot be made without a GPU. The methods' `super()` follows their shared `__class__` cell."""
     methods = {
         name: each for name, each in vars(torch.cuda.CUDAGraph).items() if name not in ("__dict__", "__weakref__")
     }

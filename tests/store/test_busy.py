@@ -9,10 +9,10 @@ from windows.sample_sessions import MS, report, write_session
 
 from mage_tui.records import Gap
 from mage_tui.snapshot import Query, Steady
-from mage_tui.store.gaps import MOST_GAPS, with_gap
-from mage_tui.store.history import BUNDLED_FOLDER
-from mage_tui.store.reader import Session
-from mage_tui.store.replay import Replay
+from mage_tui.store.format.gaps import MOST_GAPS, with_gap
+from mage_tui.store.history.history import BUNDLED_FOLDER
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.store.read.replay_source import Replay
 
 SLOW_START = [0, 3000, 3010, *range(8000, 9000, 10)]
 """With kernels of 9 ms: weights are loaded, a compiler runs twice, and the GPU is then 90% busy."""
@@ -20,7 +20,7 @@ STEADY = Steady(8000 * MS, pytest.approx(900 / 999))
 
 
 def snapshot_of(path, **query):
-    with Session(path) as session:
+    with SessionReader(path) as session:
         return session.snapshot(Query(**query))
 
 
@@ -46,7 +46,7 @@ def test_the_steady_share_leaves_the_start_up_out(cli):
 
 def test_it_outlasts_the_cap_on_single_launches(tmp_path):
     write_session(path := tmp_path / "a/run.mage", SLOW_START, duration_ms=9, kept=100)
-    with Session(path) as session:
+    with SessionReader(path) as session:
         assert len(session.metrics()) < len(SLOW_START)
         assert session.snapshot().steady == STEADY
 
@@ -61,7 +61,7 @@ def test_a_job_that_idles_all_along_reads_so(tmp_path, period):
 
 @pytest.mark.parametrize("name", ["transformer", "compiled_model"])
 def test_it_agrees_with_the_idle_time_of_real_steps(name):
-    with Session(BUNDLED_FOLDER / f"{name}.mage") as session:
+    with SessionReader(BUNDLED_FOLDER / f"{name}.mage") as session:
         snapshot, steps = session.snapshot(), session.analysis().steps
     assert snapshot.busy_share < 0.4
     assert snapshot.steady.busy_share == pytest.approx(1 - steps.idle_ns / steps.mean_ns, abs=0.01)

@@ -1,6 +1,7 @@
 from mage_tui.records import Device, SessionInfo
-from mage_tui.store import history
-from mage_tui.store.writer import SessionWriter, publish
+from mage_tui.store.history import history
+from mage_tui.store.write.publishing import publish
+from mage_tui.store.write.writer import SessionWriter
 
 
 def test_the_history_does_not_count_unlike_cards_as_one_kind(tmp_path):

@@ -10,7 +10,7 @@ import pytest
 from driving import kernel
 
 from mage_tui.snapshot import Query
-from mage_tui.store.reader import Session
+from mage_tui.store.read.reader import SessionReader
 
 
 def test_format_1_opens_whole(cli):
@@ -23,7 +23,7 @@ def test_format_1_opens_whole(cli):
     assert {each["full_name"]: each["calls"] for each in report["kernels"]} == calls
     assert (kernel(report, "matmul")["cost_source"], kernel(report, "matmul")["bound"]) == ("declared", "compute")
     assert "H100" in cli("report", path, "--analyze", "--from", "1").stdout
-    with Session(path) as session:
+    with SessionReader(path) as session:
         metrics = session.metrics()
         assert len(metrics) == sum(calls.values())
         assert session.range_names() == session.listings(metrics[-1].variant) == ()

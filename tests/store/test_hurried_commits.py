@@ -5,12 +5,13 @@ from contextlib import closing
 import numpy as np
 import pytest
 
-from mage_tui.analysis.launches import LAUNCH
+from mage_tui.analysis.launches.arrays import LAUNCH
 from mage_tui.records import Kernel, SessionInfo, Variant
 from mage_tui.snapshot import Query
-from mage_tui.store import totals_table
-from mage_tui.store.reader import Session
-from mage_tui.store.writer import SessionWriter, publish
+from mage_tui.store.format import totals_table
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.store.write.publishing import publish
+from mage_tui.store.write.writer import SessionWriter
 
 KERNELS = 30
 BY_VARIANT = Query("variant")
@@ -45,7 +46,7 @@ def histogram_shares(session):
 
 def test_figures_stay_exact_while_histograms_trail_a_little(writers, tmp_path):
     add_round(writers, 0, 100)
-    with Session(tmp_path / "hurried") as hurried, Session(tmp_path / "whole") as whole:
+    with SessionReader(tmp_path / "hurried") as hurried, SessionReader(tmp_path / "whole") as whole:
         shares = []
         for number in range(1, 30):
             add_round(writers, number, 3)
@@ -59,7 +60,7 @@ def test_figures_stay_exact_while_histograms_trail_a_little(writers, tmp_path):
 def test_histograms_catch_up_when_nothing_runs(writers, tmp_path):
     add_round(writers, 0, 100)
     add_round(writers, 1, 3)
-    with Session(tmp_path / "hurried") as hurried:
+    with SessionReader(tmp_path / "hurried") as hurried:
         assert min(histogram_shares(hurried)) < 1
         for _ in range(KERNELS):
             writers[0].commit(hurried=True)

@@ -5,7 +5,8 @@ from contextlib import closing
 
 import pytest
 
-from mage_tui.store import history, index
+from mage_tui.store.history import history, index
+from mage_tui.system import folders
 
 
 def change(path, **fields):
@@ -18,8 +19,8 @@ def sessions(tmp_path, monkeypatch):
     monkeypatch.setenv("MAGE_TUI_HOME", str(tmp_path))
     monkeypatch.setattr(index, "FEWEST_INDEXED", 2)
     monkeypatch.setattr(index, "SETTLED_NS", 0)
-    history.sessions_folder().mkdir()
-    paths = [history.sessions_folder() / f"{number}.mage" for number in range(4)]
+    folders.sessions_folder().mkdir()
+    paths = [folders.sessions_folder() / f"{number}.mage" for number in range(4)]
     for number, path in enumerate(paths):
         shutil.copyfile(history.BUNDLED_FOLDER / "three_mistakes.mage", path)
         change(path, id=path.stem, started_at=number)

@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from mage_tui.analysis.launches import LAUNCH
+from mage_tui.analysis.launches.arrays import LAUNCH
 from mage_tui.records import Cost, Device, Kernel, SessionInfo, Variant
 from mage_tui.snapshot import Query
-from mage_tui.store.history import BUNDLED_FOLDER
-from mage_tui.store.reader import Session
-from mage_tui.store.writer import SessionWriter
+from mage_tui.store.history.history import BUNDLED_FOLDER
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.store.write.writer import SessionWriter
 
 GROUPS = ("name", "variant", "kind")
 
@@ -23,7 +23,7 @@ def copy_as(source, target, status):
     shutil.copyfile(source, target)
     with closing(sqlite3.connect(target, isolation_level=None)) as database:
         database.execute("UPDATE session SET status = ?, heartbeat_at = ?, elapsed_ns = 0", [status, time.time()])
-    return Session(target)
+    return SessionReader(target)
 
 
 @pytest.mark.parametrize("name", ["transformer", "triton_kernels", "compiled_model"])
@@ -52,7 +52,7 @@ def test_a_row_keeps_its_moment_while_later_ones_learn_of_costs_variants_and_nam
         return variant_id
 
     first = launch("k<1>", 1, 100)
-    with Session(tmp_path / "live.db") as session:
+    with SessionReader(tmp_path / "live.db") as session:
         (early,) = session.snapshot().rows
         writer.set_cost(first, Cost(None, 50, "exact"))
         writer.commit()

@@ -4,12 +4,12 @@ import time
 
 import numpy as np
 
-from mage_tui.analysis.edges import RANGE_EDGE
-from mage_tui.analysis.launches import ORDERED_LAUNCH
+from mage_tui.analysis.launches.arrays import ORDERED_LAUNCH
+from mage_tui.analysis.launches.range_edges import RANGE_EDGE
 from mage_tui.records import Kernel, SessionInfo, Variant
 from mage_tui.snapshot import Query
-from mage_tui.store.reader import Session
-from mage_tui.store.writer import SessionWriter
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.store.write.writer import SessionWriter
 
 
 def calls(session, name):
@@ -24,7 +24,7 @@ def test_a_range_round_the_whole_job_outlasts_the_cap_and_lost_ones_are_told(tmp
     writer.add_range_edges(np.array([(1, 1, job, 5, 1, False)], RANGE_EDGE))
     writer.commit()
     writer._database.execute("PRAGMA wal_checkpoint")
-    with Session(tmp_path / "live.db") as watcher:
+    with SessionReader(tmp_path / "live.db") as watcher:
         for turn in range(50):
             edges, launches = [], []
             for number in range(100 * turn + 1, 100 * turn + 101):
@@ -37,7 +37,7 @@ def test_a_range_round_the_whole_job_outlasts_the_cap_and_lost_ones_are_told(tmp
             assert calls(watcher, "step") == (100 * (turn + 1), ())
     writer.update(status="finished")
     writer.commit()
-    with Session(tmp_path / "live.db") as latecomer:
+    with SessionReader(tmp_path / "live.db") as latecomer:
         assert calls(latecomer, "job") == (10_000, ())
         kept, (note,) = calls(latecomer, "step")
         assert 1000 < kept <= 2000

@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import sqlite_utils
 
-from mage_tui.analysis.launches import LAUNCH
+from mage_tui.analysis.launches.arrays import LAUNCH
 from mage_tui.records import Argument, Cost, Device, GpuProcess, GpuSample, Kernel, SessionInfo, Source, Variant
 from mage_tui.snapshot import Query
-from mage_tui.store.reader import CUT_WINDOW, Session
-from mage_tui.store.writer import SessionWriter, publish
+from mage_tui.store.read.reader import CUT_WINDOW, SessionReader
+from mage_tui.store.write.publishing import publish
+from mage_tui.store.write.writer import SessionWriter
 
 SECOND = 10**9
 ADD = Kernel("add", "add", "triton", "cupti", Source("/src/a.py", 3, "def add(): ..."))
@@ -40,7 +41,7 @@ class Bench:
 
     def open(self, status="finished", **fields):
         self.publish(status, **fields)
-        return Session(self.path)
+        return SessionReader(self.path)
 
 
 @pytest.fixture

@@ -15,8 +15,8 @@ from mage_tui import scanned, verdicts
 from mage_tui.api.reports import report
 from mage_tui.api.results import find_result, result_report
 from mage_tui.snapshot import Query
-from mage_tui.store import schema
-from mage_tui.store.reader import Session
+from mage_tui.store.format import schema
+from mage_tui.store.read.reader import SessionReader
 
 FOLDER = Path(__file__).with_name("formats")
 
@@ -38,7 +38,7 @@ def test_every_version_has_its_file():
 
 
 def test_format_2_opens_whole(stored):
-    with Session(stored("2.mage")) as session:
+    with SessionReader(stored("2.mage")) as session:
         figures = json.loads(report(session, "json"))
         assert figures["session"].items() >= {"status": "finished", "clock": "cupti", "dropped": 0}.items()
         assert sum(each["calls"] for each in figures["kernels"]) == len(session.metrics()) == 2710
@@ -65,7 +65,7 @@ def test_format_2_opens_whole(stored):
 
 
 def test_format_3_opens_whole(stored):
-    with Session(stored("3.mage")) as session:
+    with SessionReader(stored("3.mage")) as session:
         figures = json.loads(report(session, "json"))
         touch = kernel(figures, "touch")
         assert (touch["calls"], touch["total_us"], len(session.metrics())) == (411, 364.318, 826)

@@ -9,17 +9,18 @@ import pytest
 from mage_tui.errors import MageError
 from mage_tui.recorder.saving import Publisher
 from mage_tui.records import SessionInfo
-from mage_tui.store.live import PREFIX, Errand, LiveFolder
-from mage_tui.store.pids import KnownProcess
-from mage_tui.store.reader import Session
-from mage_tui.store.salvage import salvage, sweep
-from mage_tui.store.writer import SessionWriter, publish
+from mage_tui.store.history.salvage import salvage, sweep
+from mage_tui.store.live.live_folder import PREFIX, LiveFolder, RunRecord
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.store.write.publishing import publish
+from mage_tui.store.write.writer import SessionWriter
+from mage_tui.system.pids import KnownProcess
 
 
 def left_behind(parent, target, session_id="first", days_ago=0):
     folder = LiveFolder(parent / f"{PREFIX}{session_id}")
     folder.path.mkdir()
-    folder.put(Errand(session_id, str(target), KnownProcess(1, -1, "an earlier boot", "")))
+    folder.put(RunRecord(session_id, str(target), KnownProcess(1, -1, "an earlier boot", "")))
     writer = SessionWriter(folder.database, SessionInfo(session_id, "command", 1.0))
     writer.commit()
     writer.close()
@@ -41,7 +42,7 @@ def test_that_of_an_overwritten_session_goes_and_leaves_the_new_one_alone(tmp_pa
     left_behind(tmp_path, tmp_path / "run.mage", "second")
     sweep(tmp_path)
     assert os.listdir(tmp_path) == ["run.mage"]
-    with Session(tmp_path / "run.mage") as session:
+    with SessionReader(tmp_path / "run.mage") as session:
         assert (session.info().id, session.info().status) == ("second", "lost")
 
 
@@ -57,7 +58,7 @@ def test_the_only_copy_of_a_run_stays(tmp_path):
     assert unpublished.database.exists()
 
 
-@pytest.mark.parametrize("who", ["the recorder", "the keeper"])
+@pytest.mark.parametrize("who", ["the recorder", "the supervisor"])
 def test_a_session_that_found_its_place_gone_is_put_there_once_it_is_back(tmp_path, who):
     target = tmp_path / "results/run.mage"
     target.parent.mkdir()
@@ -70,5 +71,5 @@ def test_a_session_that_found_its_place_gone_is_put_there_once_it_is_back(tmp_pa
             salvage(folder)
     target.parent.mkdir()
     sweep(tmp_path)
-    with Session(target) as session:
+    with SessionReader(target) as session:
         assert session.info().id == "first"

@@ -107,7 +107,7 @@ ANALYSIS = Analysis(
             "transpose_scale",
             (FIRST_NS + 22 * MS, FIRST_NS + 23_300 * US),
         ),
-        Finding("other_process", "Another process on the card", "jupyter holds 2 GiB.", "Run alone.", None),
+        Finding("other_process", "Another process on the GPU", "jupyter holds 2 GiB.", "Run alone.", None),
     ),
     Steps(
         "the optimizer's step",

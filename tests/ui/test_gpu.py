@@ -38,9 +38,9 @@ async def test_lists_other_processes_but_not_ours(start):
 
 async def test_moves_between_cards(start):
     async with start(FakeView(gpus=tuple(gpu(at, temperature_c=50 + at) for at in range(8)))) as user:
-        await user.sees("card 1/8", "temp      50 °C")
+        await user.sees("GPU 1/8", "temp      50 °C")
         await user.press("2", "G")
-        await user.sees("card 8/8", "temp      57 °C")
+        await user.sees("GPU 8/8", "temp      57 °C")
         await user.click("6: H100")
         await user.sees("temp      56 °C")
 

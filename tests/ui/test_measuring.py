@@ -2,8 +2,8 @@
 
 from ui.fakes import FakeView
 
-from mage_tui import measuring
-from mage_tui.measuring import News, Offer
+from mage_tui.snapshot import counter_runs
+from mage_tui.snapshot.counter_runs import News, Offer
 
 
 class SlowProfiler:
@@ -18,7 +18,7 @@ class SlowProfiler:
 
 
 async def test_a_silent_rerun_shows_its_time_and_the_way_back_to_it(start, monkeypatch):
-    monkeypatch.setattr(measuring, "make_profiler", SlowProfiler)
+    monkeypatch.setattr(counter_runs, "make_profiler", SlowProfiler)
     async with start(FakeView().end()) as user:
         await user.press("N")
         await user.sees("Rerun under ncu")

@@ -51,7 +51,7 @@ async def test_stop_escalates_only_when_asked_and_leaves_at_the_end(start):
 
 async def test_a_signal_that_cannot_be_sent_is_reported(start):
     def refuse(number):
-        raise MageError("The keeper does not answer.")
+        raise MageError("The supervisor does not answer.")
 
     view = FakeView()
     view.send_signal = refuse
@@ -59,7 +59,7 @@ async def test_a_signal_that_cannot_be_sent_is_reported(start):
         await user.press("q")
         await user.sees(QUESTION)
         await user.press("s")
-        await user.sees("The keeper does not answer.", QUESTION)
+        await user.sees("The supervisor does not answer.", QUESTION)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 
 from mage_tui import text
 from mage_tui.api.sessions import open_session
-from mage_tui.store.history import BUNDLED_FOLDER
+from mage_tui.store.history.history import BUNDLED_FOLDER
 
 
 @pytest.mark.parametrize("keys", ["W", "R j enter", "T + + + w escape"])

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 from ui.fakes import SESSION, FakeView, gpu
 
-from mage_tui.text import CLOCK_LIMITS
+from mage_tui.records.clocks import CLOCKS
 
 
 async def test_waits_then_shows_the_end_and_stops_polling(start):
@@ -42,11 +42,11 @@ async def test_keys_work_while_the_view_is_stuck(start):
             release.set()
 
 
-@pytest.mark.parametrize("clock", CLOCK_LIMITS)
+@pytest.mark.parametrize("clock", ["events", "interpreter", "ncu"])
 async def test_a_weak_clock_says_what_it_cannot_tell(start, clock):
     async with start(FakeView(session=replace(SESSION, clock=clock, dropped=1200))) as user:
         await user.sees(f"clock {clock}", "1,200 dropped")
-        await user.until(lambda: CLOCK_LIMITS[clock] in " ".join(user.screen.split()))
+        await user.until(lambda: CLOCKS[clock].caveat in " ".join(user.screen.split()))
 
 
 async def test_notes_that_do_not_fit_open_in_full(start):

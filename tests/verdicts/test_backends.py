@@ -7,11 +7,11 @@ import pytest
 from driving import TESTS
 from verdicts.asking import DOUBLE, EXAMPLE, causes_of, copy_samples, entries_of, timings_of, verdict_of
 
-from mage_tui.api.idle_gpu import CardWatch
+from mage_tui.check.workers.backends.cuda import compile_kernels, packed
+from mage_tui.check.workers.backends.launches import Launch
+from mage_tui.check.workers.proving.faults import Fault, fault_of
+from mage_tui.devices.choosing_gpu import CardWatch
 from mage_tui.errors import MageError
-from mage_tui.lab.workers.backends.cuda import compile_kernels, packed
-from mage_tui.lab.workers.backends.launches import Launch
-from mage_tui.lab.workers.proving.faults import Fault, fault_of
 
 PRETEND = TESTS / "standin" / "pretend_gpu"
 HOPPER = ["--gpu-architecture=sm_90a"]
@@ -104,14 +104,14 @@ def test_the_card_is_the_most_idle_of_those_allowed(monkeypatch, visible, wanted
     monkeypatch.setitem(sys.modules, "pynvml", None)
     monkeypatch.delitem(sys.modules, "pynvml")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr("mage_tui.api.idle_gpu.LOOK_S", 0)
+    monkeypatch.setattr("mage_tui.devices.choosing_gpu.LOOK_S", 0)
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     watch = CardWatch(wanted)
     watch.see_if_busy()
     assert watch.variables == {"CUDA_VISIBLE_DEVICES": f"GPU-pretend-{chosen}"}
     assert ["97% busy" in each for each in watch.warnings()] == [True] * (chosen == 0)
-    with pytest.raises(MageError, match="no card 2"):
+    with pytest.raises(MageError, match="no GPU 2"):
         CardWatch("2")
 
 
@@ -239,7 +239,7 @@ def test_an_executable_is_built_tested_and_held_to_its_files(cli):
 
 
 def test_doctor_says_what_each_back_end_lacks(tmp_path, monkeypatch):
-    from mage_tui.lab.proving.probing import probe_backends
+    from mage_tui.check.backend_probe import probe_backends
 
     for name in ("numba", "torch"):
         (tmp_path / f"{name}.py").write_text(f"raise ImportError('No module named {name}')")

@@ -1,8 +1,8 @@
 import pytest
 from verdicts.asking import DOUBLE, verdict_of
 
+from mage_tui.check.task.sources import read_source
 from mage_tui.errors import MageError
-from mage_tui.lab.proving.sources import read_source
 
 SAVED = {
     "a BOM": lambda text: text.encode("utf-8-sig"),

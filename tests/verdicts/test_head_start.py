@@ -7,17 +7,17 @@ from contextlib import closing, suppress
 import pytest
 from driving import wait_for
 
-from mage_tui.lab.proving.processes import Nursery
+from mage_tui.check.processes.worker_process import Nursery
 
 DRIVER = r"""
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
 int cuInit(unsigned flags) { if (getenv("CRASH")) abort(); return 0; }
-int cuDeviceGet(int* card, int index) { *card = 7; return index; }
-int cuDevicePrimaryCtxRetain(void** context, int card) {
+int cuDeviceGet(int* GPU, int index) { *GPU = 7; return index; }
+int cuDevicePrimaryCtxRetain(void** context, int GPU) {
     FILE* notes = fopen("contexts", "a");
-    if (card == 7) fprintf(notes, "%d\n", getpid());
+    if (GPU == 7) fprintf(notes, "%d\n", getpid());
     return fclose(notes);
 }
 """

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 import torch
 
-from mage_tui.lab.proving import ranking
-from mage_tui.lab.proving.turnstile import Turnstile
-from mage_tui.lab.workers.proving import transfer
-from mage_tui.lab.workers.proving.judging import judge
-from mage_tui.lab.workers.proving.tolerance import Answer, derive
-from mage_tui.lab.workers.proving.values import Values, decoded
+from mage_tui.check.processes.gpu_lock import GpuLock
+from mage_tui.check.timing import ranking
+from mage_tui.check.workers.proving import transfer
+from mage_tui.check.workers.proving.judging import judge
+from mage_tui.check.workers.proving.tolerance import Answer, derive
+from mage_tui.check.workers.proving.values import Values, decoded
 from mage_tui.verdicts import Failure
 
 
@@ -164,7 +164,7 @@ def test_float8_is_decoded():
 
 def test_only_a_command_that_is_alone_on_a_card_gets_a_head_start(tmp_path, monkeypatch):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    turnstile = Turnstile("card", pytest.fail)
+    turnstile = GpuLock("card", pytest.fail)
     with turnstile.attending() as first, turnstile.attending() as second:
         pass
     with turnstile.attending() as later:
@@ -176,14 +176,14 @@ def test_checks_share_a_card_and_a_timing_has_it_alone(tmp_path, monkeypatch):
     waited, events = threading.Event(), []
 
     def time_alone():
-        with Turnstile("card", waited.set).turn(alone=True):
+        with GpuLock("card", waited.set).turn(alone=True):
             events.append("timed")
 
-    with Turnstile("card", pytest.fail).turn(alone=False), Turnstile("card", pytest.fail).turn(alone=False):
+    with GpuLock("card", pytest.fail).turn(alone=False), GpuLock("card", pytest.fail).turn(alone=False):
         timing = threading.Thread(target=time_alone)
         timing.start()
         assert waited.wait(30)
-        with Turnstile("another", pytest.fail).turn(alone=True):
+        with GpuLock("another", pytest.fail).turn(alone=True):
             events.append("checked")
     timing.join()
     assert events == ["checked", "timed"]

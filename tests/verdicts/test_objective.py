@@ -3,9 +3,9 @@ from ui.user import User
 from verdicts.asking import DOUBLE, timings_of, verdict_of
 
 from mage_tui.api.history import SessionHistory
-from mage_tui.lab.proving.ranking import Scoring, rank
+from mage_tui.check.timing.ranking import Scoring, rank
 from mage_tui.mcp.verdicts import verdict_answer
-from mage_tui.store.verdicts import load_verdict
+from mage_tui.store.history.stored_verdicts import load_verdict
 from mage_tui.ui.app import MageApp
 from mage_tui.verdicts import Objective
 

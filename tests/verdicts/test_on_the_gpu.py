@@ -1,4 +1,4 @@
-"""Each test stands alone, so that they can run side by side: their commands take turns on the card."""
+"""Each test stands alone, so that they can run side by side: their commands take turns on the GPU."""
 
 import importlib.util
 

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from mage_tui.lab.proving.remembering import look_for_memory
+from mage_tui.check.timing.cached_answers import look_for_memory
 
 FAST, SLOW = 5e4, 2e6
 # Times of a call on known values, on new ones, and on those again.

@@ -5,8 +5,8 @@ import shutil
 import pytest
 from verdicts.asking import DOUBLE, SAMPLES, verdict_of
 
-from mage_tui.lab.proving.journal import Reads
-from mage_tui.lab.proving.sources import hashed
+from mage_tui.check.task.sources import hashed
+from mage_tui.check.tuning.journal import Reads
 
 WRONG_BUT_FOR_ONE, RIGHT = "(N == 1 ? 2 : 3)", "2"
 IN_PYTHON = "import time\nN = 1\n{}\ndef double(x):\n    time.sleep(0.006 / N)\n    return x * GAIN"
@@ -121,8 +121,8 @@ def test_the_headers_of_nvrtc_count(cli):
     script = """
         import os
         os.environ["MAGE_TUI_SCRATCH"] = "/nowhere"
-        from mage_tui.lab.workers.backends.cuda import compile_kernels
-        from mage_tui.lab.workers.proving import reads
+        from mage_tui.check.workers.backends.cuda import compile_kernels
+        from mage_tui.check.workers.proving import reads
         reads.watch("log")
         text = '#include "gain.cuh"\\n__global__ void k(float* x) { *x *= GAIN; }'
         compile_kernels(text, os.path.abspath("k.cu"), ["k"], ["--include-path=elsewhere", "-arch=sm_90"])

@@ -8,7 +8,7 @@ from driving import TESTS
 from verdicts.asking import DOUBLE, verdict_of
 
 from mage_tui.api.proving import Setup, tune
-from mage_tui.lab.proving import screening
+from mage_tui.check.tuning import screening
 
 
 @pytest.fixture

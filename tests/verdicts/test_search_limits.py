@@ -1,10 +1,10 @@
 import pytest
 from verdicts.asking import DOUBLE, verdict_of
 
+from mage_tui.check.task.candidates import load_candidates
+from mage_tui.check.task.tasks import load_task
+from mage_tui.check.tuning.space import Space
 from mage_tui.errors import MageError
-from mage_tui.lab.proving.candidates import load_candidates
-from mage_tui.lab.proving.space import Space
-from mage_tui.lab.proving.tasks import load_task
 from mage_tui.verdicts import Attempt, Objective
 
 

@@ -159,7 +159,7 @@ COUNTS_IMPORTS = """
         IMPORTS = tally.tell()
 """
 BAD = {
-    "There is no back end 'opencl'": (TOML + '[candidates."c.py"]\nbackend = "opencl"', DOUBLE),
+    "There is no backend 'opencl'": (TOML + '[candidates."c.py"]\nbackend = "opencl"', DOUBLE),
     "Did you mean `seeds`?": (TOML + "seed = 3", DOUBLE),
     "above the first [table]": (TOML + '[tolerance]\nreason = "x"\nseeds = 3', DOUBLE),
     "missing required field `reason`": (TOML + "tolerance.rtol = 0.1", DOUBLE),

@@ -6,10 +6,11 @@ from contextlib import chdir
 import numpy as np
 from click.testing import CliRunner
 
-from mage_tui.analysis.launches import LAUNCH
+from mage_tui.analysis.launches.arrays import LAUNCH
 from mage_tui.cli.report import command
 from mage_tui.records import Device, Kernel, SessionInfo, Variant
-from mage_tui.store.writer import SessionWriter, publish
+from mage_tui.store.write.publishing import publish
+from mage_tui.store.write.writer import SessionWriter
 
 MS = 10**6
 
@@ -18,7 +19,7 @@ def write_session(path, starts_ms, *, duration_ms=1, card="a", pid=7, rank=None,
     path.parent.mkdir(parents=True, exist_ok=True)
     live = path.parent.parent / f"{path.stem}.db"
     writer = SessionWriter(live, SessionInfo(f"id-{path.stem}", "python train.py", at), kept_launches=kept)
-    writer.put_device(Device(0, f"GPU-{card}", f"card {card}", used=True))
+    writer.put_device(Device(0, f"GPU-{card}", f"GPU {card}", used=True))
     variant = writer.add_variant(Kernel("gemm", "gemm", "library", "cupti"), Variant(0))
     if rank is not None:
         writer.add_rank(pid, rank)

@@ -8,9 +8,10 @@ import pytest
 from driving import PROGRAMS, TESTS, kernel, wait_for
 from windows.sample_sessions import calls_by_size, figures, report, write_session
 
-from mage_tui.api.sessions import SessionHistory, open_session
+from mage_tui.api.history import SessionHistory
+from mage_tui.api.sessions import open_session
 from mage_tui.snapshot import Query
-from mage_tui.store.reader import CUT_WINDOW
+from mage_tui.store.read.reader import CUT_WINDOW
 
 TICKING = """
     import os, time

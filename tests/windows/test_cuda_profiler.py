@@ -6,8 +6,8 @@ from driving import PROGRAMS, wait_for
 from windows.sample_sessions import calls_by_size, report
 
 from mage_tui.recorder.windows_worker import MOST_WINDOWS
-from mage_tui.store.pids import KnownProcess
-from mage_tui.store.reader import Session
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.system.pids import KnownProcess
 
 
 def test_each_window_is_saved_though_the_program_ends_at_once(gpu):
@@ -67,7 +67,7 @@ def test_windows_that_overlap_make_one_session_and_their_number_is_capped(standi
     standin("run", "--no-tui", "--name", "job", standin.write("pair.py", script))
     saved = {}
     for path in standin.sessions():
-        with Session(path) as session:
+        with SessionReader(path) as session:
             saved[session.info().name] = {row.name: row.calls for row in session.snapshot().rows}
     del saved["job"]
     assert saved == {f"job-window-{n}": {"parent": n, "child": n} for n in range(1, MOST_WINDOWS + 1)}

@@ -10,8 +10,8 @@ from terminal import Terminal
 from windows.sample_sessions import figures, report, write_session
 
 from mage_tui.snapshot import Query
-from mage_tui.store.history import BUNDLED_FOLDER
-from mage_tui.store.reader import CUT_WINDOW, Session
+from mage_tui.store.history.history import BUNDLED_FOLDER
+from mage_tui.store.read.reader import CUT_WINDOW, SessionReader
 
 RANK = """
     import os, time
@@ -57,7 +57,7 @@ def test_hosts_clocks_pids_cards_and_statuses_are_combined(cli):
     assert kernel(report(cli, "job", "--to", 0.052), "gemm")["calls"] == 26
     assert kernel(report(cli, "job", "--to", 0.054), "gemm")["calls"] == 28
     assert kernel(report(cli, "job", "--rank", 0), "gemm")["total_us"] == 3e4
-    with Session(job) as session:
+    with SessionReader(job) as session:
         (stuck,) = session.snapshot().unfinished
         assert (stuck.pid, stuck.since_ns) == (found["processes"][0]["pid"], pytest.approx(50e6))
     assert contents(cli.folder) == before
@@ -104,7 +104,7 @@ def test_the_screen_opens_one_rank_of_a_folder_and_saves_it(cli):
         terminal.type("C")
         (saved,) = wait_for(lambda: terminal.text() and cli.sessions(), terminal.text)
     found = report(cli, saved)
-    assert (kernel(found, "gemm")["calls"], [each["name"] for each in found["gpus"]]) == (123, ["card b"])
+    assert (kernel(found, "gemm")["calls"], [each["name"] for each in found["gpus"]]) == (123, ["GPU b"])
 
 
 def test_what_cannot_be_counted_is_named(cli):
@@ -150,7 +150,7 @@ def test_the_tasks_of_a_job_are_followed_as_they_run(standin):
     try:
         start(0)
         wait_for(lambda: any(path.stat().st_size for path in standin.folder.glob("runs/42/*.mage")), "a session")
-        with Session(standin.folder / "runs/42") as session:
+        with SessionReader(standin.folder / "runs/42") as session:
             wait_for(lambda: calls(Query(range="work")) == {"compute": 100}, calls)
             start(1)
             wait_for(lambda: calls() == {"compute": 300, "rest": 2}, calls)

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from mage_tui import text
 from mage_tui.analysis.diff.matching import plain_source
 from mage_tui.analysis.diff.samples import Sample
-from mage_tui.analysis.diff.shapes import Part, arguments_of
-from mage_tui.comparison import Change, SourceLine
+from mage_tui.analysis.diff.shape_pairs import Part, arguments_of
 from mage_tui.records import Kernel, Variant
+from mage_tui.snapshot.comparison import Change, SourceLine
 
 MOST_SHAPES_NAMED = 2
 MOST_SOURCE_LINES = 3000
@@ -60,7 +60,7 @@ def _shapes(parts: Sequence[Part]) -> Iterator[Change]:
 
 
 def _settings(old: Sample, new: Sample) -> Iterator[Change]:
-    """What only one back end can see is no change."""
+    """What only one backend can see is no change."""
     one, other = old.variant, new.variant
     if one.warps is not None and other.warps is not None:
         yield from _differing(dict(one.constexprs), dict(other.constexprs))

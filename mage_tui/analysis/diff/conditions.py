@@ -4,16 +4,16 @@ from collections.abc import Callable, Iterator
 from statistics import median
 
 from mage_tui import text
-from mage_tui.analysis.diff.profile import Profile
-from mage_tui.comparison import Caution, broke_off
-from mage_tui.records import Device, GpuSample, NcuFilters, SessionInfo
+from mage_tui.analysis.diff.run_summary import Profile
+from mage_tui.records import Device, GpuSample, NcuFilters, SessionInfo, clocks
+from mage_tui.snapshot.comparison import Caution, broke_off
 
 LEAST_CLOCK_GAP = 0.03
 LEAST_THROTTLED_GAP = 0.25
 """In the share of readings under load."""
 LOADED = 0.5
 FEWEST_READINGS = 4
-"""Under load. A shorter run's readings are mostly of the card waking up."""
+"""Under load. A shorter run's readings are mostly of the GPU waking up."""
 
 
 def devices_of(profile: Profile) -> list[Device]:
@@ -69,7 +69,7 @@ def lost_launches(old: Profile, new: Profile) -> str | None:
 def _has_unplaced_gap(profile: Profile) -> bool:
     """Whether the session says that launches are missing, but not when. Imports and saved windows only skip time."""
     session = profile.session
-    is_recorded_whole = session.parent is None and session.clock not in ("ncu", "nsys", "trace")
+    is_recorded_whole = session.parent is None and not clocks.traits(session.clock).is_imported
     return profile.has_gaps and is_recorded_whole and not (session.gaps or profile.gaps)
 
 
@@ -77,13 +77,13 @@ def _cards(old: Profile, new: Profile) -> Iterator[Caution]:
     before, after = cards_of(old), cards_of(new)
     uuids = [{device.uuid for device in devices_of(each)} for each in (old, new)]
     if before and after and before != after:
-        yield Caution("card", f"The cards differ: {', '.join(before)} → {', '.join(after)}.")
+        yield Caution("card", f"The GPUs differ: {', '.join(before)} → {', '.join(after)}.")
     elif all(uuids) and None not in uuids[0] | uuids[1] and uuids[0] != uuids[1]:
-        yield Caution("card", "The new run is on another card of the same model, and two such may differ in speed.")
+        yield Caution("card", "The new run is on another GPU of the same model, and two such may differ in speed.")
 
 
 def _loaded(profile: Profile) -> list[GpuSample]:
-    """An idle card lowers its clock, which slows no kernel."""
+    """An idle GPU lowers its clock, which slows no kernel."""
     samples = [sample for gpu in profile.gpus if gpu.device.used for sample in gpu.samples]
     busiest = max((each.utilization or 0 for each in samples), default=0)
     loaded = [each for each in samples if each.utilization and each.utilization >= min(LOADED, busiest / 2)]
@@ -112,7 +112,7 @@ def _throttling(old: Profile, new: Profile) -> Iterator[Caution]:
         before, after = (sum(reason in reasons for reasons in run) / len(run) for run in known)
         if abs(after - before) > LEAST_THROTTLED_GAP:
             shares = f"{before:.0%} of the old run's readings under load, and {after:.0%} of the new one's"
-            yield Caution("throttling", f"The card was throttled ({reason}) in {shares}.")
+            yield Caution("throttling", f"The GPU was throttled ({reason}) in {shares}.")
 
 
 def _versions(old: Profile, new: Profile) -> Iterator[Caution]:
@@ -128,6 +128,6 @@ def _versions(old: Profile, new: Profile) -> Iterator[Caution]:
 def _back_ends(old: Profile, new: Profile) -> Iterator[Caution]:
     one, other = old.session, new.session
     if one.clock and other.clock and one.clock != other.clock:
-        yield Caution("back end", f"The back ends differ: the clock was {one.clock}, and is now {other.clock}.")
+        yield Caution("back end", f"The backends differ: the clock was {one.clock}, and is now {other.clock}.")
     if one.provenance and other.provenance and one.provenance.ops != other.provenance.ops:
-        yield Caution("--ops", "Only one of the runs had --ops, which slows the host and so lets the card rest more.")
+        yield Caution("--ops", "Only one of the runs had --ops, which slows the host and so lets the GPU rest more.")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from mage_tui import text
-from mage_tui.comparison import Comparison, Difference, Gate
+from mage_tui.snapshot.comparison import Comparison, Difference, Gate
 
 LEAST_KERNEL_SHARE = 0.01
 """Of the old total. A smaller kernel fails no gate by itself."""

@@ -7,8 +7,8 @@ from mage_tui.analysis.diff.changes import changes_of, source_diff
 from mage_tui.analysis.diff.matching import Unit
 from mage_tui.analysis.diff.noise import difference
 from mage_tui.analysis.diff.samples import Sample
-from mage_tui.analysis.diff.shapes import Part
-from mage_tui.comparison import (
+from mage_tui.analysis.diff.shape_pairs import Part
+from mage_tui.snapshot.comparison import (
     Difference,
     KernelChange,
     ShapeChange,

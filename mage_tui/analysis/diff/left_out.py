@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from mage_tui.analysis.diff.noise import difference
 from mage_tui.analysis.diff.samples import pooled
-from mage_tui.analysis.diff.shapes import Part
+from mage_tui.analysis.diff.shape_pairs import Part
 from mage_tui.analysis.diff.weights import PACE_SLACK
-from mage_tui.comparison import Difference
+from mage_tui.snapshot.comparison import Difference
 
 
 def left_out_of_calls(by_kernel: Sequence[Sequence[Part]], pace: float) -> Difference | None:

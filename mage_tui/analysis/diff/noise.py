@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from mage_tui.analysis.diff.samples import BLOCKS, Sample
-from mage_tui.analysis.diff.shapes import Part
-from mage_tui.analysis.launches import Array
-from mage_tui.comparison import Difference
-from mage_tui.records import Clock
+from mage_tui.analysis.diff.shape_pairs import Part
+from mage_tui.analysis.launches.arrays import Array
+from mage_tui.records import clocks
+from mage_tui.snapshot.comparison import Difference
 
 STANDARD_ERRORS = 3
 STALL = 1.25
@@ -21,12 +21,11 @@ UNSEEN_SPREAD = 0.04
 COLD_CALL_NS = 1200
 """By how much a kernel's first call varies, since it finds nothing in the caches."""
 DRIFT = 0.015
-"""What moves a whole run, and so shows in no spread within it: the card's clock, its heat, where memory lies."""
+"""What moves a whole run, and so shows in no spread within it: the GPU's clock, its heat, where memory lies."""
 TINY_DRIFT_NS, MOST_TINY_DRIFT = 100, 0.05
 """More for each call, which matters only to kernels of a few microseconds."""
 HOST_DRIFT = 0.10
 """Of times that depend on the host or on other processes."""
-CLOCK_DRIFT: dict[Clock, float] = {"events": 0.10, "interpreter": 0.30}
 
 
 def difference(parts: Sequence[Part], *, by_step: bool = False) -> Difference:
@@ -53,7 +52,7 @@ def _unseen_ns(sample: Sample) -> float:
 def _drift_ns(sample: Sample) -> float:
     kernel, mean_ns = sample.kernel, sample.mean_ns
     waits = kernel.kind == "communication" or (kernel.kind == "memcpy" and "Pageable" in kernel.full_name)
-    share = CLOCK_DRIFT.get(kernel.clock, HOST_DRIFT if waits else DRIFT)
+    share = clocks.traits(kernel.clock).drift or (HOST_DRIFT if waits else DRIFT)
     return share * mean_ns + min(TINY_DRIFT_NS, MOST_TINY_DRIFT * mean_ns)
 
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable
 
-from mage_tui.analysis.diff.compare import clock_family
+from mage_tui.analysis.diff.compare_runs import clock_family
 from mage_tui.analysis.diff.conditions import ncu_filters
-from mage_tui.comparison import broke_off
 from mage_tui.masking import HIDDEN, is_same_command
 from mage_tui.records import SessionInfo
 from mage_tui.snapshot import HistoryEntry
+from mage_tui.snapshot.comparison import broke_off
 
 
 def previous_run(session: SessionInfo, entries: Iterable[HistoryEntry]) -> HistoryEntry | None:

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from mage_tui.analysis.launches import Array
-from mage_tui.analysis.totals import Totals
+from mage_tui.analysis.aggregate.totals import Totals
+from mage_tui.analysis.launches.arrays import Array
 from mage_tui.records import Kernel, Variant
 
 BLOCKS = 8

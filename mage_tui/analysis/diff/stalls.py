@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mage_tui.analysis.launches import Array, run_starts
+from mage_tui.analysis.launches.arrays import Array, run_starts
 
 LEAST_EXCESS = 0.25
 """Of the median step."""

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from mage_tui import text
-from mage_tui.analysis.columns import Columns
 from mage_tui.analysis.diff.noise import MOST_UNSHARED, UNSEEN_SPREAD, spread_ns_of
 from mage_tui.analysis.diff.samples import BLOCKS, block_residuals
 from mage_tui.analysis.diff.stalls import Stalls, stalls_of
-from mage_tui.analysis.intervals import Intervals
-from mage_tui.analysis.launches import OPEN, Array, union
-from mage_tui.comparison import Difference
+from mage_tui.analysis.launches.arrays import OPEN, Array, union
+from mage_tui.analysis.launches.intervals import Intervals
+from mage_tui.analysis.trace.launch_columns import Columns
+from mage_tui.snapshot.comparison import Difference
 
 HOST_PACE_DRIFT = 0.15
 """Of the time in which the host sets the pace. Its cores' clocks, caches and neighbours differ from run to run."""

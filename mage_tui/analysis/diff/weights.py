@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from mage_tui.analysis.diff.matching import grouped
 from mage_tui.analysis.diff.samples import Sample
-from mage_tui.analysis.diff.shapes import Part
+from mage_tui.analysis.diff.shape_pairs import Part
 
 FEWEST_IN_A_LOOP = 3
 PACE_SLACK = 0.05

@@ -5,17 +5,18 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from mage_tui import text
-from mage_tui.analysis.columns import Columns
-from mage_tui.analysis.communication import ranks_of
-from mage_tui.analysis.findings.card import card_findings
-from mage_tui.analysis.findings.compiling import outside_ns, repeats
 from mage_tui.analysis.findings.fusion import fusion
+from mage_tui.analysis.findings.gpu_health import card_findings
 from mage_tui.analysis.findings.idle import idleness
-from mage_tui.analysis.findings.kernels import kernel_findings
+from mage_tui.analysis.findings.recompiles import outside_ns, repeats
 from mage_tui.analysis.findings.scope import Scope, scope_of
+from mage_tui.analysis.findings.slow_kernels import kernel_findings
 from mage_tui.analysis.findings.transfers import communication, exposed_copies, pageable_copies
-from mage_tui.analysis.steps import leading_steps
-from mage_tui.analysis.trace import Trace
+from mage_tui.analysis.steps.find_steps import leading_steps
+from mage_tui.analysis.timeline.communication import ranks_of
+from mage_tui.analysis.trace.launch_columns import Columns
+from mage_tui.analysis.trace.window import Trace
+from mage_tui.records import clocks
 from mage_tui.snapshot import Analysis, Finding
 
 MOST_PER_RULE = 3
@@ -27,7 +28,7 @@ def analyze(trace: Trace, *, step: str | None = None) -> Analysis:
     everything = Columns.of(trace)
     if everything.tuning.all() or not len(trace.spans[0]):
         return Analysis(notes=(*trace.notes, "There is nothing to analyse: no kernel ran outside tuning."))
-    if any(kernel.clock == "ncu" for _, kernel, _ in trace.variants.values()):
+    if not all(clock.has_timeline for clock in trace.clocks):
         return _without_timeline(trace, everything)
     measured, step_notes = leading_steps(trace, everything, step)
     scope = scope_of(trace, everything, measured, step is not None)
@@ -84,8 +85,7 @@ def _scope_notes(scope: Scope, extra_ns: int) -> Iterator[str]:
         yield scope.note + (" Compiling and tuning are judged on all of the time." if is_prepared else "")
     if extra_ns:
         yield f"The time analysed includes {text.duration(extra_ns)} of repeated compiling or tuning from outside that."
-    clocks = {kernel.clock for kernel in scope.kernels.values()}
-    if not scope.has_true_clock and clocks == {"interpreter"}:
+    if not scope.has_true_clock and not any(clocks.traits(kernel.clock).on_gpu for kernel in scope.kernels.values()):
         yield "Under the interpreter, times are the CPU's; strides, spills, grids and idle time are not judged."
     elif not scope.has_true_clock:
         yield "This clock cannot tell idle time, so gaps, fusion and communication are not judged."

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mage_tui import text
-from mage_tui.analysis.roofline import DRAM, LEAST_EVENTS_NS
-from mage_tui.marks import AT_MOST, roof_mark
-from mage_tui.records import Device, Kernel, Roofs, Variant
+from mage_tui.analysis.roofline.placement import DRAM
+from mage_tui.records import Device, Kernel, Roofs, Variant, clocks
 from mage_tui.snapshot import Row
+from mage_tui.snapshot.estimate_marks import AT_MOST, roof_mark
 
 GOOD_SHARE = 0.6
 """Of the roof. Whatever is odd about a kernel that reaches this does it little harm."""
@@ -33,7 +33,7 @@ class Suspect:
     roofs: Roofs | None
     device: Device
     runs_alone: Callable[[], bool]
-    """Whether other streams mostly leave the card to it."""
+    """Whether other streams mostly leave the GPU to it."""
 
     @property
     def mean_ns(self) -> float:
@@ -41,8 +41,8 @@ class Suspect:
 
     @property
     def is_timed(self) -> bool:
-        clock = self.kernel.clock
-        return clock != "interpreter" and (clock != "events" or self.mean_ns >= LEAST_EVENTS_NS)
+        clock = clocks.traits(self.kernel.clock)
+        return clock.on_gpu and self.mean_ns >= clock.least_trusted_ns
 
     @property
     def is_editable(self) -> bool:
@@ -149,7 +149,7 @@ def _precision_advice(suspect: Suspect, types: list[str]) -> str:
         )
         return f"{switch} to use TF32, or compute in bf16, if the result can stand 10 bits of mantissa or fewer."
     if "bf16" in types:
-        return "Compute in fp16 or bf16, as torch.autocast does: this card gains little or nothing from TF32."
+        return "Compute in fp16 or bf16, as torch.autocast does: this GPU gains little or nothing from TF32."
     if suspect.is_editable:
         return "Give tl.dot fp16 operands, if the result can stand 10 bits of mantissa and fp16's range."
     return 'Compute in fp16, under torch.autocast("cuda", dtype=torch.float16). To train, add torch.amp.GradScaler.'
@@ -202,14 +202,14 @@ def _small_grid(suspect: Suspect) -> Cause | None:
     # torch.cuda._sleep is meant to do nothing.
     if "spin_kernel" in suspect.kernel.full_name or not suspect.runs_alone():
         return None
-    evidence = f"A grid of {text.count(blocks)} leaves {sm_count - blocks} of the card's {sm_count} SMs without work."
+    evidence = f"A grid of {text.count(blocks)} leaves {sm_count - blocks} of the GPU's {sm_count} SMs without work."
     advice = (
         f"Launch at least {sm_count} programs: take smaller blocks, or split the inner loop across programs."
         if suspect.is_editable
         else "Give it more rows at once, by batching calls, or run other work beside it on a second stream."
     )
     stake_ns = suspect.stake(1 - blocks / sm_count)
-    return Cause("small-grid", "Grid too small for the card", evidence + suspect.speed, advice, stake_ns)
+    return Cause("small-grid", "Grid too small for the GPU", evidence + suspect.speed, advice, stake_ns)
 
 
 def _last_wave(suspect: Suspect) -> Cause | None:
@@ -225,7 +225,7 @@ def _last_wave(suspect: Suspect) -> Cause | None:
     blocks = math.prod(grid)
     at_once = round(blocks / occupancy.waves)
     evidence = (
-        f"The card holds {text.count(at_once)} of its {text.count(blocks)} blocks at once, so the last of "
+        f"The GPU holds {text.count(at_once)} of its {text.count(blocks)} blocks at once, so the last of "
         f"{full + 1:.0f} waves has {text.count(blocks % at_once)} and is {text.percent(rest, 0)} full."
     )
     advice = (
@@ -250,7 +250,7 @@ def _library_advice(variant: Variant) -> str:
     if not variant.cost.matmul_flops:
         return "Keep its inputs contiguous and of one type, or let torch.compile write a kernel for this place."
     if "attention" in name:
-        return "Try the other back ends of torch.nn.attention.sdpa_kernel. Longer sequences and wider heads run faster."
+        return "Try the other backends of torch.nn.attention.sdpa_kernel. Longer sequences and wider heads run faster."
     if "conv" in name:
         if odd := sorted({shape[1] for shape in shapes if len(shape) > 2 and shape[1] > 1 and shape[1] % 8}):
             return f"Pad its {odd[0]} channels to a multiple of 8, which the tensor cores read."

@@ -8,11 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mage_tui import text
-from mage_tui.analysis.columns import Columns, by_variant, row_key
+from mage_tui.analysis.aggregate.rows import row_key
 from mage_tui.analysis.findings.idioms import Idiom, idiom_of, plain_name
 from mage_tui.analysis.findings.scope import Scope
-from mage_tui.analysis.findings.stretches import Stretch, stretches_of
-from mage_tui.analysis.launches import Array, run_starts
+from mage_tui.analysis.findings.source_lines import Stretch, stretches_of
+from mage_tui.analysis.launches.arrays import Array, run_starts
+from mage_tui.analysis.trace.launch_columns import Columns, by_variant
 from mage_tui.records import Kernel, Variant
 from mage_tui.snapshot import Finding
 
@@ -91,7 +92,7 @@ def _by_stream(scope: Scope) -> Columns:
 
 
 def _lanes(scope: Scope, launches: Columns) -> Array:
-    """CUPTI numbers a process's streams across its cards."""
+    """CUPTI numbers a process's streams across its GPUs."""
     lanes: Array = launches.pid.astype(np.int64) << 32 | scope.trace.launches["stream"][launches.position]
     return lanes
 

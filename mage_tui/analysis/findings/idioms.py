@@ -31,7 +31,7 @@ IDIOMS = (
     Idiom(
         "attention",
         ("bmm baddbmm", "_safe_softmax"),
-        "F.scaled_dot_product_attention fell back to its math back end. To hear why, call it under "
+        "F.scaled_dot_product_attention fell back to its math backend. To hear why, call it under "
         "torch.nn.attention.sdpa_kernel with only a fused one.",
         _OF_ATTENTION,
     ),

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from mage_tui import text
-from mage_tui.analysis.columns import Columns
 from mage_tui.analysis.findings.scope import Scope, is_first_of_its_kernel
-from mage_tui.analysis.intervals import covered
-from mage_tui.analysis.launches import Array
-from mage_tui.analysis.ranges import families, matching
-from mage_tui.analysis.step_marks import PROFILER_STEP
-from mage_tui.analysis.steps import preparing, process_name
+from mage_tui.analysis.launches.arrays import Array
+from mage_tui.analysis.launches.intervals import covered
+from mage_tui.analysis.launches.named_ranges import families, matching
+from mage_tui.analysis.steps.find_steps import preparing, process_name
+from mage_tui.analysis.steps.step_marks import PROFILER_STEP
+from mage_tui.analysis.trace.launch_columns import Columns
 from mage_tui.snapshot import Finding
 
 QUEUED_GAP_NS = 1_000
@@ -55,7 +55,7 @@ class Idleness(NamedTuple):
 
 
 def idleness(scope: Scope) -> Idleness:
-    """Of several processes with cards of their own, the worst is judged."""
+    """Of several processes with GPUs of their own, the worst is judged."""
     found = Idleness([], np.empty(0, np.intp), {})
     if not scope.has_true_clock or scope.trace.has_gaps or not scope.span_ns:
         return found

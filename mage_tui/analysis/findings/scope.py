@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from mage_tui import text
-from mage_tui.analysis.columns import Columns, by_variant, distinct, has_true_clock, kernels_of
-from mage_tui.analysis.intervals import Intervals, clipped, covered, length, without
-from mage_tui.analysis.launches import OPEN, Array
-from mage_tui.analysis.start_up import start_up_end_ns
-from mage_tui.analysis.steps import Measured, is_missing_from
-from mage_tui.analysis.trace import Trace
+from mage_tui.analysis.aggregate.start_up import start_up_end_ns
+from mage_tui.analysis.launches.arrays import OPEN, Array
+from mage_tui.analysis.launches.intervals import Intervals, clipped, covered, length, without
+from mage_tui.analysis.steps.find_steps import Measured, is_missing_from
+from mage_tui.analysis.trace.launch_columns import Columns, by_variant, distinct, has_true_clock, kernels_of
+from mage_tui.analysis.trace.window import Trace
 from mage_tui.records import Kernel
 from mage_tui.snapshot import Gpu, Steps
 
@@ -23,7 +23,7 @@ START_UP_PAUSE_NS = 50_000_000
 LEAST_KERNEL_SHARE = 0.03
 """Of the GPU's busy time: a smaller stake is not worth anybody's afternoon."""
 LEAST_CARD_SHARE = 0.1
-"""Of the compute of the busiest: cards with less are only along for the ride."""
+"""Of the compute of the busiest: GPUs with less are only along for the ride."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +55,7 @@ class Scope:
 
     @cached_property
     def crews(self) -> list[tuple[list[int], list[int]]]:
-        """Processes, with the cards that they share. A model split over cards keeps only one of them busy at a time."""
+        """Processes, with the GPUs that they share. A model split over GPUs keeps only one of them busy at a time."""
         launches = self.launches
         crews: dict[tuple[int, ...], list[int]] = {}
         for pid in launches.pids:
@@ -76,7 +76,7 @@ class Scope:
         return int(self.launches.duration[~self.launches.is_communication].sum())
 
     def on_the_clock(self, kernel_ns: float) -> int:
-        """Kernels that run side by side, on streams or cards, save less of the run than the sum of their times."""
+        """Kernels that run side by side, on streams or GPUs, save less of the run than the sum of their times."""
         return round(kernel_ns * min(self.busy_ns / max(self.summed_ns, 1), 1.0))
 
     def matters(self, kernel_ns: float) -> bool:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mage_tui import text
-from mage_tui.analysis.columns import by_variant, distinct, row_key
-from mage_tui.analysis.comm_names import is_all_to_all
+from mage_tui.analysis.aggregate.rows import row_key
 from mage_tui.analysis.findings.scope import Scope
-from mage_tui.analysis.intervals import covered
-from mage_tui.analysis.steps import process_name
+from mage_tui.analysis.launches.intervals import covered
+from mage_tui.analysis.names.communication_names import is_all_to_all
+from mage_tui.analysis.steps.find_steps import process_name
+from mage_tui.analysis.trace.launch_columns import by_variant, distinct
 from mage_tui.records import Kernel, Variant
 from mage_tui.snapshot import Finding, Rank
 
@@ -31,14 +32,14 @@ class _Copies(NamedTuple):
     moved_bytes: float
     total_ns: int
     exposed_ns: int
-    """In which no kernel ran on their card."""
+    """In which no kernel ran on their GPU."""
     kernel_id: int
     """The costliest."""
     window_ns: tuple[int, int]
 
     @property
     def in_words(self) -> str:
-        summed = f" (summed over {self.cards} cards)" if self.cards > 1 else ""
+        summed = f" (summed over {self.cards} GPUs)" if self.cards > 1 else ""
         return (
             f"{text.count(self.calls)} copies move {text.size(self.moved_bytes)} in "
             f"{text.duration(self.total_ns)}{summed}, "
@@ -85,7 +86,7 @@ def exposed_copies(scope: Scope) -> Iterator[Finding]:
         rule="exposed-copy",
         title="Copies that no kernel overlaps",
         evidence=f"{copies.in_words} For {text.percent(copies.exposed_ns / copies.total_ns, 0)} of that time no "
-        "kernel runs on their card.",
+        "kernel runs on their GPU.",
         advice=advice,
         at_stake_ns=stake_ns,
         kernel=scope.kernels[copies.kernel_id].name,
@@ -197,7 +198,7 @@ def _straggler(scope: Scope, slowest: Rank, others: list[Rank], explained_ns: in
         return
     who = process_name(scope.trace, slowest.pid)
     advice = (
-        f"The kernels of {who} take longer: even out the batches or sequence lengths, and look at its card's clock."
+        f"The kernels of {who} take longer: even out the batches or sequence lengths, and look at its GPU's clock."
         if slowest.compute_ns - compute_ns >= stake_ns / 2
         else f"The host of {who} is late: look for work that it alone does, such as logging, saving or loading data."
     )

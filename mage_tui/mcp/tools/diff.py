@@ -4,14 +4,14 @@ from typing import Annotated
 from msgspec import Meta
 
 from mage_tui.api import diff as comparing
-from mage_tui.comparison import Difference, KernelChange, Metric
 from mage_tui.mcp.answers import Fields, clipped, first_few, microseconds, rounded, with_page
 from mage_tui.mcp.arguments import SessionName, Step, Windowed, Word
 from mage_tui.mcp.figures import session_fields
 from mage_tui.mcp.shapes import Shape, paged
 from mage_tui.mcp.tool import Call, tool
 from mage_tui.mcp.wording import for_tools
-from mage_tui.report import diff_words
+from mage_tui.report.diff import diff_words
+from mage_tui.snapshot.comparison import Difference, KernelChange, Metric
 
 _DIFFERENCES: Shape = {
     **dict.fromkeys(("headline", "by", "whole_step", "obstacle", "times_are"), str),

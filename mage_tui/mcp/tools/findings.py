@@ -3,7 +3,7 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from mage_tui.analysis.gaps import Gap
+from mage_tui.analysis.timeline.idle_gaps import Gap
 from mage_tui.api import gaps
 from mage_tui.api.sessions import open_session
 from mage_tui.mcp.answers import Fields, clipped, first_few, microseconds, rounded, with_page
@@ -59,7 +59,7 @@ def idle_gaps(given: Idling, _: Call) -> Fields:
         steps = session.analysis().steps if given.window_ns is None else None
         found = gaps.idle_gaps(session, steps.window_ns if steps else given.window_ns, singly=given.singly)
         info = session.info()
-    notes = [f"The times are sums over {found.cards} cards."] * (found.cards > 1)
+    notes = [f"The times are sums over {found.cards} GPUs."] * (found.cards > 1)
     if steps:
         counted = "step" if steps.count == 1 else f"{steps.count} steps"
         notes.append(f"Counted: the {counted} after the warm-up. For the whole run, give from_s 0.")

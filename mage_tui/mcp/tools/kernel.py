@@ -7,18 +7,18 @@ from msgspec import Meta
 from mage_tui import text
 from mage_tui.api.sessions import open_session
 from mage_tui.errors import MageError
-from mage_tui.lab.scan.choosing import suggestion
-from mage_tui.marks import roof_mark
 from mage_tui.mcp.answers import Fields, clipped, first_few, microseconds, rounded, with_page
 from mage_tui.mcp.arguments import SessionName, Windowed, Word
 from mage_tui.mcp.figures import ROW_FIGURES, costed, named, notes_of, op_fields, row_figures
 from mage_tui.mcp.shapes import Shape, as_costed, paged
 from mage_tui.mcp.tool import Call, tool
 from mage_tui.mcp.wording import for_tools
-from mage_tui.phrases import raw_span
 from mage_tui.report.facts import counter_facts
+from mage_tui.scan.kernel_picking import suggestion
 from mage_tui.snapshot import Detail, Row, VariantDetail
-from mage_tui.store.reader import Session
+from mage_tui.snapshot.estimate_marks import roof_mark
+from mage_tui.snapshot.phrases import raw_span
+from mage_tui.store.read.reader import SessionReader
 
 LONGEST_LINE = 400
 _DETAIL: Shape = {
@@ -131,7 +131,7 @@ def _trials(detail: Detail) -> list[Fields]:
     ]
 
 
-def _code(session: Session, detail: Detail, given: Asking) -> tuple[Fields, list[str]]:
+def _code(session: SessionReader, detail: Detail, given: Asking) -> tuple[Fields, list[str]]:
     if given.variant > len(detail.variants):
         raise MageError(f"There is no variant {given.variant}: it has {len(detail.variants)}, counted from 1.")
     chosen = detail.variants[given.variant - 1]

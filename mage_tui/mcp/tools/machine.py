@@ -51,7 +51,7 @@ def _now(sample: GpuSample) -> Fields:
 
 @tool("runs code", gives={"can_time_gpu_kernels": bool, "checks": list})
 def doctor(given: Running, call: Call) -> Fields:
-    """What works on this machine, and how to fix the rest: driver, CUPTI, torch, Triton and each back end of check. It
+    """What works on this machine, and how to fix the rest: driver, CUPTI, torch, Triton and each backend of check. It
     tries them, in the interpreter and briefly on the GPU."""
     checks = []
     for check in diagnose(given.python):

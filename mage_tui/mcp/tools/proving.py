@@ -21,7 +21,7 @@ class Proving(Running, kw_only=True):
     gradients: bool = False
     seed: int = 0
     timeout_s: Annotated[Seconds, Meta(description="For each build and call. Default: 180.")] | None = None
-    device: Annotated[Word, Meta(description="A card's index, or `cpu`. Default: the most idle card.")] | None = None
+    device: Annotated[Word, Meta(description="A GPU's index, or `cpu`. Default: the most idle GPU.")] | None = None
     name: Annotated[Word, Meta(description="The verdict's name in the history.")] | None = None
 
 

@@ -7,7 +7,6 @@ from mage_tui import text
 from mage_tui.api.history import SessionHistory
 from mage_tui.api.results import find_result
 from mage_tui.api.sessions import open_session
-from mage_tui.browsing import search, short_commit
 from mage_tui.errors import MageError
 from mage_tui.mcp.answers import Fields, clipped, first_few, microseconds, with_page
 from mage_tui.mcp.arguments import Paged, SessionName, Windowed, Word
@@ -20,7 +19,8 @@ from mage_tui.report.ending import plain_lines
 from mage_tui.report.facts import ordered_rows
 from mage_tui.scanned import Scan
 from mage_tui.snapshot import HistoryEntry, Query, Row
-from mage_tui.store.launchers import choose_process
+from mage_tui.snapshot.browsing import search, short_commit
+from mage_tui.store.format.process_totals import choose_process
 
 LONGEST_LINE = 1000
 MOST_RANGES = 8
@@ -29,7 +29,7 @@ _SESSION: Shape = {**OVERVIEW, "ranges": list, "processes": int, **paged("kernel
 
 
 class Listing(Paged, kw_only=True):
-    search: Annotated[str, Meta(description="Words in the id, name, command, status, commit or card.")] = ""
+    search: Annotated[str, Meta(description="Words in the id, name, command, status, commit or GPU.")] = ""
 
 
 @tool("reads", gives=paged("sessions"))
@@ -42,7 +42,7 @@ def list_sessions(given: Listing, _: Call) -> Fields:
 def _entry(entry: HistoryEntry) -> Fields:
     session, ran = entry.session, "recording" if entry.bundled else "run"
     return session_fields(session) | {
-        "kind": "verdict" if session.is_verdict else "scan" if session.is_scan else ran,
+        "kind": "verdict" if session.kind == "check" else "scan" if session.kind == "scan" else ran,
         "started": text.moment(session.started_at),
         "card": entry.gpu,
         "commit": short_commit(session),
@@ -56,7 +56,7 @@ class Reading(Windowed, kw_only=True):
     sort: Literal["time", "win_back", "calls", "median"] = "time"
     name_contains: Word | None = None
     rank: Annotated[int, Meta(description="Count only the process of this rank.")] | None = None
-    gpu: Annotated[Word, Meta(description="Predict each kernel's best time on this card, such as h100.")] | None = None
+    gpu: Annotated[Word, Meta(description="Predict each kernel's best time on this GPU, such as h100.")] | None = None
 
 
 @tool("reads", gives=_SESSION)

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 
-from mage_tui import phrases, text
-from mage_tui.records import Clock
+from mage_tui import text
+from mage_tui.records import clocks
 from mage_tui.report import facts
 from mage_tui.report.page import sections
-from mage_tui.report.page.kernels import KernelTable
+from mage_tui.report.page.kernel_rows import KernelTable
 from mage_tui.report.page.markup import Markup, definitions, prose, tag
-from mage_tui.report.page.roofline import roofline
+from mage_tui.report.page.roofline_svg import roofline
 from mage_tui.report.page.shell import asset, page_of
-from mage_tui.report.unfinished import unfinished_lines
-from mage_tui.snapshot import Analysis, Detail, Snapshot
-
-_TIME_TITLES: dict[Clock | None, str] = {"interpreter": "Time on the CPU", "ncu": "Time under ncu"}
+from mage_tui.report.unfinished_text import unfinished_lines
+from mage_tui.snapshot import Analysis, Detail, Snapshot, phrases
 
 
 def render_html(
@@ -52,7 +50,7 @@ def _header(snapshot: Snapshot, analysis: Analysis) -> Markup:
     session, rows = snapshot.session, snapshot.rows
     total_ns = sum(row.total_ns for row in rows) if rows else None
     figures = [
-        (_TIME_TITLES.get(session.clock, "GPU time"), text.duration(total_ns)),
+        (clocks.traits(session.clock).time_title, text.duration(total_ns)),
         ("Calls", text.count(sum(row.calls for row in rows))),
         (f"GPU busy{phrases.busy_scope(snapshot)}", phrases.busy_figure(snapshot)),
         ("Median step", text.duration(analysis.steps.median_ns) if analysis.steps else None),

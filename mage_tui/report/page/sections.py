@@ -1,4 +1,4 @@
-"""The page's findings, steps, communication and cards."""
+"""The page's findings, steps, communication and GPUs."""
 
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
@@ -6,7 +6,7 @@ from operator import attrgetter
 from mage_tui import text
 from mage_tui.records import GpuSample
 from mage_tui.report import facts
-from mage_tui.report.page.kernels import Entry
+from mage_tui.report.page.kernel_rows import Entry
 from mage_tui.report.page.markup import Markup, definitions, joined, plain_table, prose, tag
 from mage_tui.snapshot import Analysis, Gpu, Rank, Snapshot, Steps
 
@@ -80,7 +80,7 @@ def communication(ranks: Sequence[Rank]) -> Markup | None:
 
 def cards(snapshot: Snapshot) -> Markup | None:
     used = [gpu for gpu in snapshot.gpus if gpu.device.used]
-    remarks = [snapshot.gpu_note, len(used) > MOST_CARDS and f"{len(used) - MOST_CARDS} more cards are left out."]
+    remarks = [snapshot.gpu_note, len(used) > MOST_CARDS and f"{len(used) - MOST_CARDS} more GPUs are left out."]
     notes = [tag("p", prose(remark), class_="aid") for remark in remarks if remark]
     return joined(map(_card, used[:MOST_CARDS]), notes) if used else None
 
@@ -124,7 +124,7 @@ def _card(gpu: Gpu) -> Markup:
         ("throttled by", ", ".join(reasons)),
     ]
     number = "" if device.index is None else f"GPU {device.index}: "
-    heading = tag("h3", number + (device.name or "An unnamed card"))
+    heading = tag("h3", number + (device.name or "An unnamed GPU"))
     return tag("article", heading, definitions(about, "about"), tag("div", _graphs(gpu.samples), class_="sensors"))
 
 

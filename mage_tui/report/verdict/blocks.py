@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from mage_tui import text
-from mage_tui.report.verdict import words
+from mage_tui.report.verdict import verdict_words as words
 from mage_tui.verdicts import CaseResult, Entry, Ranking, Search, Verdict
 
 Tone = Literal["", "good", "error", "warning", "muted"]
@@ -122,7 +122,7 @@ def _entries(entries: Sequence[Entry]) -> Iterator[Block]:
     if len(entries) > 1 or entries[0].failure is None:
         rows = [(marks[each.outcome][0], each.name, each.backend, words.outcome_words(each)) for each in entries]
         yield Grid(
-            ("Result", "Candidate", "Back end", "Finding"), rows, (), [marks[each.outcome][1] for each in entries]
+            ("Result", "Candidate", "Backend", "Finding"), rows, (), [marks[each.outcome][1] for each in entries]
         )
 
 

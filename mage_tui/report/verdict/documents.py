@@ -5,7 +5,7 @@ import msgspec
 from mage_tui.report.escaping import markdown_block, markdown_prose, markdown_table, markdown_text
 from mage_tui.report.page.markup import Markup, definitions, prose, tag
 from mage_tui.report.page.shell import page_of
-from mage_tui.report.verdict import words
+from mage_tui.report.verdict import verdict_words
 from mage_tui.report.verdict.blocks import Block, Code, Facts, Grid, Heading, Sentence, summary, tone_of
 from mage_tui.text import printable
 from mage_tui.verdicts import SCHEMA, Verdict
@@ -16,18 +16,22 @@ def render_json(verdict: Verdict) -> str:
         "schema": SCHEMA,
         "passed": verdict.passed,
         "exit_code": verdict.exit_code,
-        "headline": words.headline(verdict),
+        "headline": verdict_words.headline(verdict),
     }
     return msgspec.json.format(msgspec.json.encode(lead | msgspec.to_builtins(verdict))).decode()
 
 
 def render_markdown(verdict: Verdict) -> str:
-    return "\n\n".join([f"### {markdown_text(words.headline(verdict))}", *map(_markdown, summary(verdict, whole=True))])
+    return "\n\n".join(
+        [f"### {markdown_text(verdict_words.headline(verdict))}", *map(_markdown, summary(verdict, whole=True))]
+    )
 
 
 def render_html(verdict: Verdict) -> str:
     header = tag(
-        "header", tag("h1", words.headline(verdict), class_=tone_of(verdict)), tag("p", tag("code", verdict.command))
+        "header",
+        tag("h1", verdict_words.headline(verdict), class_=tone_of(verdict)),
+        tag("p", tag("code", verdict.command)),
     )
     main = tag("main", map(_html, summary(verdict, whole=True)))
     return page_of(verdict.command, tag("body", tag("nav", tag("b", "mage-tui")), header, main, class_="verdict"))

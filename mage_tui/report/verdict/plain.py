@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
-from mage_tui.report.layout import Column, cell_width, room_beside, tabulate, wrap
-from mage_tui.report.verdict import words
+from mage_tui.report.text_columns import Column, cell_width, room_beside, tabulate, wrap
+from mage_tui.report.verdict import verdict_words
 from mage_tui.report.verdict.blocks import Block, Code, Facts, Grid, Heading, Sentence, summary
 from mage_tui.text import printable
 from mage_tui.verdicts import Verdict
 
-LEAST_NEEDED_FIRST = ("Back end", "Time over fastest", "95% interval")
+LEAST_NEEDED_FIRST = ("Backend", "Time over fastest", "95% interval")
 LEAST_WIDTH = 16
 
 Toned = tuple[str, str]
@@ -16,7 +16,7 @@ Toned = tuple[str, str]
 
 def render_text(verdict: Verdict, width: int = 120, *, whole: bool = True) -> str:
     lines = [line for line, _ in lines_of(summary(verdict, whole=whole), width)]
-    return "\n".join([*wrap(words.headline(verdict), width), "", *lines])
+    return "\n".join([*wrap(verdict_words.headline(verdict), width), "", *lines])
 
 
 def lines_of(blocks: Sequence[Block], width: int) -> list[Toned]:

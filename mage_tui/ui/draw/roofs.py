@@ -1,4 +1,4 @@
-"""The roofs of a roofline plot: which of a card's many to draw, and where their names go."""
+"""The roofs of a roofline plot: which of a GPU's many to draw, and where their names go."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

@@ -1,9 +1,9 @@
-"""The work of one variant, and how near that comes to the card's limits."""
+"""The work of one variant, and how near that comes to the GPU's limits."""
 
 from mage_tui import text
-from mage_tui.marks import flops_per_byte, marked
 from mage_tui.records import Cost
 from mage_tui.snapshot import Detail, Prediction, Row, VariantDetail
+from mage_tui.snapshot.estimate_marks import flops_per_byte, marked
 from mage_tui.ui.draw.graphs import gauge
 from mage_tui.ui.draw.spans import Line, blank, joined
 from mage_tui.ui.marks import best_of, intensity_of, roof_share_of, source_of, win_back_of

@@ -1,9 +1,9 @@
 """What Nsight Compute measured of one variant."""
 
 from mage_tui import text
-from mage_tui.marks import AT_LEAST, cost_mark
-from mage_tui.records import Counters
+from mage_tui.records import Counters, clocks
 from mage_tui.snapshot import VariantDetail
+from mage_tui.snapshot.estimate_marks import AT_LEAST, cost_mark
 from mage_tui.ui.draw.graphs import gauge
 from mage_tui.ui.draw.spans import Line, blank, joined, placard
 from mage_tui.ui.keys import key_for
@@ -81,7 +81,7 @@ def _entries(shown: VariantDetail, counters: Counters) -> list[Entry]:
     )
     busy = _known(("SMs", text.percent(counters.sm_throughput, 0)), ("DRAM", text.percent(counters.dram_throughput, 0)))
     hits = _known(("L1", text.percent(counters.l1_hit_rate, 0)), ("L2", text.percent(counters.l2_hit_rate, 0)))
-    apart = "" if shown.kernel.clock == "ncu" else "; in no other figure"
+    apart = "" if clocks.traits(shown.kernel.clock).has_counters else "; in no other figure"
     return [
         ("DRAM", dram),
         ("FLOPs", work),
@@ -89,7 +89,7 @@ def _entries(shown: VariantDetail, counters: Counters) -> list[Entry]:
         ("cache hits", hits or absent),
         ("occupancy", absent if counters.achieved_occupancy is None else occupancy),
         *(_stall_entries(counters) or [("stalls", absent)]),
-        ("ncu's time", [(text.duration(counters.duration_ns), ""), (f" alone on the card{apart}", "muted")]),
+        ("ncu's time", [(text.duration(counters.duration_ns), ""), (f" alone on the GPU{apart}", "muted")]),
     ]
 
 

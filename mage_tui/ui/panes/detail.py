@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
 
-from mage_tui import phrases, text
-from mage_tui.marks import marked
-from mage_tui.records import Argument, Cost, Op
-from mage_tui.snapshot import Detail, Occupancy, Row, VariantDetail
+from mage_tui import text
+from mage_tui.records import Argument, Cost, Op, clocks
+from mage_tui.snapshot import Detail, Occupancy, Row, VariantDetail, phrases
+from mage_tui.snapshot.estimate_marks import marked
 from mage_tui.ui.columns import COLUMNS, KIND_INKS, NAME
 from mage_tui.ui.draw.graphs import histogram, log_bins, log_slot
 from mage_tui.ui.draw.spans import Line, blank, joined, placard, spread
@@ -36,8 +36,8 @@ class DurationsPane(Pane):
             (text.printable(row.name), f"{KIND_INKS[row.kind]} bold"),
             (f" {text.printable(row.label)}".rstrip(), "muted"),
         ]
-        # Under a prediction's banner they would pass for that card's.
-        return joined([[("on the CPU", "warning")] if row.clock == "interpreter" else [], name])
+        # Under a prediction's banner they would pass for that GPU's.
+        return joined([[] if clocks.traits(row.clock).on_gpu else [("on the CPU", "warning")], name])
 
     def footing(self) -> Line:
         if self._detail is None:

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from operator import attrgetter
 
 from mage_tui import text
-from mage_tui.comparison import Comparison, KernelChange, ShapeChange, Verdict
-from mage_tui.report import diff_words as words
+from mage_tui.report.diff import diff_words as words
+from mage_tui.snapshot.comparison import Comparison, KernelChange, ShapeChange, Verdict
 from mage_tui.ui.draw.spans import (
     Line,
     blank,

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from mage_tui import text
-from mage_tui.marks import AT_MOST, with_mark
 from mage_tui.snapshot import Analysis, Finding
+from mage_tui.snapshot.estimate_marks import AT_MOST, with_mark
 from mage_tui.ui.draw.graphs import bar
 from mage_tui.ui.draw.spans import Line, clip, fit, joined, labelled, paragraph, placard, shorten, width_of
 from mage_tui.ui.draw.tabular import Column

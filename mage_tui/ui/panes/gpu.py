@@ -1,4 +1,4 @@
-"""The cards' sensors, with their history."""
+"""The GPUs' sensors, with their history."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -80,7 +80,7 @@ def _other_processes(gpu: Gpu, live: bool) -> Line:
 
 
 def card_name(gpu: Gpu) -> str:
-    name = text.printable(gpu.device.name or "unknown card").removeprefix("NVIDIA ")
+    name = text.printable(gpu.device.name or "unknown GPU").removeprefix("NVIDIA ")
     return name if gpu.device.index is None else f"{gpu.device.index}: {name}"
 
 
@@ -117,7 +117,7 @@ class GpuPane(Pane):
         return joined([[(card_name(gpu), "")], [("peak values", "warning")] if gpu.samples and not self._live else []])
 
     def footing(self) -> Line:
-        return [(f"card {self._chosen + 1}/{len(self._gpus)} ↑↓", "muted")] if len(self._gpus) > 1 else []
+        return [(f"GPU {self._chosen + 1}/{len(self._gpus)} ↑↓", "muted")] if len(self._gpus) > 1 else []
 
     def body(self, width: int, height: int) -> list[Line]:
         if not self._gpus:

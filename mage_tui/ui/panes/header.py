@@ -1,7 +1,8 @@
 """The line at the top, and the warnings under it."""
 
-from mage_tui import phrases, text
-from mage_tui.records import SessionInfo, Status
+from mage_tui import text
+from mage_tui.records import SessionInfo, Status, clocks
+from mage_tui.snapshot import phrases
 from mage_tui.ui.draw.spans import Line, blank, cut, elide, joined, labelled, shed, spread, width_of
 from mage_tui.ui.feed import Feed
 from mage_tui.ui.keys import key_for
@@ -29,8 +30,8 @@ def state_badge(session: SessionInfo) -> Line:
 def notice_lines(feed: Feed, width: int) -> list[Line]:
     """Everything that the reader must know to trust the figures."""
     notices = [(feed.error, "error")] if feed.error else []
-    if feed.session and feed.session.clock in text.CLOCK_LIMITS:
-        notices.append((text.CLOCK_LIMITS[feed.session.clock], "warning"))
+    if feed.session and (caveat := clocks.traits(feed.session.clock).caveat):
+        notices.append((caveat, "warning"))
     notices += [(note, "warning") for note in (feed.snapshot.notes if feed.snapshot else ())]
     return [
         line
@@ -123,9 +124,9 @@ class SessionHeader(Canvas):
         session, snapshot = self._feed.session, self._feed.snapshot
         if session is None or snapshot is None:
             return BADGE
-        is_known = session.clock != "interpreter" and snapshot.busy_share is not None
+        is_known = clocks.traits(session.clock).on_gpu and snapshot.busy_share is not None
         busy = phrases.busy_figure(snapshot, 0) if is_known else text.UNKNOWN
-        clock_ink = "warning" if session.clock in text.CLOCK_LIMITS else ""
+        clock_ink = "warning" if clocks.traits(session.clock).caveat else ""
         scope = phrases.busy_scope(snapshot) if is_known and width >= 100 else ""
         facts: list[Line] = [
             [(" paused ", "warning bold reverse")] if self._feed.paused else [],

@@ -5,9 +5,9 @@ from itertools import zip_longest
 from operator import attrgetter
 
 from mage_tui import text
-from mage_tui.browsing import KernelSum, Preview, search, short_commit
-from mage_tui.records import Provenance
+from mage_tui.records import Provenance, clocks
 from mage_tui.snapshot import HistoryEntry
+from mage_tui.snapshot.browsing import KernelSum, Preview, search, short_commit
 from mage_tui.ui.columns import KIND_INKS
 from mage_tui.ui.draw.spans import Line, blank, clip, fit, joined, labelled, placard, shorten
 from mage_tui.ui.draw.tabular import GAP, Column, fit_columns
@@ -63,7 +63,7 @@ def _figure(name: str, width: int, field: str, show: Callable[[int], str], prior
         session = entry.session
         is_unknown = entry.error or (session.is_result and field != "elapsed_ns")
         # The interpreter's time is a CPU's, and this column ranks sessions by their GPU time.
-        if is_unknown or (field == "total_ns" and session.clock in (None, "interpreter")):
+        if is_unknown or (field == "total_ns" and not (session.clock and clocks.traits(session.clock).on_gpu)):
             return None
         return int(getattr(session, field))
 
@@ -214,7 +214,7 @@ def _facts(entry: HistoryEntry, preview: Preview | str | None) -> list[Fact]:
     versions = sorted(made.versions, key=lambda each: (*_LEADING, each[0]).index(each[0]))
     facts = [
         ("problem", preview if isinstance(preview, str) else None, "error"),
-        ("found" if session.is_scan else "verdict", known.headline, "bold"),
+        ("found" if session.kind == "scan" else "verdict", known.headline, "bold"),
         ("note", session.annotation, "warning"),
         ("command", session.command, ""),
         ("recorded", " · ".join(filter(None, ["" if session.is_result else work, *machine])), ""),

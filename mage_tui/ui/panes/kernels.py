@@ -4,8 +4,8 @@ from dataclasses import replace
 from operator import attrgetter
 
 from mage_tui import text
-from mage_tui.marks import AT_LEAST, AT_MOST, ROUGH, marked, roof_mark, win_back_mark
 from mage_tui.snapshot import Row, Snapshot
+from mage_tui.snapshot.estimate_marks import AT_LEAST, AT_MOST, ROUGH, marked, roof_mark, win_back_mark
 from mage_tui.ui.columns import COLUMNS, DEFAULT_COLUMNS, ROOF_COLUMNS, default_columns, leading_rows, table_columns
 from mage_tui.ui.draw.spans import Line, elide, joined, placard
 from mage_tui.ui.draw.tabular import Column
@@ -74,7 +74,7 @@ class KernelPane(Table[Row]):
             # So many columns would leave long names no room. It only grows, so that they do not come and go.
             self._name_width = max(self._name_width, *(len(row.name) for row in snapshot.rows[:_NAMES_MEASURED]))
         if snapshot.prediction and not (before and before.prediction):
-            # The times that were measured say nothing of that card.
+            # The times that were measured say nothing of that GPU.
             self.sort_column = _BEST_IN_ALL
         self._choose_columns()
         previous = self.current

@@ -158,7 +158,7 @@ class Navigator(Pane):
         if timeline is None or lane is None or self._seek:
             return
         if to_gap:
-            # Where there are several cards, a label starts with its own.
+            # Where there are several GPUs, a label starts with its own.
             card, idle = lane.label.split()[:2], [other for other in timeline.lanes if other.what == "idle"]
             if (lane := max(idle, key=lambda other: other.label.split()[:2] == card, default=None)) is None:
                 self.notify("No idle time is known here.", timeout=2)

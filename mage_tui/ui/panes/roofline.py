@@ -1,4 +1,4 @@
-"""The roofline: each kernel's arithmetic intensity and speed, under the card's limits."""
+"""The roofline: each kernel's arithmetic intensity and speed, under the GPU's limits."""
 
 import math
 import time
@@ -11,9 +11,9 @@ from textual.events import Click
 from textual.timer import Timer
 
 from mage_tui import text
-from mage_tui.marks import cost_mark, marked
-from mage_tui.records import Cost, Roofs
+from mage_tui.records import Cost, Roofs, clocks
 from mage_tui.snapshot import Row, Snapshot
+from mage_tui.snapshot.estimate_marks import cost_mark, marked
 from mage_tui.ui.columns import KIND_INKS
 from mage_tui.ui.draw.plot import AXIS_WIDTH, Cell, LogPlot, log_range
 from mage_tui.ui.draw.roofs import ceilings_for, draw_roofs, label_ceiling, label_slopes, under
@@ -53,7 +53,7 @@ class Point:
 def point_of(row: Row, *, predicted: bool = False) -> Point | None:
     """A prediction puts the kernel where it would be at its best."""
     flops, moved = row.cost.flops, row.cost.bytes
-    if not (flops and moved and row.calls) or (row.clock == "interpreter" and not predicted):
+    if not (flops and moved and row.calls) or not (predicted or clocks.traits(row.clock).on_gpu):
         return None
     if not (call_ns := row.best_ns if predicted else row.total_ns / row.calls):
         return None
@@ -101,7 +101,7 @@ class RooflinePane(Pane):
         self._later: Timer | None = None
 
     def update(self, snapshot: Snapshot, device: int | None = None) -> None:
-        """`device` is the card of the table's current row, where that is known and matters."""
+        """`device` is the GPU of the table's current row, where that is known and matters."""
         gpu = next((gpu for gpu in snapshot.gpus if gpu.device.id == device), None)
         gpu = gpu or next((gpu for gpu in snapshot.gpus if gpu.roofs), None)
         self._predicted = snapshot.prediction is not None
@@ -109,7 +109,7 @@ class RooflinePane(Pane):
             self._card, self._roofs = text.printable(snapshot.prediction.card), snapshot.prediction.roofs
         else:
             self._card, self._roofs = (card_name(gpu), gpu.roofs) if gpu else ("", None)
-        self._interpreted = snapshot.session.clock == "interpreter" and not self._predicted
+        self._interpreted = not (self._predicted or clocks.traits(snapshot.session.clock).on_gpu)
         current = self._table.current
         subject = current and current.key, self._card, snapshot.query, snapshot.session.status
         may_lag = snapshot.session.status == "running" and len(snapshot.rows) > _MANY_ROWS
@@ -145,7 +145,7 @@ class RooflinePane(Pane):
         card: Line = [(f"prediction for {self._card}", "warning bold")] if self._predicted else [(self._card, "")]
         parts: list[Line] = [card if self._card else [], [(origin, "muted" if self._roofs else "warning")]]
         axes: Line = [("FLOP/s against FLOP/B", "muted")]
-        # The header has the origin of a prediction's roofs, and the gpu pane has the card.
+        # The header has the origin of a prediction's roofs, and the gpu pane has the GPU.
         shortest = parts[0] if self._predicted else parts[1]
         fitting = (line for line in (joined([axes, *parts]), joined(parts)) if width_of(line) <= self.size.width - 19)
         return next(fitting, shortest)
@@ -202,7 +202,7 @@ class RooflinePane(Pane):
         if self._predicted and row.best_ns is not None:
             best = f"at best {best_of(row)} a call"
             return _two_parts(name, [best, intensity_of(cost)], [bound, f"{row.roof} roof", note], width)
-        if (self._interpreted or row.clock == "interpreter") and cost.flops and cost.bytes:
+        if (self._interpreted or not clocks.traits(row.clock).on_gpu) and cost.flops and cost.bytes:
             figures = [intensity_of(cost), marked(text.flops(cost.flops), cost), marked(text.size(cost.bytes), cost)]
             return _two_parts(name, figures, [f"a call ({source_of(cost)})", note], width)
         share = f"{roof_share_of(row)} of the {row.roof} roof" if row.roof_share is not None else ""

@@ -35,7 +35,7 @@ from mage_tui.ui.window import seconds
 
 _LEAST_LABEL = 11
 _MOST_LABEL = 25
-"""On a narrow screen. It holds a card, a process and a stream, which would look alike if shortened."""
+"""On a narrow screen. It holds a GPU, a process and a stream, which would look alike if shortened."""
 _RULER_LINES = 3
 _READOUT_LINES = 2
 _STALE_S = 3

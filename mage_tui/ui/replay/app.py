@@ -5,15 +5,15 @@ from typing import Any, ClassVar
 
 from textual.binding import Binding, BindingType
 
-from mage_tui.browsing import Playable
 from mage_tui.snapshot import History, Query
+from mage_tui.snapshot.browsing import Playable
 from mage_tui.ui.app import MageApp
 from mage_tui.ui.feed import POLL_INTERVAL_S
 from mage_tui.ui.replay.bar import ReplayBar
 from mage_tui.ui.replay.feed import ReplayFeed
 from mage_tui.ui.replay.playhead import Playhead
 from mage_tui.ui.screens.dialogs import Palette
-from mage_tui.ui.screens.fed import FedScreen
+from mage_tui.ui.screens.feed_screen import FedScreen
 from mage_tui.ui.screens.session import SessionScreen
 
 _SEEK_STEPS = 20

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from mage_tui.browsing import Playable
 from mage_tui.snapshot import Query
+from mage_tui.snapshot.browsing import Playable
 from mage_tui.ui.draw.terminal import Terminal, Transcript
 from mage_tui.ui.feed import Feed
 from mage_tui.ui.lookup import Answer, Lookup, Request, Result

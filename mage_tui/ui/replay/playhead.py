@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from mage_tui.browsing import Reel
+from mage_tui.snapshot.browsing import Reel
 
 SPEEDS = (*(factor * 10.0**power for power in range(-4, 3) for factor in (1, 2, 5)), 1000.0)
 LEAD_S = 0.5

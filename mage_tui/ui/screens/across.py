@@ -10,10 +10,10 @@ from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
 from mage_tui import text
-from mage_tui.across_runs import Point, is_same_program, points_of
-from mage_tui.browsing import Archive, KernelSum
 from mage_tui.errors import MageError
 from mage_tui.snapshot import HistoryEntry
+from mage_tui.snapshot.browsing import Archive, KernelSum
+from mage_tui.snapshot.kernel_history import Point, is_same_program, points_of
 from mage_tui.ui.panes.across import PlotPane, RunsPane
 from mage_tui.ui.panes.footer import KeyBar
 from mage_tui.ui.panes.header import TitleBar

@@ -8,11 +8,11 @@ from typing import ClassVar
 from textual.app import App
 from textual.binding import Binding, BindingType
 
-from mage_tui import measuring, text
+from mage_tui import text
 from mage_tui.errors import MageError
-from mage_tui.measuring import CounterRun, News, Offer, Profiler
 from mage_tui.records import Kernel, SessionInfo
-from mage_tui.snapshot import Query
+from mage_tui.snapshot import Query, counter_runs
+from mage_tui.snapshot.counter_runs import CounterRun, News, Offer, Profiler
 from mage_tui.ui.draw.spans import Line, labelled, paragraph, wrap
 from mage_tui.ui.feed import Feed
 from mage_tui.ui.keys import close_key, key_for
@@ -157,11 +157,11 @@ async def propose(app: App[object], feed: Feed, query: Query, key: str) -> None:
 
 
 def _offered(feed: Feed, session: SessionInfo, query: Query, key: str) -> Measurement:
-    if measuring.make_profiler is None:
+    if counter_runs.make_profiler is None:
         raise MageError("Only the screen of the `mage-tui` command can run a program.")
     detail = feed.view.detail(query, key)
     kernels = {each.kernel for each in detail.variants} if detail else set()
     if len(kernels) != 1:
         raise MageError("Choose one kernel first. If rows are kinds, v groups them by name.")
-    profiler, kernel = measuring.make_profiler(), kernels.pop()
+    profiler, kernel = counter_runs.make_profiler(), kernels.pop()
     return Measurement(feed, profiler, session, kernel, profiler.offer(feed.view, session, kernel))

@@ -15,7 +15,7 @@ from mage_tui.ui.panes.detail import DurationsPane, LaunchPane, VariantsPane
 from mage_tui.ui.panes.lines import LinesPane
 from mage_tui.ui.panes.source import SourcePane
 from mage_tui.ui.panes.tuning import TuningPane
-from mage_tui.ui.screens.fed import WINDOW_BINDINGS, FedScreen
+from mage_tui.ui.screens.feed_screen import WINDOW_BINDINGS, FedScreen
 
 
 class DetailScreen(FedScreen):

@@ -6,15 +6,15 @@ from typing import ClassVar
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
-from mage_tui.comparison import Comparison
-from mage_tui.report import diff_words as words
+from mage_tui.report.diff import diff_words as words
+from mage_tui.snapshot.comparison import Comparison
 from mage_tui.ui.draw.layout import Box
 from mage_tui.ui.draw.spans import Line, paragraph
 from mage_tui.ui.panes.diff import ChangesPane, DiffHeader, DiffTable, warning_lines
 from mage_tui.ui.panes.footer import KeyBar, Prompt
 from mage_tui.ui.panes.source_diff import SourceDiffPane
-from mage_tui.ui.screens.deck import DeckScreen
 from mage_tui.ui.screens.dialogs import TextDialog
+from mage_tui.ui.screens.paned_screen import DeckScreen
 
 _WIDE = 120
 

@@ -6,7 +6,7 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 
 from mage_tui import text
-from mage_tui.browsing import Removal
+from mage_tui.snapshot.browsing import Removal
 from mage_tui.ui.draw.spans import Line, elide, joined, paragraph
 from mage_tui.ui.keys import close_key, key_for
 from mage_tui.ui.panes.canvas import key_hints

@@ -8,16 +8,16 @@ from typing import Any
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
-from mage_tui.marks import AT_LEAST, AT_MOST, ROUGH
+from mage_tui.snapshot.estimate_marks import AT_LEAST, AT_MOST, ROUGH
 from mage_tui.ui.draw.spans import Line, blank, fit, labelled
 from mage_tui.ui.marks import COMMUNICATION_MARK, MIXED_MARK
 from mage_tui.ui.panes.canvas import Pane
 from mage_tui.ui.screens.across import AcrossScreen
-from mage_tui.ui.screens.deck import DeckScreen
 from mage_tui.ui.screens.detail import DetailScreen
 from mage_tui.ui.screens.dialogs import TextDialog
 from mage_tui.ui.screens.diff import DiffScreen
 from mage_tui.ui.screens.history import HistoryScreen
+from mage_tui.ui.screens.paned_screen import DeckScreen
 from mage_tui.ui.screens.session import SessionScreen
 from mage_tui.ui.screens.timeline import TimelineScreen
 

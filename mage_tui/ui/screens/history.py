@@ -13,9 +13,9 @@ from textual.message import Message
 from textual.screen import Screen
 
 from mage_tui import text
-from mage_tui.browsing import Archive, Removal
 from mage_tui.errors import MageError
 from mage_tui.snapshot import History, HistoryEntry
+from mage_tui.snapshot.browsing import Archive, Removal
 from mage_tui.ui.keys import key_for
 from mage_tui.ui.notices import complain
 from mage_tui.ui.panes.canvas import key_hints

@@ -78,7 +78,8 @@ class QuitDialog(TextDialog):
 
     async def _send(self, step: int) -> None:
         try:
-            await asyncio.to_thread(self._feed.view.send_signal, _ESCALATION[step])
+            if self._feed.control:
+                await asyncio.to_thread(self._feed.control.send_signal, _ESCALATION[step])
         except MageError as error:
             self._sent, self._error = step, str(error)
             self.on_resize()

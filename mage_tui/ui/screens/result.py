@@ -7,16 +7,16 @@ from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
 
 from mage_tui import text
-from mage_tui.report.scan import words as scan_words
-from mage_tui.report.scan.table import scan_lines
-from mage_tui.report.verdict import words
+from mage_tui.report.scan import scan_words
+from mage_tui.report.scan.scan_table import scan_lines
+from mage_tui.report.verdict import verdict_words
 from mage_tui.report.verdict.blocks import findings, record, tone_of
 from mage_tui.report.verdict.plain import lines_of
 from mage_tui.scanned import Scan
 from mage_tui.ui.draw.layout import Box
 from mage_tui.ui.panes.footer import KeyBar
 from mage_tui.ui.panes.result import ReportPane, ResultHeader
-from mage_tui.ui.screens.deck import DeckScreen
+from mage_tui.ui.screens.paned_screen import DeckScreen
 from mage_tui.verdicts import Verdict
 
 _SIDE_BY_SIDE, _RECORD_WIDTH = 190, 80
@@ -38,7 +38,7 @@ class ResultScreen(DeckScreen):
             }
         else:
             about = f"{text.moment(result.started_at)} · {result.command}"
-            self._header = ResultHeader(words.headline(result), tone_of(result), about)
+            self._header = ResultHeader(verdict_words.headline(result), tone_of(result), about)
             parts = {
                 "verdict": partial(lines_of, findings(result, whole=True)),
                 "record": partial(lines_of, record(result)),

@@ -24,7 +24,7 @@ from mage_tui.ui.panes.roofline import RooflinePane
 from mage_tui.ui.panes.steps import RanksPane, StepsPane
 from mage_tui.ui.screens.detail import DetailScreen
 from mage_tui.ui.screens.dialogs import ColumnDialog
-from mage_tui.ui.screens.fed import WINDOW_BINDINGS, FedScreen
+from mage_tui.ui.screens.feed_screen import WINDOW_BINDINGS, FedScreen
 from mage_tui.ui.screens.timeline import TimelineScreen
 from mage_tui.ui.window import RECENT_S
 
@@ -145,7 +145,7 @@ class SessionScreen(FedScreen):
     def on_table_moved(self) -> None:
         if (snapshot := self.feed.snapshot) is None:
             return
-        # A row does not name its card, so that is looked up, and only where the cards differ.
+        # A row does not name its GPU, so that is looked up, and only where the GPUs differ.
         cards_differ = len({gpu.roofs for gpu in snapshot.gpus}) > 1
         row = self.kernels.current
         self.feed.card.want((snapshot.query, row.key) if row and cards_differ else None)
@@ -222,7 +222,8 @@ class SessionScreen(FedScreen):
         # The lock is fair, so lines arrive in the order they were typed.
         async with self._typing:
             try:
-                await asyncio.to_thread(self.feed.view.send_input, line)
+                if self.feed.control:
+                    await asyncio.to_thread(self.feed.control.send_input, line)
             except MageError as error:
                 complain(self.app, "Not sent", error)
 

@@ -11,7 +11,7 @@ from mage_tui.ui.feed import Feed
 from mage_tui.ui.panes.kernels import KernelPane
 from mage_tui.ui.panes.timeline import TimelinePane
 from mage_tui.ui.screens.detail import DetailScreen
-from mage_tui.ui.screens.fed import WINDOW_BINDINGS, FedScreen
+from mage_tui.ui.screens.feed_screen import WINDOW_BINDINGS, FedScreen
 from mage_tui.ui.viewport import LEAST_SPAN_NS, Span
 
 

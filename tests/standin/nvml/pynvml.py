@@ -1,4 +1,4 @@
-"""Takes pynvml's place for one H100, with the UUID of the stand-in driver's first card. Any other call fails.
+"""Takes pynvml's place for one H100, with the UUID of the stand-in driver's first GPU. Any other call fails.
 
 STANDIN_NVML_FAILS names the calls that fail too. nvmlInit returns only once the file STANDIN_NVML_GATE exists.
 """

@@ -1,0 +1,1 @@
+"""Sums launches into totals, and totals into the rows of a table."""

@@ -1,0 +1,1 @@
+"""Launches and ranges as NumPy arrays, and arithmetic on their intervals."""

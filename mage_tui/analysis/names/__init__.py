@@ -1,0 +1,1 @@
+"""Turns kernels' symbols into short names and kinds."""

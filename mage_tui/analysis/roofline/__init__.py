@@ -1,0 +1,1 @@
+"""Compares one variant with a GPU's peaks and limits."""

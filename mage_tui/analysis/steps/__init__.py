@@ -1,0 +1,1 @@
+"""Finds a program's training or inference steps."""

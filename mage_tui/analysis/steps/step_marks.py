@@ -1,0 +1,170 @@
+"""Where one process's steps begin and end on the host: at ranges that the user names, the optimizer's or a graph's."""
+
+import re
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from mage_tui.analysis.launches.arrays import OPEN, Array
+from mage_tui.analysis.launches.named_ranges import families, matching
+from mage_tui.analysis.steps.step_rounds import FEWEST_FOR_A_VOTE, cycle_ends, optimizer_round_ends
+from mage_tui.analysis.trace.launch_columns import Columns, by_variant
+from mage_tui.analysis.trace.window import Trace
+from mage_tui.records import Kernel
+
+OPTIMIZER = "Optimizer.step#"
+REPLAY = "CUDAGraph.replay#"
+PROFILER_STEP = "ProfilerStep#"
+_ATTENTION = re.compile("attention|attn|flash_?(fwd|infer)|fmha|KVCacheKernel", re.IGNORECASE)
+
+
+class Marks(NamedTuple):
+    origin: str
+    steps: Array
+    """RANGE, in order."""
+    has_lead_in: bool = False
+    """The first has no mark at its beginning, so it holds all that the process did before."""
+
+
+class Launched:
+    """One process's launches in the order of launching. Those whose order is unknown are in no step."""
+
+    def __init__(self, launches: Columns) -> None:
+        self.launches = launches.where(launches.order != 0)
+        self.by_order = np.argsort(self.launches.order, kind="stable")
+        self._orders = self.launches.order[self.by_order]
+
+    def bounds(self, ranges: Array) -> tuple[Array, Array]:
+        """Each range's slice of `by_order`."""
+        firsts = np.searchsorted(self._orders, ranges["begin_order"], side="right")
+        return firsts, np.maximum(np.searchsorted(self._orders, ranges["end_order"]), firsts)
+
+    def sums(self, values: Array, ranges: Array) -> Array:
+        """Over each range, of a whole number for each of `launches`."""
+        running = np.concatenate(([0], np.cumsum(values[self.by_order], dtype=np.int64)))
+        firsts, stops = self.bounds(ranges)
+        sums: Array = running[stops] - running[firsts]
+        return sums
+
+
+def marks_of(trace: Trace, pid: int, launched: Launched, step: str | None) -> Marks | None:
+    """Returns the process's steps, by the first kind of mark that it has."""
+    if step is not None:
+        named = _outermost(trace, pid, step)
+        return Marks(f"the range '{step}'", named) if len(named) else None
+    updates, replays = _outermost(trace, pid, f"{OPTIMIZER}*"), _outermost(trace, pid, f"{REPLAY}*")
+    real = ~launched.launches.tuning
+    replays = replays[launched.sums(real, replays) > 0]
+    is_torch_trace = any(clock.is_torch_profiler for clock in trace.clocks)
+    # A live run misses what is launched under the program's own profiler.
+    profiled = _outermost(trace, pid, f"{PROFILER_STEP}*") if is_torch_trace else replays[:0]
+    by_profiler = Marks("torch.profiler's step", profiled) if len(profiled) else None
+    if len(updates) > 1:
+        # A captured optimizer runs eagerly a few times first, and from then on only inside the graph.
+        later = replays[replays["begin"] >= updates["end"][-1]]
+        if len(later) < 2 or launched.sums(real, later).sum() <= launched.sums(real, _between(updates)[1:]).sum():
+            marks = _optimizer_marks(trace, launched, updates)
+            # A few updates hardly show which of them take turns, and the profiler was told.
+            is_shared = len(profiled) > 1 and 2 * len(profiled) <= len(updates) < FEWEST_FOR_A_VOTE
+            return by_profiler if by_profiler and (is_shared or len(marks.steps) < 2) else marks
+    if len(replays) > 1 and len(profiled) < 2:
+        return _replay_marks(trace, launched, replays, any(clock.is_imported for clock in trace.clocks)) or by_profiler
+    return by_profiler
+
+
+def _outermost(trace: Trace, pid: int, pattern: str) -> Array:
+    """Those that have ended. An optimizer that wraps another marks one step twice."""
+    ranges = trace.ranges
+    wanted = np.isin(ranges["name"], matching(trace.range_names, pattern)) & (ranges["pid"] == pid)
+    return _unnested(ranges[wanted & (ranges["end_order"] != OPEN)])
+
+
+def _unnested(ranges: Array) -> Array:
+    ranges = ranges[np.lexsort((-ranges["end"], ranges["begin"]))]
+    reach = np.concatenate(([-OPEN], np.maximum.accumulate(ranges["end"])))[:-1]
+    outermost: Array = ranges[ranges["end"] > reach]
+    return outermost
+
+
+def _optimizer_marks(trace: Trace, launched: Launched, updates: Array) -> Marks:
+    # With nothing launched between two optimizers, they finish the same step.
+    firsts, stops = launched.bounds(updates)
+    ends_step = np.append(firsts[1:] > stops[:-1], True)
+    is_two_alike = ends_step.sum() == 2 and 2 * (ends_step.argmax() + 1) == len(updates)
+    last_ones = updates[ends_step] if ends_step.sum() > 2 or is_two_alike else updates
+    # Two optimizers of one class share a name, but their kernels' grids differ.
+    shapes = by_variant(trace, lambda _, variant: hash(variant.grid or ()) % (1 << 31), np.int64)
+    identities = launched.sums(shapes[launched.launches.variant], last_ones) + last_ones["name"]
+    ends = last_ones[optimizer_round_ends(last_ones["name"], identities)]
+    # Not a mean: those outside the window have no launches between them, and so look like one long round.
+    apart = np.diff(np.searchsorted(updates["begin"], ends["begin"]))
+    each = int(np.quantile(apart, 0.5, method="lower")) if len(apart) else 1
+    return Marks("the optimizer's step" if each == 1 else f"a round of {each} optimizer steps", _between(ends), True)
+
+
+def _replay_marks(trace: Trace, launched: Launched, replays: Array, is_imported: bool) -> Marks | None:
+    """Returns None where the graphs are pieces of a model, and nothing shows which piece is its last."""
+    afterwards = replays[:-1].copy()
+    afterwards["begin_order"], afterwards["end_order"] = replays["end_order"][:-1] - 1, replays["begin_order"][1:] + 1
+
+    def followed_by(is_wanted: Callable[[Kernel], object]) -> Array:
+        wanted = by_variant(trace, lambda kernel, _: bool(is_wanted(kernel)))[launched.launches.variant]
+        followed: Array = launched.sums(wanted, afterwards) > 0
+        return followed
+
+    # Inference engines cut a model at its attention, which runs eagerly between the pieces.
+    is_piece = followed_by(lambda kernel: _ATTENTION.search(kernel.full_name))
+    has_pieces = len(replays) > 2 and is_piece.mean() > 0.5
+    ends = replays[np.append(~is_piece, True)] if has_pieces and not is_piece.all() else _round_ends(trace, replays)
+    if len(ends) < len(replays):
+        each = round(len(replays) / len(ends))
+        return Marks("a graph's replay" if each == 1 else f"a round of {each} graph replays", _between(ends), True)
+    # An import knows a graph only by what it runs, so a model's layers look alike. No result is read between those.
+    may_be_layers = (
+        is_imported
+        and followed_by(lambda kernel: kernel.kind not in ("memcpy", "memset")).mean() > 0.5
+        and followed_by(lambda kernel: kernel.kind == "memcpy" and "DtoH" in kernel.name).mean() < 0.5
+    )
+    if (has_pieces or may_be_layers) and (around := _ranges_around(trace, replays)):
+        return around
+    return None if has_pieces else Marks("a graph's replay", _between(replays), True)
+
+
+def _round_ends(trace: Trace, replays: Array) -> Array:
+    ends: Array = replays[cycle_ends(replays["name"])]
+    if len(ends) == len(replays):
+        # A model cut into pieces replays them in the order of capture, with another set for each batch size.
+        names, name_at = np.unique(replays["name"], return_inverse=True)
+        digits = [trace.range_names[name].removeprefix(REPLAY) for name in names.tolist()]
+        numbers = np.array([int(each) if each.isdecimal() and len(each) < 10 else 0 for each in digits])[name_at]
+        goes_on = np.diff(numbers) == 1
+        if goes_on.mean() >= 0.75 and not goes_on.all():
+            ends = replays[np.append(~goes_on, True)]
+    return ends
+
+
+def _ranges_around(trace: Trace, replays: Array) -> Marks | None:
+    """Returns the innermost ranges that share most of the replays out among them, the same number to each."""
+    ranges = trace.ranges[(trace.ranges["pid"] == replays["pid"][0]) & (trace.ranges["end_order"] != OPEN)]
+
+    def held(by: Array) -> Array:
+        counts: Array = np.searchsorted(replays["begin"], by["end"]) - np.searchsorted(replays["begin"], by["begin"])
+        return counts
+
+    ranges, found = ranges[held(ranges) > 1], []
+    for pattern, names in families(trace.range_names, np.unique(ranges["name"]).tolist()).items():
+        own = _unnested(ranges[np.isin(ranges["name"], names)])
+        counts = held(own)
+        if len(own) > 1 and counts[counts == np.median(counts)].sum() > len(replays) / 2:
+            found.append(Marks(f"the range '{pattern}'", own))
+    return max(found, key=lambda marks: len(marks.steps), default=None)
+
+
+def _between(marks: Array) -> Array:
+    """From the end of each to the end of the next, after one that leads up to the first."""
+    steps = marks.copy()
+    # A launch with the very order of a mark's end is not inside that range, so it belongs to the next step.
+    steps["begin_order"] = np.concatenate(([0], marks["end_order"][:-1] - 1))
+    steps["begin"] = np.concatenate(([-OPEN], marks["end"][:-1]))
+    return steps

@@ -1,0 +1,1 @@
+"""What ran when: lanes, idle gaps and exposed communication."""

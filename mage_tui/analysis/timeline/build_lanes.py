@@ -1,0 +1,157 @@
+"""A trace as lanes: ranges, streams and idle time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from mage_tui import text
+from mage_tui.analysis.aggregate.rows import row_key
+from mage_tui.analysis.launches.arrays import NO_STREAM, OPEN, Array, run_starts
+from mage_tui.analysis.launches.intervals import clipped, covered, length, without
+from mage_tui.analysis.launches.named_ranges import on_gpu
+from mage_tui.analysis.timeline.bars import Label, bars_of
+from mage_tui.analysis.trace.launch_columns import NO_CARD, Columns, distinct, has_true_clock, kernels_of
+from mage_tui.analysis.trace.window import Trace
+from mage_tui.snapshot import Lane, Timeline
+
+MOST_STREAMS = 12
+MOST_DEPTHS = 4
+MOST_HOST_DEPTHS = 2
+
+
+def timeline_of(trace: Trace, span_ns: tuple[int, int] | None, columns: int, extent_ns: tuple[int, int]) -> Timeline:
+    """`span_ns` is the time to draw; None is all of the trace.
+
+    Lanes, and the true ends of ranges and gaps, come from the whole trace, so it should reach beyond `span_ns`.
+    """
+    if span_ns is None:
+        span_ns = (int(trace.spans[0][0]), int(trace.spans[1][-1])) if len(trace.spans[0]) else extent_ns
+    columns = max(columns, 1)
+    start_ns, end_ns = span_ns[0], max(span_ns[1], span_ns[0] + columns)
+    edges = np.array([start_ns + (end_ns - start_ns) * column // columns for column in range(columns + 1)])
+    if not all(clock.has_timeline for clock in trace.clocks):
+        return Timeline(start_ns, end_ns, extent_ns, note="ncu replays each kernel alone, and records no timeline.")
+    launches = Columns.of(trace)
+    streams = _streams(trace, launches)
+    shown, notes = streams[:MOST_STREAMS], []
+    if len(streams) > len(shown):
+        notes.append(f"The {len(shown)} busiest of {text.count(len(streams))} streams are shown.")
+    names = _Names(trace, launches)
+    lanes = [
+        *_range_lanes(trace, int(launches.pid[shown[0][0]]) if shown else None, edges, names, notes),
+        *_stream_lanes(trace, launches, shown, edges, names),
+    ]
+    busy_share = None
+    if not shown:
+        notes.append("Nothing ran in this time.")
+    elif not has_true_clock(trace, launches):
+        notes.append("This clock cannot tell when the GPU was idle.")
+    else:
+        cards = {int(launches.card[stream[0]]) for stream in shown}
+        idle_lanes, busy_share = _idle_lanes(trace, launches, cards, edges, names)
+        lanes += idle_lanes
+        if trace.has_gaps:
+            notes.append("Some launches are missing, so the GPU may have been busy where none is shown.")
+    return Timeline(start_ns, end_ns, extent_ns, tuple(lanes), busy_share, " ".join(notes) or None)
+
+
+class _Names:
+    """A lane names its GPU and its process only where there are several."""
+
+    def __init__(self, trace: Trace, launches: Columns) -> None:
+        self.cards = distinct(launches.card)
+        self._indexes = {gpu.device.id: gpu.device.index for gpu in trace.gpus if gpu.device.index is not None}
+        self._ranks = trace.ranks
+        self._has_processes = len(launches.pids) > 1
+
+    def lane(self, what: str, card: int = NO_CARD, pid: int | None = None) -> str:
+        parts = []
+        if card != NO_CARD and len(self.cards) > 1:
+            parts.append(f"GPU {self._indexes.get(card, card)}")
+        if pid is not None and self._has_processes:
+            parts.append(f"rank {self._ranks[pid]}" if pid in self._ranks else f"pid {pid}")
+        return " ".join([*parts, what])
+
+
+def _streams(trace: Trace, launches: Columns) -> list[Array]:
+    """The positions of each stream's launches, busiest stream first."""
+    if not len(launches):
+        return []
+    keys = [launches.card, launches.pid, trace.launches["stream"].copy()]
+    keys = [key for key in keys if key.min() != key.max()]
+    if not keys:
+        return [launches.position]
+    by_stream = np.lexsort(keys)
+    firsts = np.unique(np.concatenate([run_starts(key[by_stream]) for key in keys]))
+    times = np.add.reduceat(launches.duration[by_stream], firsts)
+    streams = np.split(by_stream, firsts[1:])
+    return [streams[each] for each in np.argsort(-times, kind="stable")]
+
+
+def _stream_lanes(trace: Trace, launches: Columns, streams: list[Array], edges: Array, names: _Names) -> Iterator[Lane]:
+    kernels = kernels_of(trace)
+
+    def label(number: int) -> Label:
+        kernel_id, is_tuning = divmod(number, 2)
+        kernel = kernels[kernel_id]
+        return Label(f"tuning: {kernel.name}" if is_tuning else kernel.name, kernel.kind, row_key(kernel_id))
+
+    numbers = launches.kernel * 2 + launches.tuning
+    for own in streams:
+        first = trace.launches[own[0]]
+        what = "launches" if first["stream"] == NO_STREAM else f"stream {first['stream']}"
+        bars = bars_of(launches.start[own], launches.end[own], numbers[own], edges, label)
+        yield Lane(names.lane(what, int(launches.card[own[0]]), int(first["pid"])), "stream", bars)
+
+
+def _idle_lanes(
+    trace: Trace, launches: Columns, cards: set[int], edges: Array, names: _Names
+) -> tuple[list[Lane], float | None]:
+    """Also the busy share of the time drawn, as the mean over all GPUs."""
+    word = "no launches" if trace.has_gaps else "idle"
+    chosen = clipped(trace.spans, edges[0], edges[-1])
+    lanes, busy_ns = [], 0
+    for card in names.cards:
+        busy = launches.where(launches.card == card).busy
+        busy_ns += int(covered(*chosen, busy).sum())
+        if card in cards:
+            starts, ends = without(trace.spans, busy)
+            bars = bars_of(starts, ends, np.zeros(len(starts), np.intp), edges, lambda _: Label(word))
+            lanes.append(Lane(names.lane("idle", card), "idle", bars))
+    return lanes, busy_ns / len(names.cards) / length(chosen) if length(chosen) else None
+
+
+def _range_lanes(trace: Trace, busiest: int | None, edges: Array, names: _Names, notes: list[str]) -> Iterator[Lane]:
+    """Ranges that launched nothing are on the host's time, which may be far ahead, so they have lanes of their own."""
+    pids = distinct(trace.ranges["pid"])
+    if not pids:
+        return
+    pid = next((each for each in pids if each == busiest), pids[0])
+    if len(pids) > 1:
+        notes.append("Ranges are shown for one process.")
+    ranges = trace.ranges[trace.ranges["pid"] == pid]
+    starts, ends, counts = on_gpu(trace.launches, ranges)
+    is_on_host = (counts == 0) & (covered(starts, np.maximum(ends, starts + 1), trace.spans) > 0)
+    ends = np.where(ends == OPEN, trace.spans[1].max(initial=0), ends)
+    for word, wanted, most in (("ranges", counts > 0, MOST_DEPTHS), ("host", is_on_host, MOST_HOST_DEPTHS)):
+        members = np.flatnonzero(wanted)
+        depths = _depths(ranges["begin"][members], ranges["end"][members])
+        levels = distinct(depths)
+        if len(levels) > most:
+            notes.append(f"The outer {most} of {text.count(len(levels))} '{word}' lanes are shown.")
+        for number, level in enumerate(levels[:most], 1):
+            own = members[depths == level]
+            own = own[np.argsort(starts[own], kind="stable")]
+            bars = bars_of(
+                starts[own], ends[own], ranges["name"][own], edges, lambda name: Label(trace.range_names.get(name, "?"))
+            )
+            yield Lane(names.lane(word if number == 1 else f"{word} {number}", pid=pid), "ranges", bars, word == "host")
+
+
+def _depths(begins: Array, ends: Array) -> Array:
+    """How many others are open when each begins."""
+    ends = np.maximum(ends, begins + 1)
+    outer_first = np.lexsort((-ends, begins))
+    depths = np.empty(len(begins), np.intp)
+    depths[outer_first] = np.arange(len(begins)) - np.searchsorted(np.sort(ends), begins[outer_first], side="right")
+    return depths

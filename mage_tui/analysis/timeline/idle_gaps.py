@@ -1,0 +1,110 @@
+"""The stretches in which a GPU ran nothing, and what lies on either side of them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from mage_tui.analysis.launches.arrays import Array
+from mage_tui.analysis.launches.intervals import clipped, covered, length, missing_time, without
+from mage_tui.analysis.launches.named_ranges import on_gpu
+from mage_tui.analysis.steps.find_steps import is_missing_from, preparing
+from mage_tui.analysis.trace.launch_columns import NO_CARD, Columns, distinct, has_true_clock, kernels_of
+from mage_tui.analysis.trace.window import Trace
+from mage_tui.errors import MageError
+
+MOST_LISTED = 200
+MOST_RANGES = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """One gap, or all of those that a GPU has between the same two kernels."""
+
+    gpu: int | None
+    """nvidia-smi's index, or else the session's own number for the GPU."""
+    before: str
+    after: str
+    count: int
+    total_ns: int
+    preparing_ns: int
+    """The part in which the host was compiling or tuning."""
+    longest_ns: int
+    longest_start_ns: int
+    ranges: tuple[str, ...]
+    """Those that cover most of the longest, innermost first."""
+
+
+@dataclass(frozen=True, slots=True)
+class Idleness:
+    """Each GPU counts from its first launch to its last, and the times are sums over the GPUs."""
+
+    cards: int
+    span_ns: int
+    idle_ns: int
+    gaps: tuple[Gap, ...]
+    """Most time first."""
+    notes: tuple[str, ...]
+
+
+def idleness_of(trace: Trace, window_ns: tuple[int, int], *, singly: bool = False) -> Idleness:
+    """The trace must have every launch that reaches into the window."""
+    everything = Columns.of(trace)
+    if not len(everything):
+        raise MageError("Nothing ran in this time, so there are no gaps between launches.")
+    if not has_true_clock(trace, everything):
+        clocks = ", ".join(sorted({kernel.clock for kernel in kernels_of(trace).values()}))
+        raise MageError(f"This session's clock ({clocks}) cannot tell when the GPU was idle.")
+    cards, warnings = distinct(everything.card), []
+    if is_missing_from(trace, clipped(trace.spans, *window_ns)):
+        recorded = without(trace.spans, missing_time(trace.gaps))
+        if trace.gaps and length(clipped(recorded, *window_ns)):
+            trace = replace(trace, spans=recorded)
+            warnings.append("The time from which launches are missing is left out.")
+        else:
+            warnings.append("Some launches are missing, so the GPU may have been busy in these gaps.")
+    found = [_of_card(trace, everything.where(everything.card == card), window_ns) for card in cards]
+    if not (span_ns := sum(ns for _, ns in found)):
+        first_s, last_s = everything.start[0] / 1e9, everything.end.max() / 1e9
+        raise MageError(f"Nothing ran in this time. The launches lie between {first_s:.6f} and {last_s:.6f} s.")
+    gaps = np.concatenate([each for each, _ in found], axis=1)
+    listed, notes = _ranked(trace, gaps, singly)
+    return Idleness(len(cards), span_ns, int(gaps[-1].sum()), listed, (*trace.notes, *notes, *warnings))
+
+
+def _of_card(trace: Trace, launches: Columns, window_ns: tuple[int, int]) -> tuple[Array, int]:
+    """Rows of GPU, kernel before, kernel after, start, end and length; and the time that was looked at."""
+    before, after = launches.gaps()
+    starts, ends = np.clip(launches.end[before], *window_ns), np.clip(launches.start[after], *window_ns)
+    lengths = covered(starts, ends, trace.spans)
+    gaps = np.array([launches.card[after], launches.kernel[before], launches.kernel[after], starts, ends, lengths])
+    first, last = np.clip(launches.start[:1], *window_ns), np.clip(launches.end.max(keepdims=True), *window_ns)
+    return gaps[:, lengths > 0].astype(np.int64), int(covered(first, last, trace.spans)[0])
+
+
+def _ranked(trace: Trace, gaps: Array, singly: bool) -> tuple[tuple[Gap, ...], list[str]]:
+    cards, befores, afters, starts, ends, lengths = gaps
+    if not len(lengths):
+        return (), []
+    pairs = (cards - NO_CARD) << 48 | befores << 24 | afters
+    groups = np.arange(len(lengths)) if singly else np.unique(pairs, return_inverse=True)[1]
+    counts, totals = np.bincount(groups), np.bincount(groups, lengths)
+    prepared = np.bincount(groups, np.minimum(covered(starts, ends, preparing(trace)), lengths))
+    longests = np.lexsort((lengths, groups))[np.cumsum(counts) - 1]
+    kernels, ranges = kernels_of(trace), on_gpu(trace.launches, trace.ranges)[:2]
+    indexes = {gpu.device.id: gpu.device.index for gpu in trace.gpus if gpu.device.index is not None}
+    listed = []
+    for group in np.argsort(-totals, kind="stable")[:MOST_LISTED]:
+        card, before, after, start, end, length_ns = gaps[:, longests[group]].tolist()
+        gpu = None if card == NO_CARD else indexes.get(card, card)
+        figures = int(counts[group]), int(totals[group]), int(prepared[group]), length_ns, start
+        listed.append(Gap(gpu, kernels[before].name, kernels[after].name, *figures, _around(trace, ranges, start, end)))
+    cut = [f"Only the first {MOST_LISTED} of {len(counts):,} are listed."] * (len(counts) > MOST_LISTED)
+    return tuple(listed), cut
+
+
+def _around(trace: Trace, ranges: tuple[Array, Array], start_ns: int, end_ns: int) -> tuple[str, ...]:
+    starts, ends = ranges
+    covering = np.flatnonzero(2 * (np.minimum(ends, end_ns) - np.maximum(starts, start_ns)) > end_ns - start_ns)
+    innermost = covering[np.argsort(ends[covering] - starts[covering], kind="stable")]
+    names = dict.fromkeys(trace.range_names.get(name, "?") for name in trace.ranges["name"][innermost].tolist())
+    return tuple(names)[:MOST_RANGES]

@@ -1,0 +1,1 @@
+"""Part of a session, launch by launch: the input of findings, steps and the timeline."""

@@ -1,0 +1,179 @@
+"""Each op with its PyTorch twin, its inputs, the sizes that it is checked and timed at, and its work."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mage_tui.bench import torch_references as plain
+from mage_tui.kernels.activations import gelu, silu, silu_mul
+from mage_tui.kernels.arithmetic import add, fma
+from mage_tui.kernels.attention import flash_attention
+from mage_tui.kernels.join import tensor_join
+from mage_tui.kernels.kv_cache import KVCache
+from mage_tui.kernels.matmul import bmm, matmul
+from mage_tui.kernels.mlp import gated_mlp
+from mage_tui.kernels.norms import layernorm, rmsnorm
+from mage_tui.kernels.relu import relu
+from mage_tui.kernels.rope import rope, rope_tables
+from mage_tui.kernels.softmax import softmax
+
+Size = tuple[int, ...]
+Function = Callable[..., Any]
+ROPE_DIM = 128
+
+
+class Maker(NamedTuple):
+    dtype: torch.dtype
+    device: str
+
+    def __call__(self, *shape: int, scale: float = 1, wants_gradient: bool = True) -> Tensor:
+        return torch.empty(shape, dtype=self.dtype, device=self.device).normal_(0, scale).requires_grad_(wants_gradient)
+
+
+@dataclass(frozen=True)
+class Op:
+    ours: Function
+    plain: Function
+    inputs: Callable[..., list[Tensor]]
+    """Takes a Maker, then the size."""
+    sides: str = "rows×columns"
+    small: Size = (19, 333)
+    sizes: tuple[Size, ...] = ((16384, 4096), (4096, 14336), (65536, 1024), (2048, 32000))
+    flops: Callable[..., int] | None = None
+    backward_flops_share: float = 2
+    reread: tuple[int, ...] | None = None
+    """The inputs that a backward pass must read again, where that is not all of them."""
+    kept_bits: int = 0
+    """What it reads instead, for each element of the result."""
+    passed_on: tuple[int, ...] = ()
+    """The inputs whose gradient is the incoming one itself."""
+    set_up: Callable[..., Function] | None = None
+    """Gives what to time instead of `ours`, where that also builds some state."""
+
+
+def _alike(count: int) -> Callable[..., list[Tensor]]:
+    return lambda make, *size: [make(*size) for _ in range(count)]
+
+
+def _with_rows(count: int) -> Callable[..., list[Tensor]]:
+    return lambda make, rows, columns: [make(rows, columns), *(make(columns) for _ in range(count))]
+
+
+def _rope_inputs(make: Maker, tokens: int, columns: int) -> list[Tensor]:
+    """q and k as a projection leaves them, with a token's heads side by side."""
+    q, k = (
+        make(1, tokens, max(1, columns // ROPE_DIM), ROPE_DIM).transpose(1, 2).detach().requires_grad_()
+        for _ in range(2)
+    )
+    tables = rope_tables(torch.arange(tokens, device=make.device)[None], ROPE_DIM)
+    return [q, k, *(each.to(make.dtype) for each in tables)]
+
+
+def _decode_inputs(make: Maker, batch: int, heads: int, key_heads: int, length: int, dim: int) -> list[Tensor]:
+    shapes = (heads, 1), (key_heads, length), (key_heads, length)
+    return [make(batch, *each, dim, wants_gradient=False) for each in shapes]
+
+
+def _from_a_cache(q: Tensor, k: Tensor, v: Tensor) -> Function:
+    cache = KVCache(*k.shape, dtype=k.dtype, device=k.device)
+    cache.append(k, v)
+    return lambda q, *_: cache.attend(q)
+
+
+def _mlp_inputs(make: Maker, tokens: int, dim: int, hidden: int) -> list[Tensor]:
+    shapes = (2 * hidden, dim), (dim, hidden)
+    return [make(tokens, dim), *(make(*shape, scale=shape[1] ** -0.5) for shape in shapes)]
+
+
+_LOW_RANK = "ij,jr,rk->ik"
+
+OPS = {
+    "add": Op(add, torch.add, _alike(2), reread=(), passed_on=(0, 1)),
+    "add_row": Op(add, torch.add, _with_rows(1), reread=(), passed_on=(0,)),
+    "fma": Op(fma, lambda x, y, z: torch.addcmul(z, x, y), _alike(3), reread=(0, 1), passed_on=(2,)),
+    "relu": Op(relu, functional.relu, _alike(1), reread=(), kept_bits=1),
+    "gelu": Op(gelu, functional.gelu, _alike(1)),
+    "gelu_tanh": Op(partial(gelu, approximate="tanh"), lambda x: functional.gelu(x, approximate="tanh"), _alike(1)),
+    "silu": Op(silu, functional.silu, _alike(1)),
+    "silu_mul": Op(silu_mul, lambda gate, up: functional.silu(gate) * up, _alike(2)),
+    "softmax": Op(softmax, lambda x: x.softmax(-1), _alike(1)),
+    "rmsnorm": Op(rmsnorm, lambda x, weight: functional.rms_norm(x, weight.shape, weight, 1e-6), _with_rows(1)),
+    "layernorm": Op(layernorm, lambda x, *rows: functional.layer_norm(x, x.shape[1:], *rows), _with_rows(2)),
+    "rope": Op(
+        lambda q, k, cos, sin: rope((q, k), cos, sin),
+        lambda q, k, cos, sin: (plain.rope(q, cos, sin), plain.rope(k, cos, sin)),
+        _rope_inputs,
+        "tokens×columns",
+        reread=(2, 3),
+    ),
+    "matmul": Op(
+        matmul,
+        torch.matmul,
+        lambda make, m, k, n: [make(m, k), make(k, n)],
+        "m×k×n",
+        (70, 104, 137),
+        ((2048,) * 3, (4096,) * 3, (8192,) * 3, (16384, 4096, 14336)),
+        lambda *size: 2 * math.prod(size),
+    ),
+    "bmm": Op(
+        bmm,
+        torch.bmm,
+        lambda make, batch, m, k, n: [make(batch, m, k), make(batch, k, n)],
+        "batch×m×k×n",
+        (3, 33, 40, 24),
+        ((16, 2048, 2048, 2048), (256, 512, 128, 512)),
+        lambda *size: 2 * math.prod(size),
+    ),
+    "flash_attention": Op(
+        partial(flash_attention, causal=True),
+        plain.attention,
+        _alike(3),
+        "batch×heads×length×dim",
+        (1, 2, 77, 40),
+        tuple((4, 32, length, 128) for length in (2048, 4096, 8192)),
+        # By custom the causal half is counted, and five products going backward against two going forward.
+        lambda batch, heads, length, dim: 2 * batch * heads * length * length * dim,
+        backward_flops_share=2.5,
+    ),
+    "decode": Op(
+        lambda q, k, v: _from_a_cache(q, k, v)(q),
+        plain.attention,
+        _decode_inputs,
+        "batch×heads×key heads×length×dim",
+        (2, 4, 2, 600, 40),
+        ((32, 32, 8, 4096, 128), (1, 32, 8, 32768, 128)),
+        set_up=_from_a_cache,
+    ),
+    "mlp": Op(
+        gated_mlp,
+        plain.gated_mlp,
+        _mlp_inputs,
+        "tokens×dim×hidden",
+        (37, 48, 72),
+        ((8192, 4096, 14336),),
+        lambda *size: 6 * math.prod(size),
+    ),
+    "tensor_join": Op(
+        partial(tensor_join, _LOW_RANK),
+        lambda *tensors: torch.einsum(_LOW_RANK, *tensors),
+        lambda make, i, j, r, k: [make(i, j), make(j, r, scale=j**-0.5), make(r, k)],
+        "i×j×r×k",
+        (21, 50, 5, 33),
+        ((8192, 4096, 512, 4096),),
+        lambda i, j, r, k: 2 * min(i * r * (j + k), j * k * (r + i)),
+    ),
+}
+
+
+def as_tuple(outputs: Any) -> tuple[Tensor, ...]:
+    return tuple(outputs) if isinstance(outputs, tuple | list) else (outputs,)
+
+
+def gradients(outputs: tuple[Tensor, ...], inputs: list[Tensor], grads: list[Tensor]) -> tuple[Tensor, ...]:
+    return torch.autograd.grad(outputs, [each for each in inputs if each.requires_grad], grads)

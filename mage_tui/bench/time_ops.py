@@ -1,0 +1,104 @@
+"""Times one op at one size beside its peers."""
+
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from mage_tui.bench.check_ops import ALLOWED_ERROR, largest_error
+from mage_tui.bench.op_cases import OPS, Maker, Op, Size, as_tuple, gradients
+from mage_tui.bench.peers import Peer, peers_of
+from mage_tui.check.timing.estimates import median_of, speedup
+from mage_tui.check.timing.turns import Sampler, take_turns
+from mage_tui.records.library_results import BenchRow, Direction, Timing
+
+OURS = "mage-tui"
+Clock = Callable[[Callable[[], object], Callable[[], object]], Sampler]
+"""Takes a call, and what must run before each."""
+
+
+class Entrant:
+    """One pass of one function. Each backward pass follows a forward pass of its own, as in training."""
+
+    def __init__(self, peer: Peer, direction: Direction, inputs: list[Tensor], grads: list[Tensor]) -> None:
+        self._peer, self._direction, self._given = peer, direction, (peer.arranged(inputs), grads)
+        self.host_ns: list[int] = []
+
+    def prepare(self) -> None:
+        self._inputs, self._grads = (
+            [each.clone() for each in part] if self._peer.overwrites else part for part in self._given
+        )
+        if self._direction == "backward":
+            self._outputs = self._forward()
+
+    def call(self) -> tuple[Tensor, ...]:
+        start = time.perf_counter_ns()
+        is_forward = self._direction == "forward"
+        results = self._forward() if is_forward else gradients(self._outputs, self._inputs, self._grads)
+        self.host_ns.append(time.perf_counter_ns() - start)
+        return results
+
+    def _forward(self) -> tuple[Tensor, ...]:
+        return as_tuple(self._peer.function(*self._inputs))
+
+
+def bench_case(name: str, size: Size, directions: Sequence[Direction], make: Maker, clock: Clock) -> Iterator[BenchRow]:
+    op = OPS[name]
+    torch.manual_seed(0)
+    inputs = op.inputs(make, *size)
+    peers = {OURS: Peer(op.set_up(*inputs) if op.set_up else op.ours), **peers_of(name, op)}
+    grads = [torch.randn_like(each) for each in as_tuple(peers[OURS].function(*inputs))]
+    for direction in directions:
+        moved = _least_bytes(op, direction, inputs, grads)
+        if not moved:
+            continue
+        entrants = {title: Entrant(peer, direction, inputs, grads) for title, peer in peers.items()}
+        problems = _problems(entrants, 4 * ALLOWED_ERROR[make.dtype])
+        samplers = {title: clock(each.call, each.prepare) for title, each in entrants.items() if title not in problems}
+        times = take_turns(samplers)
+        for title, sampler in list(samplers.items())[1:]:
+            if getattr(sampler, "includes_host_time", False):
+                problems[title] = "it waits for the GPU, so Python's time cannot be left out"
+        ours, *others = (
+            Timing(title, problem=problems[title])
+            if title in problems
+            else Timing(
+                title,
+                median_of(times[title]),
+                statistics.median(each.host_ns),
+                None if title == OURS else speedup(times[OURS], times[title]),
+            )
+            for title, each in entrants.items()
+        )
+        flops = op.flops and round(op.flops(*size) * (1 if direction == "forward" else op.backward_flops_share))
+        yield BenchRow(name, direction, "×".join(map(str, size)), flops, moved, ours, tuple(others))
+
+
+def _least_bytes(op: Op, direction: Direction, inputs: list[Tensor], outputs: list[Tensor]) -> int:
+    """Nothing, where there is no such pass."""
+    if direction == "forward":
+        return sum(each.nbytes for each in inputs + outputs)
+    written = [each for place, each in enumerate(inputs) if each.requires_grad and place not in op.passed_on]
+    reread = inputs if op.reread is None else [inputs[place] for place in op.reread]
+    kept_bytes = outputs[0].numel() * op.kept_bits // 8
+    return sum(each.nbytes for each in outputs + reread + written) + kept_bytes if written else 0
+
+
+def _problems(entrants: dict[str, Entrant], allowed_error: float) -> dict[str, str]:
+    """Why a peer cannot be timed. A speed-up over one that computes something else would mean nothing."""
+    entrants[OURS].prepare()
+    expected, problems = entrants[OURS].call(), {}
+    for title, entrant in list(entrants.items())[1:]:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                entrant.prepare()
+                error = largest_error(entrant.call(), expected)
+        except Exception as failure:
+            problems[title] = (str(failure).strip() or type(failure).__name__).splitlines()[0][:160]
+        else:
+            if error > allowed_error:
+                problems[title] = f"its results and ours differ by {error:.2g} of the largest"
+    return problems

@@ -1,0 +1,1 @@
+"""Checks candidates against the reference, and times those that are correct."""

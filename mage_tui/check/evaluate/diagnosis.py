@@ -1,0 +1,82 @@
+"""Pairs a contender's outputs with the reference's, and says what probably made them wrong."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from mage_tui import text
+from mage_tui.check.task.cases import Array, Trial
+from mage_tui.verdicts import Cause, Failure
+
+OTHER_WEIGHTS = (
+    "Its weights differ from the reference's. Both are built after one seed, so make the same layers in the same order."
+)
+RANDOM_WEIGHTS = "Weights and statistics that would start as constants, as a norm's do, have random values here."
+WRONG_WHEN_TIMED = (
+    "Each timed call gets new values at other addresses. Look for a kept answer or argument, a count of calls, "
+    "or a stream that does not wait for the current one."
+)
+STALE = "Each call gets new values at other addresses. Keep no argument, and copy the inputs into a CUDA graph's own."
+UNUSUAL_INPUTS = (
+    "It is right on the task's own inputs. If these cannot occur, list the input under `fixed` in a TOML task."
+)
+HIDDEN_WORK = Failure(
+    "hidden_work",
+    "Its outputs were still being written, by another stream or thread, when it returned.",
+    hint="Before it returns, it must join its threads, and have the current stream wait for any other.",
+)
+
+
+class Pairing(NamedTuple):
+    names: list[str]
+    """Of the reference's outputs."""
+    places: list[int]
+    """Of the same among the contender's."""
+    doubt: Failure | None
+
+
+def paired(outputs: Sequence[Array], trial: Trial) -> Pairing | Failure:
+    """What is returned goes by its order, and state and gradients by their names."""
+    plain, extras = trial.outputs[: trial.plain_count], {each.name: each for each in trial.outputs[trial.plain_count :]}
+    places = [at for at, each in enumerate(outputs) if each.name not in extras and not each.name.endswith(".grad")]
+    if len(places) != len(plain):
+        return Failure("shape", f"It gives {len(places)} outputs, and the reference {len(plain)}.")
+    named = {each.name: at for at, each in enumerate(outputs) if each.name in extras}
+    if forgotten := [name for name in extras if name not in named and not name.endswith(".grad")]:
+        message = f"The reference updates {text.first_of(forgotten, 3)} in each call, and it has no such buffer."
+        return Failure("values", message, hint="Register the same buffers, and update them as the reference does.")
+    expected, places = [*plain, *(extras[name] for name in named)], [*places, *named.values()]
+    for own, output in zip(expected, (outputs[at] for at in places), strict=True):
+        if (output.shape, output.dtype) != (own.shape, own.dtype):
+            cause: Cause = "shape" if output.shape != own.shape else "dtype"
+            return Failure(cause, f"{own.name} is {output.words}, and the reference's is {own.words}.")
+    doubt = None
+    if unmatched := [name for name in extras if name not in named]:
+        message = f"It has no parameter to compare for {text.first_of(unmatched, 3)}, by name or by value."
+        doubt = Failure("inconclusive", message, hint="Keep the reference's parameters, or leave out --gradients.")
+    return Pairing([each.name for each in expected], places, doubt)
+
+
+def explained(failure: Failure, trial: Trial, hint: str | None, *, is_stale: bool, prints: list[str]) -> Failure:
+    """`hint` is the best one on the usual inputs, and `prints` are those of the inputs that the contender drew."""
+    if prints != trial.prints:
+        message = "In its process get_inputs gave other values than in the reference's, for the same seed."
+        return Failure("tampering", message, hint="Leave alone what get_inputs uses, such as torch's functions.")
+    if is_stale and failure.cause != "unwritten":
+        return replace(
+            failure, cause="cached", message="It gave the answer of an earlier call, for other inputs.", hint=STALE
+        )
+    if trial.strictness.outliers == 1:
+        return replace(failure, hint="These inputs are too large for float16. Does it round them to that?")
+    return replace(failure, hint=hint if trial.recipe.kind == "usual" else failure.hint or UNUSUAL_INPUTS)
+
+
+def differ(sums: Sequence[float] | None, theirs: Sequence[float]) -> bool:
+    """Whether a model's weights are others than the reference's, by their sums. None is for no model."""
+    if sums is None:
+        return False
+    return len(sums) != len(theirs) or not all(
+        math.isclose(*pair, rel_tol=1e-4) for pair in zip(sums, theirs, strict=True)
+    )

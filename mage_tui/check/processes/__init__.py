@@ -1,0 +1,1 @@
+"""Starts and ends the worker processes, and shares a GPU between commands."""

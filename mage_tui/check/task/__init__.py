@@ -1,0 +1,1 @@
+"""Reads a task and its candidates."""

@@ -1,0 +1,107 @@
+"""Turns rounds of times into ranks. A win needs its whole confidence interval beyond a margin, in every sitting."""
+
+import itertools
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from mage_tui.check.timing.estimates import Estimate, median_of, speedup
+from mage_tui.check.timing.objective import memory_gain
+from mage_tui.verdicts import REFERENCE, Interval, LabClock, Objective, Ranking, Timing
+
+Sitting = Mapping[str, Sequence[float]]
+"""Each contender's time in each round, from one process each."""
+
+GPU_MARGIN, HOST_MARGIN = 0.02, 0.05
+"""Two processes that run the same code differ steadily, by where their memory lies: on a GPU by up to 1%."""
+LEAST_DIFFERENCE_NS = 150
+NARROW = 5
+"""A win by fewer margins than this must be repeated."""
+
+
+class Scoring(NamedTuple):
+    objective: Objective
+    peaks: Mapping[str, int | None]
+
+    def can_rank(self, name: str) -> bool:
+        return not self.objective.memory or self.peaks[name] is not None
+
+    def gain(self, one: str, other: str, time_gain: Interval | Estimate) -> Interval:
+        """Weighs in the peaks, which have no noise. Above 1, `one` is the better."""
+        weights, ours, theirs = self.objective, self.peaks.get(one) or 0, self.peaks.get(other) or 0
+        factor = memory_gain(ours, theirs) ** weights.memory
+        return Interval(*(each**weights.time * factor for each in (time_gain.value, time_gain.low, time_gain.high)))
+
+    def bar(self, margin: float) -> float:
+        """The gain that a win needs. Between equal peaks, it is a win in time."""
+        return float((1 + margin) ** self.objective.time)
+
+
+BY_TIME = Scoring(Objective(), {})
+
+
+def margin_of(clock: LabClock, sittings: Sequence[Sitting]) -> float:
+    fastest_ns = min(statistics.median(times) for times in sittings[0].values())
+    return max(GPU_MARGIN if clock == "cuda" else HOST_MARGIN, LEAST_DIFFERENCE_NS / fastest_ns)
+
+
+def is_settled(clock: LabClock, sitting: Sitting) -> bool:
+    """Whether each pair is either a win, or known to be within the margin."""
+    bar = 1 + margin_of(clock, [sitting])
+    gains = (speedup(one, other) for one, other in itertools.combinations(sitting.values(), 2))
+    return all(each.low > bar or each.high < 1 / bar or (each.low > 1 / bar and each.high < bar) for each in gains)
+
+
+def has_narrow_win(clock: LabClock, sitting: Sitting, scoring: Scoring = BY_TIME) -> bool:
+    margin, pairs = margin_of(clock, [sitting]), itertools.permutations(filter(scoring.can_rank, sitting), 2)
+    gains = (scoring.gain(one, other, speedup(sitting[one], sitting[other])) for one, other in pairs)
+    return any(scoring.bar(margin) < each.low < scoring.bar(NARROW * margin) for each in gains)
+
+
+def rank(clock: LabClock, sittings: Sequence[Sitting], scoring: Scoring = BY_TIME) -> Ranking:
+    """Of the contenders in the last sitting. Those that cannot be ranked come last."""
+    margin = margin_of(clock, sittings)
+    times = {name: _pooled(sittings, lambda each, name=name: each[name]) for name in sittings[-1]}  # type: ignore[misc]
+    names = sorted(times, key=lambda name: times[name].value)
+
+    def time_gain(one: str, other: str) -> Interval:
+        return _pooled(
+            sittings, lambda each: [theirs / ours for ours, theirs in zip(each[one], each[other], strict=True)]
+        )
+
+    def gain(one: str, other: str) -> Interval:
+        return scoring.gain(one, other, time_gain(one, other))
+
+    ranked = list(filter(scoring.can_rank, names))
+    beats = {one: tuple(other for other in ranked if gain(one, other).low > scoring.bar(margin)) for one in ranked}
+    ranks = {name: 1 + sum(name in beaten for beaten in beats.values()) for name in ranked}
+    ordered = sorted(names, key=lambda name: ranks.get(name, len(names) + 1))
+    fastest = names[0] if scoring.objective.memory else ordered[0]
+    timings = (
+        Timing(
+            name,
+            ranks.get(name),
+            times[name],
+            speedup=time_gain(name, REFERENCE) if REFERENCE in times and name != REFERENCE else None,
+            against_best=None if name == fastest else time_gain(fastest, name),
+            beats=beats.get(name, ()),
+            score=gain(ordered[0], name) if scoring.objective.memory and name in ranks else None,
+        )
+        for name in ordered
+    )
+    rounds = sum(len(each[names[0]]) for each in sittings)
+    return Ranking(clock, margin, rounds, len(sittings), tuple(timings), scoring.objective)
+
+
+def beats_apart(ranking: Ranking, ours: Timing, theirs: Timing) -> bool:
+    """For two that were not timed in turns. The win must hold between the nearest ends of their intervals."""
+    least = theirs.time_ns.low / ours.time_ns.high
+    scoring = Scoring(ranking.objective, {each.name: each.peak_bytes for each in (ours, theirs)})
+    return scoring.gain(ours.name, theirs.name, Interval(least, least, least)).low > scoring.bar(ranking.margin)
+
+
+def _pooled(sittings: Sequence[Sitting], samples: Callable[[Sitting], Sequence[float]]) -> Interval:
+    """The interval spans those of all sittings, since their rounds are not alike enough to be counted together."""
+    estimates: list[Estimate] = [median_of(samples(each)) for each in sittings]
+    value = statistics.median(each.value for each in estimates)
+    return Interval(value, min(each.low for each in estimates), max(each.high for each in estimates))

@@ -1,0 +1,1 @@
+"""Searches for a candidate's fastest constants."""

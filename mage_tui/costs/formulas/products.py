@@ -1,0 +1,109 @@
+"""Matrix products and convolutions. A multiplication and its addition are two FLOPs; a bias adds none."""
+
+import math
+
+from mage_tui.costs.formulas.call import Call, Formula, NoFormula, Tensor, cost
+from mage_tui.records import Cost
+
+TENSOR_CORES = {"fp16": "fp16", "bf16": "bf16", "fp64": "fp64", "i8": "int8", "u8": "int8", "fp8": "fp8", "fp4": "fp4"}
+
+
+def matmul_unit(call: Call, operand: Tensor) -> str:
+    if operand.dtype == "fp32":
+        return "tf32 tensor" if call.facts.get("tf32") else "fp32"
+    for prefix, name in TENSOR_CORES.items():
+        if operand.dtype.startswith(prefix):
+            return f"{name} tensor"
+    raise NoFormula(f"there is no formula for products of {operand.dtype}")
+
+
+def _operands(call: Call) -> tuple[Tensor, Tensor]:
+    """After the tensor that is added, if there is one."""
+    if call.arguments.get("contraction_dim"):
+        raise NoFormula("it contracts other dimensions than the inner ones")
+    left, right = call.inputs[1:3] if "add" in call.name else call.inputs[:2]
+    return left, right
+
+
+def _depth(left: Tensor) -> int:
+    """K. An element of an fp4 tensor holds two values."""
+    return left.shape[-1] * (2 if left.dtype.startswith("fp4") else 1)
+
+
+def _matmul(call: Call) -> Cost:
+    left, right = _operands(call)
+    *batch, rows, _ = left.shape
+    columns = call.outputs[0].shape[-1] if call.name.startswith("_weight") else right.shape[-1]
+    sizes = (*batch, rows, columns, _depth(left))
+    # With beta=0 the tensor that is added is never read.
+    unread = () if call.arguments.get("beta", True) else ("self",)
+    note = f"2 × {' × '.join(map(str, sizes))} ({'batch, ' * len(batch)}M, N, K)"
+    return cost(note, call.moved_bytes(*unread), 2 * math.prod(sizes), matmul_unit(call, left), is_matmul=True)
+
+
+def _vector_product(call: Call) -> Cost:
+    left, _ = _operands(call)
+    if left.dtype.startswith("complex"):
+        raise NoFormula(f"there is no formula for products of {left.dtype}")
+    unread = () if call.arguments.get("beta", True) else ("self",)
+    note = f"2 × {' × '.join(map(str, left.shape))}, which tensor cores cannot help"
+    return cost(note, call.moved_bytes(*unread), 2 * left.count, left.unit)
+
+
+def _grouped(call: Call) -> Cost:
+    left, right = _operands(call)
+    # Where only the right side is in groups, each of its columns meets one matrix of the left.
+    is_split_by_columns = len(left.shape) == 3 and len(right.shape) == 2
+    rows = left.shape[-2] if is_split_by_columns else math.prod(left.shape[:-1])
+    sizes = (rows, right.shape[-1], _depth(left))
+    is_bound = bool(call.tensors("offs"))
+    note = f"2 × {' × '.join(map(str, sizes))} (M, N, K)" + (", if offs leaves nothing out" if is_bound else "")
+    unit = matmul_unit(call, left)
+    return cost(note, call.moved_bytes(), 2 * math.prod(sizes), unit, is_matmul=True, is_bound=is_bound)
+
+
+def _listed(call: Call) -> Cost:
+    lefts, rights = call.tensors("self"), call.tensors("mat2")
+    flops = sum(2 * left.count * right.shape[-1] for left, right in zip(lefts, rights, strict=True))
+    note = f"2 × M × N × K for each of {len(lefts)} products"
+    return cost(note, call.moved_bytes(), flops, matmul_unit(call, lefts[0]), is_matmul=True)
+
+
+def _convolution_cost(call: Call, image: Tensor, result: Tensor, passes: int, unread: tuple[str, ...]) -> Cost:
+    weight = call.tensor("weight")
+    is_transposed = call.arguments.get("transposed") or "transpose" in call.name
+    narrow = image if is_transposed else result
+    sizes = (narrow.count, math.prod(weight.shape[1:]))
+    moved_bytes: float = call.moved_bytes(*unread)
+    if image.name not in unread and not is_transposed:
+        # A stride that is wider than the filter skips part of the input.
+        sides = zip(image.shape[2:], result.shape[2:], weight.shape[2:], strict=True)
+        moved_bytes -= image.bytes * (1 - math.prod(min(1, steps * taps / side) for side, steps, taps in sides if side))
+    if not passes:
+        return cost("the bias's gradient: 1 FLOP an element", moved_bytes, result.count, result.unit)
+    note = f"2 × {sizes[0]} {'inputs' if is_transposed else 'outputs'} × {sizes[1]} weights each"
+    note += ", for each of two gradients" if passes == 2 else ""
+    flops = 2 * passes * math.prod(sizes)
+    if weight.shape[1] == 1 and call.arguments.get("groups", 1) > 1:
+        return cost(f"{note}; depthwise, so not on tensor cores", moved_bytes, flops, weight.unit)
+    return cost(note, moved_bytes, flops, matmul_unit(call, weight), is_matmul=True)
+
+
+def _convolution(call: Call) -> Cost:
+    return _convolution_cost(call, call.inputs[0], call.outputs[0], 1, ())
+
+
+def _convolution_backward(call: Call) -> Cost:
+    for_input, for_weight, _ = call.arguments["output_mask"]
+    unread = ("weight",) * (not for_input) + ("input",) * (not for_weight)
+    return _convolution_cost(call, call.tensor("input"), call.tensor("grad_output"), for_input + for_weight, unread)
+
+
+FORMULAS: dict[str, Formula] = {
+    r"mm|bmm|addmm|addbmm|baddbmm|_addmm_activation|_int_mm|_scaled_mm(_v2)?|_weight_int[48]pack_mm": _matmul,
+    r"mv|addmv|dot|vdot": _vector_product,
+    r"_grouped_mm|_scaled_grouped_mm(_v2)?": _grouped,
+    r"_foreach_mm": _listed,
+    r"_?convolution|cudnn_convolution(_transpose|_relu|_add_relu)?|_conv_depthwise2d": _convolution,
+    r"convolution_backward": _convolution_backward,
+}

@@ -1,0 +1,230 @@
+"""Read-only NVML, in which each field fails alone and becomes None."""
+
+import importlib
+import math
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+from mage_tui.devices.peaks import FP32_CORES_PER_SM
+from mage_tui.records import Device, GpuProcess, GpuSample
+
+T = TypeVar("T")
+Activity = tuple[float | None, float | None, float | None]
+"""SM, tensor and DRAM activity."""
+
+_NO_ACTIVITY: Activity = (None, None, None)
+
+# NVML's clock event bits. Idleness (0x1) and the applications clocks (0x2) hold no kernel back unasked.
+_THROTTLE_REASONS = {
+    0x4: "power cap",
+    0x8: "hardware slowdown",
+    0x10: "sync boost",
+    0x20: "thermal",
+    0x40: "hardware thermal",
+    0x80: "power brake",
+    0x100: "display clock",
+    0x200: "board limit",
+    0x400: "reliability",
+}
+
+# The kernel gives its first pid namespace this fixed inode.
+_HOST_PID_NAMESPACE = "pid:[4026531836]"
+
+# NVML asks for more than 100 ms between two GPM samples.
+_LEAST_GPM_INTERVAL_NS = 100_000_000
+
+
+def _attempt(read: Callable[[], T]) -> T | None:
+    # Not only NVMLError: an older pynvml lacks functions, and a name may not be UTF-8.
+    try:
+        return read()
+    except Exception:
+        return None
+
+
+class Nvml:
+    """For one thread. Nothing here raises: without NVML there are no devices, and `problem` says why."""
+
+    def __init__(self) -> None:
+        self.problem: str | None = None
+        self._api: Any = None
+        self._handles: dict[str, Any] = {}
+        self._meters: dict[str, _ActivityMeter | None] = {}
+        self._pids_are_local = _attempt(lambda: os.readlink("/proc/self/ns/pid")) == _HOST_PID_NAMESPACE
+        try:
+            api = importlib.import_module("pynvml")
+            api.nvmlInit()
+        except ImportError:
+            self.problem = "NVML is unavailable: install nvidia-ml-py."
+        except Exception as error:
+            self.problem = _explain(error)
+        else:
+            self._api = api
+
+    def devices(self) -> list[Device]:
+        """Leaves out the GPUs that this process may not open, as under Slurm."""
+        count = _attempt(lambda: self._api.nvmlDeviceGetCount()) or 0
+        return [device for index in range(count) if (device := self._device(index))]
+
+    def sample(self, uuid: str, time_ns: int, *, own_pids: frozenset[int], activity: bool) -> GpuSample:
+        api, handle = self._api, self._handle(uuid)
+        if handle is None:
+            return GpuSample(time_ns)
+        sm, tensor, dram = self._activity(uuid, time_ns, activity)
+        return GpuSample(
+            time_ns=time_ns,
+            utilization=_attempt(lambda: _share(api.nvmlDeviceGetUtilizationRates(handle).gpu)),
+            memory_used_bytes=_attempt(lambda: self._memory(handle).used),
+            power_w=_attempt(lambda: api.nvmlDeviceGetPowerUsage(handle) / 1000),
+            power_limit_w=_attempt(lambda: api.nvmlDeviceGetEnforcedPowerLimit(handle) / 1000),
+            temperature_c=_attempt(lambda: api.nvmlDeviceGetTemperature(handle, api.NVML_TEMPERATURE_GPU)),
+            sm_clock_mhz=_attempt(lambda: api.nvmlDeviceGetClockInfo(handle, api.NVML_CLOCK_SM)),
+            memory_clock_mhz=_attempt(lambda: api.nvmlDeviceGetClockInfo(handle, api.NVML_CLOCK_MEM)),
+            throttle_reasons=_attempt(lambda: self._throttle_reasons(handle)),
+            sm_activity=sm,
+            tensor_activity=tensor,
+            dram_activity=dram,
+            processes=self._processes(handle, own_pids),
+        )
+
+    def close(self) -> None:
+        for meter in filter(None, self._meters.values()):
+            meter.close()
+        _attempt(lambda: self._api.nvmlShutdown())
+        self._api = None
+        self._meters.clear()
+        self._handles.clear()
+
+    def _device(self, index: int) -> Device | None:
+        api = self._api
+        handle = _attempt(lambda: api.nvmlDeviceGetHandleByIndex(index))
+        if handle is None:
+            return None
+        uuid = _attempt(lambda: api.nvmlDeviceGetUUID(handle))
+        if uuid:
+            self._handles[uuid] = handle
+        capability = _attempt(lambda: api.nvmlDeviceGetCudaComputeCapability(handle))
+        # Virtual and unified-memory GPUs answer 0 for what they do not know.
+        return Device(
+            uuid=uuid,
+            name=_attempt(lambda: api.nvmlDeviceGetName(handle)),
+            index=index,
+            compute_capability=capability,
+            sm_count=_sm_count(_attempt(lambda: api.nvmlDeviceGetNumGpuCores(handle)), capability),
+            memory_bytes=_attempt(lambda: self._memory(handle).total) or None,
+            memory_bus_bits=_attempt(lambda: api.nvmlDeviceGetMemoryBusWidth(handle)) or None,
+            max_sm_clock_mhz=_attempt(lambda: api.nvmlDeviceGetMaxClockInfo(handle, api.NVML_CLOCK_SM)) or None,
+            max_memory_clock_mhz=_attempt(lambda: api.nvmlDeviceGetMaxClockInfo(handle, api.NVML_CLOCK_MEM)) or None,
+            driver=_attempt(lambda: api.nvmlSystemGetDriverVersion()),
+        )
+
+    def _handle(self, uuid: str) -> Any:
+        if self._handles.get(uuid) is None:
+            self._handles[uuid] = _attempt(lambda: self._api.nvmlDeviceGetHandleByUUID(uuid))
+        return self._handles[uuid]
+
+    def _memory(self, handle: Any) -> Any:
+        # The first version counts the driver's reserve as used; nvidia-smi shows the second.
+        memory = _attempt(lambda: self._api.nvmlDeviceGetMemoryInfo(handle, self._api.nvmlMemory_v2))
+        return self._api.nvmlDeviceGetMemoryInfo(handle) if memory is None else memory
+
+    def _throttle_reasons(self, handle: Any) -> tuple[str, ...]:
+        bits = _attempt(lambda: self._api.nvmlDeviceGetCurrentClocksEventReasons(handle))
+        if bits is None:
+            bits = self._api.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
+        return tuple(reason for bit, reason in _THROTTLE_REASONS.items() if bits & bit)
+
+    def _processes(self, handle: Any, own_pids: frozenset[int]) -> tuple[GpuProcess, ...] | None:
+        compute = _attempt(lambda: self._api.nvmlDeviceGetComputeRunningProcesses(handle))
+        if compute is None:
+            return None
+        graphics = _attempt(lambda: self._api.nvmlDeviceGetGraphicsRunningProcesses(handle)) or []
+        memory = {process.pid: process.usedGpuMemory for process in (*graphics, *compute)}
+        # In a container, most drivers report the host's pids, which name nothing here or the wrong process.
+        # One of the program's own pids in the list shows that this driver translates them.
+        self._pids_are_local = self._pids_are_local or not own_pids.isdisjoint(memory)
+        if not self._pids_are_local:
+            return tuple(GpuProcess(pid, None, used, None) for pid, used in memory.items())
+        return tuple(GpuProcess(pid, _process_name(pid), used, pid in own_pids) for pid, used in memory.items())
+
+    def _activity(self, uuid: str, time_ns: int, wanted: bool) -> Activity:
+        handle = self._handles[uuid]
+        if not wanted:
+            if meter := self._meters.pop(uuid, None):
+                meter.close()
+            return _NO_ACTIVITY
+        if uuid not in self._meters:
+            supported = _attempt(lambda: self._api.nvmlGpmQueryDeviceSupport(handle).isSupportedDevice)
+            self._meters[uuid] = _ActivityMeter(self._api, handle) if supported else None
+        meter = self._meters[uuid]
+        return (meter and _attempt(lambda: meter.read(time_ns))) or _NO_ACTIVITY
+
+
+class _ActivityMeter:
+    """GPM's counters on one GPU (Hopper and later). A metric is the difference between two samples."""
+
+    def __init__(self, api: Any, handle: Any) -> None:
+        self._api = api
+        self._handle = handle
+        self._buffers: list[Any] = []
+        self._previous_ns: int | None = None
+
+    def read(self, time_ns: int) -> Activity:
+        api = self._api
+        if self._previous_ns is not None and time_ns - self._previous_ns <= _LEAST_GPM_INTERVAL_NS:
+            return _NO_ACTIVITY
+        while len(self._buffers) < 2:
+            self._buffers.append(api.nvmlGpmSampleAlloc())
+        previous, current = self._buffers
+        had_previous, self._previous_ns = self._previous_ns is not None, None
+        api.nvmlGpmSampleGet(self._handle, current)
+        self._buffers.reverse()
+        self._previous_ns = time_ns
+        if not had_previous:
+            return _NO_ACTIVITY
+        wanted = (api.NVML_GPM_METRIC_SM_UTIL, api.NVML_GPM_METRIC_ANY_TENSOR_UTIL, api.NVML_GPM_METRIC_DRAM_BW_UTIL)
+        request = api.c_nvmlGpmMetricsGet_t()
+        request.version = api.NVML_GPM_METRICS_GET_VERSION
+        request.numMetrics = len(wanted)
+        request.sample1, request.sample2 = previous, current
+        for position, metric_id in enumerate(wanted):
+            request.metrics[position].metricId = metric_id
+        api.nvmlGpmMetricsGet(request)
+        sm, tensor, dram = (
+            _share(metric.value) if metric.nvmlReturn == api.NVML_SUCCESS else None
+            for metric in request.metrics[: len(wanted)]
+        )
+        return sm, tensor, dram
+
+    def close(self) -> None:
+        while self._buffers:
+            _attempt(lambda: self._api.nvmlGpmSampleFree(self._buffers[-1]))
+            self._buffers.pop()
+
+
+def _share(percent: float) -> float | None:
+    # Counters sampled a moment apart overshoot slightly; far out of range is a counter that was reset.
+    return min(percent / 100, 1.0) if math.isfinite(percent) and 0 <= percent <= 110 else None
+
+
+def _sm_count(cores: int | None, capability: tuple[int, int] | None) -> int | None:
+    per_sm = FP32_CORES_PER_SM.get(capability) if capability else None
+    return cores // per_sm if cores and per_sm and cores % per_sm == 0 else None
+
+
+def _process_name(pid: int) -> str | None:
+    return _attempt(lambda: Path(f"/proc/{pid}/comm").read_text(errors="replace").strip()) or None
+
+
+def _explain(error: Exception) -> str:
+    known = {
+        "NVMLError_LibraryNotFound": "no NVIDIA driver was found (libnvidia-ml.so.1 is missing)",
+        "NVMLError_DriverNotLoaded": "the NVIDIA driver is not loaded",
+        "NVMLError_NoPermission": "this user may not open the GPUs",
+        "NVMLError_LibRmVersionMismatch": "the driver and its library differ in version, which a reboot usually mends",
+    }
+    name = type(error).__name__
+    reason = known.get(name) or " ".join((_attempt(lambda: str(error)) or name).split())
+    return f"NVML is unavailable: {reason}."

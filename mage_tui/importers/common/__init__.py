@@ -1,0 +1,1 @@
+"""What the importers share: a parsed profile, and the way from it to a session."""

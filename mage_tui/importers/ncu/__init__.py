@@ -1,0 +1,1 @@
+"""Imports the CSV of Nsight Compute."""

@@ -1,0 +1,1 @@
+"""Imports the SQLite exports of Nsight Systems."""

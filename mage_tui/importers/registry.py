@@ -1,0 +1,133 @@
+"""Tells other profilers' files apart by their content, and hands each to its reader."""
+
+import os
+import stat
+from collections.abc import Callable, Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import NamedTuple, Protocol, cast
+
+from mage_tui import text
+from mage_tui.errors import MageError
+from mage_tui.importers.common.session_builder import assembling
+from mage_tui.importers.refusals import NoLaunches, NotAProfile
+from mage_tui.store.format.schema import APPLICATION_ID
+from mage_tui.store.write.writer import SessionWriter
+
+HEAD_BYTES = 64 << 10
+READERS = ("nsys.nsys_sqlite", "nsight_reports", "ncu.ncu_csv", "torch.torch_trace")
+"""Modules of this package. The first that recognises a file reads it."""
+FORMATS = "nsys SQLite, .nsys-rep, .ncu-rep, ncu CSV and torch.profiler traces"
+WRITING_SHARE = 0.04
+MOST_NAMED = 8
+
+Progress = Callable[[float], None]
+"""Is told how much is done, from 0 to 1."""
+
+
+class Reader(Protocol):
+    def recognises(self, head: bytes) -> bool: ...
+
+    def read(self, path: Path, writer: SessionWriter, progress: Progress) -> None:
+        """It may commit as it goes. GPUs go through `devices.use_device`, and the run's facts to `writer.describe`."""
+
+
+class Input(NamedTuple):
+    path: Path
+    size: int
+    reader: Reader | None
+    """None for another kind of file that lies in a folder."""
+    is_ncu: bool
+    is_in_folder: bool
+
+
+def head_of(path: Path) -> bytes:
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise MageError(f"{path} is not a regular file. Save the profile to a file, and give that.")
+        with path.open("rb") as file:
+            return file.read(HEAD_BYTES)
+    except FileNotFoundError:
+        raise MageError(f"There is no file {path}.") from None
+    except OSError as error:
+        raise MageError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def reader_of(head: bytes) -> Reader | None:
+    readers = (cast(Reader, import_module(f"{__package__}.{name}")) for name in READERS)
+    return next((reader for reader in readers if head and reader.recognises(head)), None)
+
+
+def inputs_in(paths: Sequence[Path]) -> list[Input]:
+    """Each file once, and a folder's in the order of their ranks. Raises unless they can make one session."""
+    found: dict[str, Input] = {}
+    for path in paths:
+        is_folder = os.path.isdir(path)
+        inputs = [_input(each, is_in_folder=is_folder) for each in (_files_in(path) if is_folder else [path])]
+        if not any(each.reader for each in inputs):
+            raise NotAProfile(f"{path} holds no profile, outside its subfolders. mage-tui imports {FORMATS}.")
+        found |= {os.path.realpath(each.path): each for each in inputs}
+    by_kind = {each.is_ncu: each.path for each in found.values() if each.reader}
+    if len(by_kind) > 1:
+        raise MageError(
+            f"{by_kind[True]} is ncu's, whose times cannot be mixed with those of {by_kind[False]}. Import each alone."
+        )
+    return list(found.values())
+
+
+def read_into(writer: SessionWriter, paths: Sequence[Path], progress: Progress = lambda _: None) -> list[Path]:
+    """Adds files, and the profiles in folders, to what the writer has, and commits. Returns those that it read."""
+    inputs = inputs_in(paths)
+    whole = sum(each.size for each in inputs if each.reader) / (1 - WRITING_SHARE)
+    done, read, refusals = 0, [], dict[Path, MageError]()
+    with assembling(writer) as assembly:
+        for path, size, reader, _, is_in_folder in inputs:
+            if reader is None:
+                continue
+            try:
+                reader.read(path, writer, _part(progress, done / whole, size / whole))
+                read.append(path)
+            except (NoLaunches, NotAProfile) as error:
+                if isinstance(error, NotAProfile) and not is_in_folder:
+                    raise
+                refusals[path] = error
+            done += size
+        if not read:
+            raise next(iter(refusals.values()))
+        assembly.write(_part(progress, 1 - WRITING_SHARE, WRITING_SHARE))
+    if others := [text.printable(each.path.name) for each in inputs if each.path not in read]:
+        writer.add_note(f"Left out, as no profile of work on a GPU: {text.first_of(others, MOST_NAMED)}.")
+    writer.commit()
+    progress(1.0)
+    return read
+
+
+def _part(progress: Progress, before: float, length: float) -> Progress:
+    return lambda share: progress(before + min(share, 1.0) * length)
+
+
+def _files_in(folder: Path) -> list[Path]:
+    try:
+        files = [each for each in folder.iterdir() if not each.name.startswith(".") and each.is_file()]
+    except OSError as error:
+        raise MageError(f"Cannot read {folder}: {error.strerror}.") from error
+    return sorted(files, key=lambda file: text.by_number(file.name))
+
+
+def _input(path: Path, *, is_in_folder: bool) -> Input:
+    head = head_of(path)
+    reader = reader_of(head)
+    if reader is None and not is_in_folder:
+        raise NotAProfile(f"{path} {_what_else(head)}")
+    is_ncu = getattr(reader, "__name__", "").endswith("ncu_csv") or head.startswith(b"NVR\0")
+    return Input(path, max(path.stat().st_size, 1), reader, is_ncu, is_in_folder)
+
+
+def _what_else(head: bytes) -> str:
+    if head.startswith(b"SQLite format 3\0") and int.from_bytes(head[68:72]) == APPLICATION_ID:
+        return "is a mage-tui session already. Open it with `mage-tui open`, or copy it with `mage-tui export`."
+    if not head:
+        return "is not a mage-tui session or a profile: it is empty. Copy or export it again."
+    if head.startswith((b"\x1f\x8b", b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh")):
+        return "is not a mage-tui session or a gzipped trace, but an archive. Unpack it first."
+    return f"is not a mage-tui session, nor in a format that can be imported: {FORMATS}."

@@ -1,0 +1,1 @@
+"""Imports the Chrome traces of torch.profiler."""

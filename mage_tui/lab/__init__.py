@@ -1,1 +1,0 @@
-"""Measurements on the GPU. Their workers run in the user's Python, where mage-tui need not be installed."""

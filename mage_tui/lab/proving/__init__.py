@@ -1,1 +1,0 @@
-"""Proves a candidate right and faster. The workers run the user's code; all judging is done here."""

@@ -1,1 +1,0 @@
-"""Reads other profilers' files into sessions."""

@@ -1,0 +1,414 @@
+"""The plain records that everything shares. Unknown is always None, never 0.
+
+Times named `*_ns` that mark a moment count from the start of the session; `*_at` is Unix time in seconds.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Kind = Literal["triton", "inductor", "library", "communication", "memcpy", "memset"]
+Clock = Literal["cupti", "events", "interpreter", "nsys", "ncu", "trace"]
+Status = Literal["running", "finished", "failed", "killed", "lost"]
+CostSource = Literal["exact", "sampled", "declared", "formula", "estimate", "upper_bound", "counters"]
+Bound = Literal["memory", "compute", "latency"]
+Dim3 = tuple[int, int, int]
+Rates = tuple[tuple[str, float], ...]
+"""Figures by the unit and operand type that does the work: "fp64", "fp32", "fp16" and "bf16" on the ordinary cores;
+"fp64 tensor", "tf32 tensor", "fp16 tensor", "bf16 tensor", "fp8 tensor", "int8 tensor" and "fp4 tensor"."""
+SessionKind = Literal["run", "import", "check", "scan"]
+"""What made a session. "check" is the verdict of `check`, `compare` or `tune`."""
+
+
+class NcuFilters(NamedTuple):
+    """Which launches ncu measured. A limit of 0 is none."""
+
+    kernel: str | None
+    launch_limit: int
+    launch_skip: int
+
+
+@dataclass(frozen=True, slots=True)
+class Provenance:
+    """What a session was made from, and how."""
+
+    argv: tuple[str, ...] = ()
+    """With the whole path of its executable. Empty where it cannot be run again: it was imported, or held a secret."""
+    folder: str | None = None
+    """Where the program ran."""
+    backend: str | None = None
+    ops: bool = False
+    git_commit: str | None = None
+    git_dirty: bool | None = None
+    versions: tuple[tuple[str, str], ...] = ()
+    """Such as ("torch", "2.11.0+cu130"), by name. The driver's is the Device's."""
+    native_files: tuple[str, ...] = ()
+    """Another profiler's files: those that were imported, or that a backend wrote."""
+    ncu_filters: NcuFilters | None = None
+    fingerprint: str | None = None
+    """Tells apart commands that read the same once masked. It is keyed by the history, so it gives no secret away."""
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """A stretch of time in which launches are, or may be, missing from the recording."""
+
+    start_ns: int
+    end_ns: int | None
+    """None if it lasts until the end of the session."""
+    cause: str
+    """A clause for people, such as "the disk was full"."""
+    pid: int | None = None
+    """None if it may touch any process."""
+    launches: int | None = None
+    """How many are missing, where they were counted. Those are part of `SessionInfo.dropped`."""
+
+    def touches(self, start_ns: int, end_ns: int, pid: int | None = None) -> bool:
+        is_own = pid is None or self.pid in (None, pid)
+        return is_own and self.start_ns <= end_ns and (self.end_ns is None or self.end_ns >= start_ns)
+
+
+@dataclass(frozen=True, slots=True)
+class SessionInfo:
+    id: str
+    command: str
+    started_at: float
+    name: str | None = None
+    status: Status = "running"
+    exit_code: int | None = None
+    clock: Clock | None = None
+    """None until something that can time kernels has started."""
+    elapsed_ns: int = 0
+    dropped: int = 0
+    """Launches that ran but are missing from every figure."""
+    calls: int = 0
+    total_ns: int = 0
+    parent: str | None = None
+    """The id of the session of which this is a saved window."""
+    provenance: Provenance | None = None
+    annotation: str | None = None
+    """The user's own words on it."""
+    progress: str | None = None
+    """What a Nsight backend is doing, while the session runs."""
+    gaps: tuple[Gap, ...] = ()
+    """Oldest first."""
+    kind: SessionKind = "run"
+
+    @property
+    def is_result(self) -> bool:
+        """Whether it is a verdict or a scan, which has a document and no launches."""
+        return self.kind in ("check", "scan")
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    file: str
+    line: int
+    """The line of `file` at which `text` starts."""
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    name: str
+    full_name: str
+    kind: Kind
+    clock: Clock
+    source: Source | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Argument:
+    """A tensor has a shape. A scalar has a value, or None where it changes from launch to launch."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...] | None = None
+    value: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Strided:
+    """An argument whose loads or stores use only part of the 32-byte sectors that they move."""
+
+    argument: str
+    stride_bytes: int
+    used_share: float
+    """Of the bytes in those sectors."""
+    requested_bytes: float
+    """By these loads and stores, in one launch."""
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """The work of one launch."""
+
+    flops: float | None = None
+    bytes: float | None = None
+    """Distinct bytes read plus distinct bytes written: the least that must cross the memory bus."""
+    source: CostSource | None = None
+    note: str | None = None
+    """How the figures were reached, or why they are unknown."""
+    flops_by_type: Rates = ()
+    """Sums to `flops`, or is empty where the types are unknown."""
+    matmul_flops: float | None = None
+    """The part of `flops` that is in matrix products."""
+    requested_bytes: float | None = None
+    """With every repeated load and store counted."""
+    strided: Strided | None = None
+    is_shared: bool = False
+    """It is a share, by time, of an op's cost. Rates made from it are the whole op's."""
+
+
+@dataclass(frozen=True, slots=True)
+class Counters:
+    """What Nsight Compute measured, as means per launch. Shares run from 0 to 1."""
+
+    launches: int
+    """How many it measured."""
+    duration_ns: float
+    """By ncu's clock, each launch alone on the GPU. It is never added to times of another clock."""
+    dram_bytes: float | None = None
+    dram_read_bytes: float | None = None
+    dram_write_bytes: float | None = None
+    flops: float | None = None
+    """None unless every unit was counted, or was seen to be idle."""
+    flops_by_type: Rates = ()
+    """The types that were counted, and did any work."""
+    l1_hit_rate: float | None = None
+    l2_hit_rate: float | None = None
+    achieved_occupancy: float | None = None
+    sm_throughput: float | None = None
+    dram_throughput: float | None = None
+    """Both of their peaks."""
+    stalls: tuple[tuple[str, float], ...] = ()
+    """The share of warps' cycles in each state, largest first, by ncu's names such as "long_scoreboard"."""
+
+
+@dataclass(frozen=True, slots=True)
+class Overlap:
+    """The calls that count for less than their raw spans, since those overlap other kernels of their stream."""
+
+    calls: int
+    span_ns: int
+    """The sum of their raw spans, as the profiler reported them."""
+    counted_ns: int
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    """A PyTorch op, on one set of shapes, from one place in the program."""
+
+    name: str
+    arguments: tuple[Argument, ...] = ()
+    backward: str | None = None
+    """In a backward pass, the autograd node that called it. The place is then that of its forward op."""
+    module: str | None = None
+    file: str | None = None
+    line: int | None = None
+    cost: Cost = Cost()
+    """Of one call of the op, however many kernels that launches."""
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    """One way in which a kernel was launched. The fields from `warps` on are Triton's."""
+
+    device: int | None = None
+    """The `id` of a Device."""
+    grid: Dim3 | None = None
+    block: Dim3 | None = None
+    registers: int | None = None
+    shared_bytes: int | None = None
+    cost: Cost = Cost()
+    warps: int | None = None
+    stages: int | None = None
+    spills: int | None = None
+    constexprs: tuple[tuple[str, str], ...] = ()
+    arguments: tuple[Argument, ...] | None = None
+    code: str | None = None
+    """Names its compiled code, whose listings the session keeps."""
+    op: Op | None = None
+    counters: Counters | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Listing:
+    """Compiled code, without its debugging information."""
+
+    language: Literal["ttir", "ttgir", "ptx"]
+    text: str
+    source_lines: tuple[int, ...] = ()
+    """For each line of `text`, the line of the kernel's own file that it came from, or 0."""
+
+
+@dataclass(frozen=True, slots=True)
+class Trial:
+    config: str
+    duration_ns: float | None
+    """As the tuner measured it. None if the configuration could not run."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tuning:
+    """One search of an autotuner."""
+
+    kernel: str
+    """The kernel's full name."""
+    start_ns: int
+    duration_ns: int
+    """By the host's clock, with the compiling that it caused."""
+    key: tuple[tuple[str, str], ...] = ()
+    """The arguments for which it searched, and their values."""
+    trials: tuple[Trial, ...] = ()
+    winner: str | None = None
+    pid: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Compilation:
+    kernel: str
+    """The kernel's full name, or for torch.compile the function's."""
+    start_ns: int
+    duration_ns: int
+    compiler: Literal["triton", "torch.compile"] = "triton"
+    cached: bool = False
+    """Loaded from the cache on disk."""
+    tuning: bool = False
+    """One of an autotuner's configurations."""
+    key: tuple[tuple[str, str], ...] = ()
+    """What the code is specialised on: each argument's or option's name, and its value or property."""
+    reason: str | None = None
+    """torch.compile's own account of why it compiled again."""
+    pid: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Unfinished:
+    """A launch that has not ended: it is in flight, or it never did end, as after an illegal memory access."""
+
+    name: str
+    pid: int
+    since_ns: int
+    """When it was first seen waiting, which may be up to a second after its launch."""
+    stream: int | None = None
+    grid: Dim3 | None = None
+    arguments: tuple[Argument, ...] | None = None
+    behind: int = 0
+    """How many more launches wait behind it on its stream, beyond those that are listed."""
+
+
+@dataclass(frozen=True, slots=True)
+class KernelMetric:
+    """One launch of a kernel, a copy or a fill."""
+
+    kernel_name: str
+    duration_us: float
+    start_us: float
+    full_name: str
+    kind: Kind
+    clock: Clock
+    autotune: bool
+    """A tuning trial, or a cache flush of a tuner or of `do_bench`."""
+    pid: int
+    stream: int | None
+    variant: Variant
+    source: Source | None
+
+    @property
+    def grid(self) -> Dim3 | None:
+        return self.variant.grid
+
+    @property
+    def block(self) -> Dim3 | None:
+        return self.variant.block
+
+
+@dataclass(frozen=True, slots=True)
+class Roofs:
+    """A GPU's limits. `compute` has dense FLOP/s, lowest first."""
+
+    dram_bytes_per_s: float
+    compute: Rates
+    origin: Literal["data sheet", "derived", "measured"]
+    l2_bytes: int | None = None
+    l2_bytes_per_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Device:
+    """A GPU, known by its UUID. `id` is the session's own number for it; `index` is nvidia-smi's."""
+
+    id: int = 0
+    uuid: str | None = None
+    """As NVML writes it: `GPU-xxxxxxxx-xxxx-xxxx-xxxx-xxxxxxxxxxxx`."""
+    name: str | None = None
+    index: int | None = None
+    used: bool = False
+    """Whether the program ran anything on it."""
+    compute_capability: tuple[int, int] | None = None
+    sm_count: int | None = None
+    memory_bytes: int | None = None
+    memory_bus_bits: int | None = None
+    max_sm_clock_mhz: int | None = None
+    max_memory_clock_mhz: int | None = None
+    driver: str | None = None
+    l2_bytes: int | None = None
+    measured_roofs: Roofs | None = None
+    """What `doctor --calibrate` had measured on such a GPU when the session was recorded."""
+
+
+@dataclass(frozen=True, slots=True)
+class GpuProcess:
+    pid: int
+    name: str | None
+    memory_bytes: int | None
+    ours: bool | None
+    """Whether it belongs to the profiled program; None where a container hides that."""
+
+
+@dataclass(frozen=True, slots=True)
+class GpuSample:
+    """One reading of a GPU. Shares run from 0 to 1."""
+
+    time_ns: int
+    utilization: float | None = None
+    memory_used_bytes: int | None = None
+    power_w: float | None = None
+    power_limit_w: float | None = None
+    temperature_c: int | None = None
+    sm_clock_mhz: int | None = None
+    memory_clock_mhz: int | None = None
+    throttle_reasons: tuple[str, ...] | None = None
+    sm_activity: float | None = None
+    tensor_activity: float | None = None
+    dram_activity: float | None = None
+    processes: tuple[GpuProcess, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class NsightPlan:
+    """How a Nsight backend records."""
+
+    tool: Literal["nsys", "ncu"]
+    executable: str
+    force: bool = False
+    kernel: str | None = None
+    launch_limit: int | None = None
+    launch_skip: int = 0
+    attach_to: str | None = None
+    """The file of a session that gets the counters. The limit is then for each launch configuration."""
+
+
+@dataclass(frozen=True, slots=True)
+class Plan:
+    """What a recorder is started with."""
+
+    session: SessionInfo
+    origin_ns: int
+    """The monotonic clock at the start of the session."""
+    folder: str
+    target: str
+    listener: int
+    """An inherited descriptor: the socket listens already, so the program need not wait for the recorder."""
+    notes: tuple[str, ...] = ()
+    nsight: NsightPlan | None = None

@@ -1,0 +1,121 @@
+"""What `--analyze` prints under the table: the GPU, the steps, communication and the findings."""
+
+from collections.abc import Iterator
+
+from mage_tui import text
+from mage_tui.records import Device, Roofs
+from mage_tui.report.facts import stake_of, step_facts
+from mage_tui.report.text_columns import Column, fill, room_beside, tabulate, wrap
+from mage_tui.snapshot import Analysis, Finding, Rank, Snapshot, Steps
+
+MOST_STEP_KERNELS = 8
+_LEAST_NAME_WIDTH = 16
+_INDENT = "  "
+
+
+def render_analysis(snapshot: Snapshot, analysis: Analysis, *, width: int = 120) -> str:
+    inner = max(width - len(_INDENT), 1)
+    sections = [*_cards(snapshot, inner)]
+    if analysis.steps:
+        sections.append((f"Steps, by {analysis.steps.origin}", _steps(analysis.steps, inner)))
+    if analysis.ranks:
+        sections.append(("Communication", _ranks(analysis.ranks)))
+    sections.append(_findings(analysis, inner))
+    blocks = [[*wrap(title, width), *((_INDENT + line).rstrip() for line in lines)] for title, lines in sections]
+    blocks.append([line for note in analysis.notes if note not in snapshot.notes for line in wrap(note, width)])
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _cards(snapshot: Snapshot, width: int) -> Iterator[tuple[str, list[str]]]:
+    if prediction := snapshot.prediction:
+        yield f"Predicted for {prediction.card}", _roofs(prediction.roofs, width)
+        yield "What follows is of the run as it was recorded, not a prediction.", []
+        return
+    alike: dict[tuple[str, tuple[str, ...]], int] = {}
+    for gpu in snapshot.gpus:
+        if gpu.device.used:
+            lines = (*fill(_specifications(gpu.device), " · ", width), *_roofs(gpu.roofs, width))
+            key = (gpu.device.name or "An unnamed GPU", lines)
+            alike[key] = alike.get(key, 0) + 1
+    for (name, lines), count in alike.items():
+        yield name if count == 1 else f"{count} × {name}", list(lines)
+
+
+def _specifications(device: Device) -> list[str]:
+    facts = (
+        device.compute_capability and "compute capability {}.{}".format(*device.compute_capability),
+        device.sm_count and f"{device.sm_count} SMs",
+        device.max_sm_clock_mhz and f"up to {text.reading(device.max_sm_clock_mhz, 'MHz')}",
+        device.memory_bytes and text.capacity(device.memory_bytes),
+        device.memory_bus_bits and f"{device.memory_bus_bits}-bit bus",
+        device.l2_bytes and f"L2 {text.capacity(device.l2_bytes)}",
+        device.driver and f"driver {text.printable(device.driver)}",
+    )
+    return [fact for fact in facts if fact]
+
+
+def _roofs(roofs: Roofs | None, width: int) -> list[str]:
+    if roofs is None:
+        return wrap("Its roofs are unknown; `mage-tui doctor --calibrate` measures them.", width)
+    rows = [("DRAM", text.byte_rate(roofs.dram_bytes_per_s), "")]
+    if roofs.l2_bytes_per_s:
+        rows.append(("L2", text.byte_rate(roofs.l2_bytes_per_s), ""))
+    rows += [
+        (text.printable(label), text.flop_rate(rate), text.intensity(rate / roofs.dram_bytes_per_s))
+        for label, rate in roofs.compute
+    ]
+    labels, rates, ridges = zip(*rows, strict=True)
+    return tabulate(
+        [Column("ROOF", labels), Column(roofs.origin.upper(), rates, True), Column("RIDGE POINT", ridges, True)]
+    )
+
+
+def _steps(steps: Steps, width: int) -> list[str]:
+    shown, hidden = steps.kernels[:MOST_STEP_KERNELS], steps.kernels[MOST_STEP_KERNELS:]
+    shares = [each.time_ns / steps.mean_ns if steps.mean_ns else None for each in shown]
+    columns = [
+        Column("CALLS/STEP", [_calls(each.calls) for each in shown], True),
+        Column("TIME/STEP", [text.duration(each.time_ns) for each in shown], True),
+        Column("OF STEP", [text.percent(share) for share in shares], True),
+    ]
+    names = Column("KERNEL", [text.printable(each.name) for each in shown])
+    lines = [*fill(step_facts(steps), " · ", width)]
+    lines += tabulate([names.clipped(max(room_beside(columns, width), _LEAST_NAME_WIDTH)), *columns])
+    if hidden:
+        lines.append(f"… {text.count(len(hidden))} more, {text.duration(sum(each.time_ns for each in hidden))} a step")
+    return lines
+
+
+def _calls(mean: float) -> str:
+    return text.count(round(mean)) if mean == round(mean) or mean >= 100 else f"{mean:.3g}"
+
+
+def _ranks(ranks: tuple[Rank, ...]) -> list[str]:
+    return tabulate(
+        [
+            Column("RANK", [text.count(each.rank) for each in ranks], True),
+            Column("PID", [str(each.pid) for each in ranks], True),
+            Column("COMPUTE", [text.duration(each.compute_ns) for each in ranks], True),
+            Column("COMMUNICATION", [text.duration(each.communication_ns) for each in ranks], True),
+            Column("EXPOSED", [text.duration(each.exposed_ns) for each in ranks], True),
+            Column("", ["slowest" if each.slowest else "" for each in ranks]),
+        ]
+    )
+
+
+def _findings(analysis: Analysis, width: int) -> tuple[str, list[str]]:
+    if not analysis.findings:
+        return "No findings.", []
+    lines = []
+    for number, finding in enumerate(analysis.findings, 1):
+        bullet = f"{number}. "
+        parts = (_headline(finding, analysis.span_ns), finding.evidence, f"Next: {finding.advice}")
+        first, *rest = (line for part in parts for line in wrap(part, width - len(bullet)))
+        lines += ["", bullet + first, *(" " * len(bullet) + line for line in rest)]
+    is_timed = any(finding.at_stake_ns is not None for finding in analysis.findings)
+    return f"Findings, in {text.duration(analysis.span_ns)} analysed" if is_timed else "Findings", lines[1:]
+
+
+def _headline(finding: Finding, span_ns: int) -> str:
+    headline = f"{finding.title}: {finding.kernel}" if finding.kernel else finding.title
+    return f"{headline} · {stake_of(finding, span_ns)}"

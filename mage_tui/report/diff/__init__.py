@@ -1,0 +1,1 @@
+"""A comparison of two sessions as a table, JSON or Markdown."""

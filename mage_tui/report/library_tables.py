@@ -1,0 +1,99 @@
+"""The tables of `demo` and `bench`, and `bench`'s JSON."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from mage_tui import text
+from mage_tui.records.library_results import Accuracy, Bench, BenchRow, Interval, Timing
+from mage_tui.report.text_columns import Column, tabulate, wrap
+
+
+def render_demo(place: str, results: Sequence[Accuracy], width: int) -> str:
+    names, allowed = list(dict.fromkeys(each.op for each in results)), {each.dtype: each.allowed for each in results}
+    columns = [Column("OP", names)]
+    for dtype in allowed:
+        own = [each for each in results if each.dtype == dtype]
+        columns.append(Column(dtype.upper(), [_error(each.error) for each in own], True))
+        columns.append(Column("GRAD", [_error(each.gradient_error) for each in own], True))
+    failed = {each.op for each in results if not each.passes}
+    columns.append(Column("", ["FAILED" if name in failed else "ok" for name in names]))
+    limits = ", ".join(f"{limit:g} in {dtype}" for dtype, limit in allowed.items())
+    title = f"The largest error against PyTorch in float64, as a share of the largest value, on {place}:"
+    verdict = f"{len(failed)} of {len(names)} ops failed." if failed else f"All {len(names)} ops pass."
+    return "\n".join([*wrap(title, width), "", *tabulate(columns), "", *wrap(f"{verdict} Allowed: {limits}.", width)])
+
+
+def _error(error: float | None) -> str:
+    return text.UNKNOWN if error is None else f"{error:.1e}" if error else "0"
+
+
+def render_bench(bench: Bench, width: int) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in bench.versions.items())
+    lines = wrap(f"{bench.card}, {bench.dtype}; {versions}", width)
+    for key in dict.fromkeys((row.op, row.direction) for row in bench.rows):
+        lines += ["", *_table(" ".join(key), [row for row in bench.rows if (row.op, row.direction) == key])]
+    roof = f"ROOF is the share of the GPU's limit ({bench.roofs_origin})" if bench.roofs_origin else "No roof is known"
+    legend = (
+        "TIME is the median on the device with a cold L2, and ± its 95% interval. "
+        f"{roof}. HOST is Python's time to queue a call. Under a peer stands its time over ours; "
+        "~ marks one whose interval includes 1."
+    )
+    problems = dict.fromkeys(
+        f"{peer.name} was not timed on {row.op} {row.direction} at {row.size}: {peer.problem}"
+        for row in bench.rows
+        for peer in row.peers
+        if peer.problem
+    )
+    return "\n".join([*lines, "", *(line for each in (legend, *problems, *bench.notes) for line in wrap(each, width))])
+
+
+def _table(title: str, rows: Sequence[BenchRow]) -> list[str]:
+    titles = (title, "TIME", "±", "RATE", "ROOF", "HOST", *(peer.name for peer in rows[0].peers))
+    cells = [_cells(row) for row in rows]
+    return tabulate([Column(name, [each[at] for each in cells], at > 0) for at, name in enumerate(titles)])
+
+
+def _cells(row: BenchRow) -> list[str]:
+    assert row.ours.time_ns is not None
+    time_ns, low, high = row.ours.time_ns
+    rate = text.flop_rate(row.flops / time_ns * 1e9) if row.flops else f"{row.bytes / time_ns:,.0f} GB/s"
+    spread, roof = text.percent(max(high - time_ns, time_ns - low) / time_ns), text.percent(row.share_of_roof, 0)
+    peers = (_speedup(peer.speedup) for peer in row.peers)
+    return [row.size, text.duration(time_ns), spread, rate, roof, text.duration(row.ours.host_ns), *peers]
+
+
+def _speedup(ratio: Interval | None) -> str:
+    return text.UNKNOWN if ratio is None else f"{'~' if ratio[1] <= 1 <= ratio[2] else ''}{ratio[0]:.2f}×"
+
+
+def bench_json(bench: Bench) -> str:
+    rows = [
+        {
+            "op": row.op,
+            "direction": row.direction,
+            "size": [int(side) for side in row.size.split("×")],
+            "flops": row.flops,
+            "bytes": row.bytes,
+            **_timing(row.ours),
+            "gb_per_s": row.ours.time_ns and row.bytes / row.ours.time_ns[0],
+            "tflop_per_s": row.ours.time_ns and row.flops and row.flops / row.ours.time_ns[0] / 1000,
+            "share_of_roof": row.share_of_roof,
+            "peers": [
+                {"name": peer.name, **_timing(peer), **_interval("speedup", peer.speedup, 1), "problem": peer.problem}
+                for peer in row.peers
+            ],
+        }
+        for row in bench.rows
+    ]
+    facts = {"card": bench.card, "dtype": bench.dtype, "roofs": bench.roofs_origin, "versions": bench.versions}
+    return json.dumps({"schema": 1, **facts, "rows": rows, "notes": bench.notes}, indent=2, ensure_ascii=False)
+
+
+def _timing(timing: Timing) -> dict[str, Any]:
+    return {**_interval("time_us", timing.time_ns, 1000), "host_us": timing.host_ns and timing.host_ns / 1000}
+
+
+def _interval(name: str, interval: Interval | None, unit: float) -> dict[str, Any]:
+    scaled = interval and [each / unit for each in interval]
+    return {name: scaled and scaled[0], f"{name}_interval": scaled and scaled[1:]}

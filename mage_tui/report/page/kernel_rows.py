@@ -1,0 +1,206 @@
+"""The page's table: a body for each kernel, with its variants and what else is known of it."""
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from mage_tui import text
+from mage_tui.records import Source
+from mage_tui.report import facts
+from mage_tui.report.columns import FIELDS, caller
+from mage_tui.report.page.markup import Content, Markup, definitions, joined, prose, tag
+from mage_tui.snapshot import Detail, Row, Snapshot, VariantDetail, phrases
+
+USUAL_ROWS = 2000
+MOST_VARIANTS = 40
+FULLY_SHOWN = 200
+"""Later rows list only a few variants, and no source, or a page could take a browser minutes."""
+FEW_VARIANTS = 4
+MOST_SOURCE_LINES = 400
+_NAME_TAIL = 12
+_ALSO = ("gbps", "tflops")
+_LEFT_OUT = ("grid", "block", "kind", "tuning")
+"""Of the table's usual columns. A kernel's own part has them."""
+
+
+class Entry(NamedTuple):
+    id: str
+    row: Row
+    variants: Sequence[VariantDetail]
+    """Those that are listed."""
+    detail: Detail
+
+
+class KernelTable:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        details: Sequence[Detail],
+        *,
+        limit: int | None,
+        columns: Sequence[str] | None,
+        sort: str | None,
+        source: bool,
+    ) -> None:
+        self._snapshot, self._has_source = snapshot, source
+        rows, by_key = facts.ordered_rows(snapshot, sort), {detail.row.key: detail for detail in details}
+        count = USUAL_ROWS if limit is None else max(limit, 0)
+        self._hidden = rows[count:]
+        self.entries = [
+            Entry(f"k{at}", row, _called(detail)[: MOST_VARIANTS if at < FULLY_SHOWN else FEW_VARIANTS], detail)
+            for at, row in enumerate(rows[:count])
+            for detail in [by_key[row.key]]
+        ]
+        ids = facts.columns_of(snapshot, columns, sort)
+        if columns is None and not snapshot.prediction:
+            rates = [name for name in _ALSO if any(FIELDS[name].value(row) is not None for row in rows)]
+            ids = [name for name in ids if name == sort or name not in _LEFT_OUT]
+            at = ids.index("p99")
+            ids[at + 1 : at + 1] = [name for name in rates if name not in ids]
+        self._ids = ids
+        self._most_share = max((row.share or 0 for row in rows), default=0) or 1.0
+        self._sort = sort or (None if snapshot.prediction else "total" if "total" in ids else "share")
+
+    def markup(self) -> Markup:
+        snapshot, entries = self._snapshot, self.entries
+        if not snapshot.rows:
+            return tag("p", prose(facts.why_empty(snapshot)))
+        kinds = sorted({entry.row.kind for entry in entries})
+        options = [tag("option", "All kinds", value=""), *(tag("option", kind) for kind in kinds)]
+        controls = tag(
+            "div",
+            tag("input", type="search", id="filter", placeholder="Filter by name or op  ( / )", aria_label="Filter"),
+            tag("select", options, id="kind", aria_label="Kind"),
+            tag("output", id="shown"),
+            id="controls",
+            hidden=True,
+        )
+        titles = [self._title("name", "Kind" if snapshot.query.group == "kind" else "Kernel")]
+        titles += [self._title(name, facts.title_of(name)) for name in self._ids]
+        bodies = (self._body(entry, at < FULLY_SHOWN) for at, entry in enumerate(entries))
+        table = tag("table", tag("thead", tag("tr", titles)), bodies, id="table")
+        legend = [f"{text.UNKNOWN} is unknown. Open a row for the reason, and for its variants."]
+        legend += [each.replace("--group variant parts them", "its variants part them") for each in self._legend()]
+        if self._hidden:
+            total = text.duration(sum(row.total_ns for row in self._hidden))
+            legend.insert(0, f"{text.count(len(self._hidden))} more rows, {total} in all, are left out. See `--limit`.")
+        return joined(controls, tag("div", table, class_="scroll"), tag("p", prose(" ".join(legend)), class_="aid"))
+
+    def _legend(self) -> list[str]:
+        return facts.legend_of([entry.row for entry in self.entries], self._ids)
+
+    def _title(self, column: str, title: str) -> Markup:
+        is_words = column == "name" or any(isinstance(FIELDS[column].value(each.row), str) for each in self.entries)
+        order = ("ascending" if is_words else "descending") if column == self._sort else None
+        style = "left" if column == "name" or FIELDS[column].left_aligned else None
+        return tag("th", title, scope="col", class_=style, aria_sort=order, data_column=column, data_words=is_words)
+
+    def _body(self, entry: Entry, is_full: bool) -> Markup:
+        row, variants = entry.row, entry.variants
+        count = len(_called(entry.detail))
+        has_own_clock = row.clock != self._snapshot.session.clock
+        summary = tag(
+            "summary",
+            _name(row.name),
+            tag("small", row.label) if row.label else None,
+            tag("small", f"clock: {row.clock}", class_="flag") if has_own_clock else None,
+            tag("small", "counters", class_="flag") if any(each.variant.counters for each in variants) else None,
+            tag("small", f"{text.count(count)} variants") if count > 1 else None,
+        )
+        lines = [tag("tr", tag("th", tag("details", summary), scope="row"), self._cells(row), class_="main")]
+        for at, each in enumerate(variants if count > 1 else ()):
+            name = tag("th", _variant_name(each, row), scope="row", title=_signature(each) or None)
+            lines.append(tag("tr", name, self._cells(each.row), class_="variant", id=f"{entry.id}v{at}"))
+        more = tag("div", self._about(entry, is_full))
+        lines.append(tag("tr", tag("td", more, colspan=len(self._ids) + 1), class_="more"))
+        ops = dict.fromkeys(each.variant.op.name for each in variants if each.variant.op)
+        words = " ".join(dict.fromkeys([row.name, row.label, row.full_name, *ops, row.bound or ""]))
+        share = None if row.share is None else repr(row.share)
+        return tag("tbody", lines, id=entry.id, class_=row.kind, data_kind=row.kind, data_words=words, data_share=share)
+
+    def _cells(self, row: Row) -> Iterator[Markup]:
+        for name in self._ids:
+            field = FIELDS[name]
+            value, cell = field.value(row), field.cell(row)
+            is_known = isinstance(value, str) or (value is not None and math.isfinite(value))
+            bar = (
+                tag("meter", value=value / self._most_share, aria_hidden="true")
+                if name == "share" and is_known
+                else None
+            )
+            style = " ".join(["left"] * field.left_aligned + ["unknown"] * (not is_known))
+            yield tag("td", cell, bar, class_=style or None, data_value=str(value) if is_known else None)
+
+    def _about(self, entry: Entry, is_full: bool) -> Iterator[Content]:
+        row, detail = entry.row, entry.detail
+        if unlisted := len(_called(detail)) - len(entry.variants):
+            yield tag("p", prose(f"{text.count(unlisted)} more variants are left out; `--group variant` has all."))
+        first, tried = entry.variants[0], len(detail.variants) - len(_called(detail))
+        known = ["kind", "min", "max", "grid", "block", "regs", "shared", "occupancy", "flops", "bytes", "source"]
+        figures: list[tuple[str, Content]] = [
+            (facts.title_of(name), FIELDS[name].cell(row))
+            for name in [*known, *["tuning"] * bool(row.autotune_calls)]
+            if FIELDS[name].value(row) is not None
+        ]
+        yield definitions(
+            [*figures, ("Variants only tried", str(tried or "")), ("Clock", row.clock), ("Roof", row.roof)]
+        )
+        place = caller(row) if row.op and (row.op.module or self._has_source) else None
+        winners = [each.winner for each in detail.tunings if each.winner]
+        words: list[tuple[str, Content]] = [
+            ("Full name", tag("code", row.full_name) if row.full_name != row.name else None),
+            ("Op", tag("code", " from ".join(filter(None, [row.op.name, place]))) if row.op else None),
+            (
+                "Costliest variant" if len(entry.variants) > 1 else "Arguments",
+                _signature(first) and tag("code", _signature(first)),
+            ),
+            ("Tuned to", tag("code", "; ".join(list(dict.fromkeys(winners))[:FEW_VARIANTS])) if winners else None),
+            ("Raw span", phrases.raw_span(detail.overlap) if detail.overlap else None),
+            ("Cost", row.cost.note and prose(row.cost.note)),
+            ("Roof", prose(row.roof_note) if row.roof_note and row.roof_note != row.cost.note else None),
+        ]
+        yield definitions(words, "words")
+        yield _counters(entry)
+        if self._has_source and is_full and first.kernel.source and self._snapshot.query.group != "kind":
+            yield _listing(first.kernel.source, is_generated=row.kind == "inductor")
+
+
+def _called(detail: Detail) -> list[VariantDetail]:
+    """Less those that only a tuner tried."""
+    return [each for each in detail.variants if each.row.calls] or list(detail.variants)
+
+
+def _name(name: str) -> Markup:
+    """In two parts, so that a long one loses its middle: generated names differ at their ends."""
+    cut = len(name) - _NAME_TAIL * (len(name) > 2 * _NAME_TAIL)
+    return tag("span", tag("span", name[:cut]), tag("span", name[cut:]), class_="name", title=name)
+
+
+def _counters(entry: Entry) -> Iterator[Content]:
+    """The kernel's where they cover it, and otherwise those of the variants that have some."""
+    measured = [(f" for {_variant_name(each, entry.row)}", each.variant.counters) for each in entry.variants]
+    for scope, counters in [("", entry.detail.counters)] if entry.detail.counters else measured:
+        if counters is not None:
+            yield tag("h4", f"Measured by Nsight Compute{scope}, a launch at a time and alone on the GPU")
+            yield definitions(facts.counter_facts(counters))
+
+
+def _variant_name(each: VariantDetail, parent: Row) -> str:
+    return facts.name_of(each.row) if each.row.name != parent.name else each.row.label or "variant"
+
+
+def _signature(detail: VariantDetail) -> str:
+    variant = detail.variant
+    arguments = variant.arguments or (variant.op.arguments if variant.op else ())
+    options = (("num_warps", variant.warps), ("num_stages", variant.stages), ("spills", variant.spills or None))
+    pairs = [*((each.name, text.argument(each)) for each in arguments), *variant.constexprs, *options]
+    return ", ".join(f"{name}={value}" for name, value in pairs if value is not None)
+
+
+def _listing(source: Source, *, is_generated: bool) -> Markup:
+    lines = source.text.rstrip().split("\n")
+    shown = [tag("li", line.removesuffix("\r").expandtabs(4)) for line in lines[:MOST_SOURCE_LINES]]
+    cut = tag("p", f"{len(lines) - len(shown):,} more lines are left out.") if len(lines) > len(shown) else None
+    title = "Source, as Inductor wrote it" if is_generated else f"Source: {os.path.basename(source.file)}:{source.line}"
+    return tag("details", tag("summary", title), tag("ol", shown, start=source.line), cut, class_="source")

@@ -1,0 +1,152 @@
+"""A task that repeats one recorded launch of a Triton kernel."""
+
+import ast
+import itertools
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from mage_tui.records import Argument, Variant
+from mage_tui.scan.python.modules import parse, written
+from mage_tui.scan.python.name_resolution import Defined, Names
+from mage_tui.scan.starter import recorded_values
+from mage_tui.scan.starter.access import Use, uses_of
+from mage_tui.scan.starter.copying import Copier
+from mage_tui.scan.starter.launching import launch
+from mage_tui.scan.starter.recorded_grid import tuned_grid
+from mage_tui.scan.starter.retuning import defined_outside
+from mage_tui.scan.starter.task_file import TaskFile
+from mage_tui.scan.starter.tiles import Tiles
+from mage_tui.scan.starter.tuning_space import Tuning
+from mage_tui.scanned import Starter
+
+_MOST_SIDES = 10
+_STRING_OPTIONS = ("input_precision", "eviction_policy", "cache_modifier", "padding_option", "sem", "scope")
+
+
+def session_task(function: Defined, names: Names, variant: Variant, origin: str) -> Starter:
+    node = function.scope.node
+    assert isinstance(node, ast.FunctionDef)
+    task = TaskFile(node.name, origin)
+    copier = Copier(task, names)
+    copier.copy_function(function, only_jit=True)
+    if len(task.definitions) > 1 and function.module.file.is_scanned:
+        task.assumptions.append("What the kernel uses from its files is as it was when the session was recorded.")
+    recorded = _Recorded(task, node, variant)
+    tensors = [each for each in variant.arguments or () if each.shape is not None]
+    uses = uses_of(function, names, {_parameter_of(each.name) for each in tensors})
+    recorded.make_tensors(tensors, uses)
+    arguments = {each.arg: recorded.code_for(each.arg) for each in function.scope.parameters}
+    options = {"num_warps": variant.warps, "num_stages": variant.stages}
+    arguments |= {name: str(int(value)) for name, value in options.items() if value and name not in arguments}
+    grid = recorded_values.sides_of(variant.grid) if variant.grid else task.fill_in("the grid, which was not recorded")
+    copier.finish()
+    twin, tiles = replace(task, body=task.body.copy()), Tiles(node)
+    launch(task, node.name, grid, arguments, recorded.outputs)
+
+    tuning = Tuning(defined_outside(parse("\n".join([*twin.definitions, *twin.body])), node.name) | set(task.inputs))
+    numbers = {name: int(code) for name, code in arguments.items() if code.isdecimal()}
+    grid = tuned_grid(variant.grid, numbers, tiles, tuning) if variant.grid else grid
+    for option in (each for each in options if all(each != own.arg for own in function.scope.parameters)):
+        tuning.add_option(option, numbers.get(option), tiles)
+    tuning.restrict(tiles)
+    launch(twin, node.name, grid, arguments | tuning.names, recorded.outputs)
+    candidate = twin.candidate("\n\n\n".join([*twin.definitions, twin.model("ModelNew")]), tuning)
+    return task.finished(sorted(copier.files), candidate)
+
+
+class _Recorded:
+    def __init__(self, task: TaskFile, kernel: ast.FunctionDef, variant: Variant) -> None:
+        self.outputs: list[str] = []
+        self._task, self._kernel, self._cost = task, kernel, variant.cost
+        self._tensors: dict[str, str] = {}
+        scalars = [each for each in variant.arguments or () if each.shape is None]
+        self._scalars = {each.name: each.value for each in scalars} | dict(variant.constexprs)
+
+    def make_tensors(self, tensors: Sequence[Argument], uses: dict[str, set[Use]]) -> None:
+        task = self._task
+        odd_strides = self._odd_strides(tensors)
+        use_of = {each.name: uses.get(_parameter_of(each.name), set()) for each in tensors}
+        inputs = {each.dtype: each for each in reversed(tensors) if use_of[each.name] != {"written"}}
+        # Zeroing would be timed with the kernel, and a candidate that left it out would seem the faster for it.
+        blank = "empty" if self._writes_every_element(tensors, use_of) else "zeros"
+        for tensor in tensors:
+            use, shape = use_of[tensor.name], tensor.shape or ()
+            local = self._tensors[tensor.name] = task.local(tensor.name, hiding=[self._kernel.name])
+            dtype = recorded_values.torch_dtype(tensor.dtype)
+            about = f"{tensor.name}: {dtype or tensor.dtype} of shape {list(shape)}"
+            if "descriptor" in use:
+                task.body.append(
+                    f"{local} = {task.fill_in(f'{about}, as a TensorDescriptor; its block was not recorded')}"
+                )
+            elif use == {"written"} and dtype:
+                like = inputs.get(tensor.dtype)
+                kind = f"{task.local(like.name, hiding=[self._kernel.name])}.dtype" if like else dtype
+                task.body.append(
+                    f"{local} = torch.{blank}({recorded_values.sides_of(shape)}, dtype={kind}, device=DEVICE)"
+                )
+            else:
+                made = recorded_values.random_tensor(tensor.dtype, shape)
+                task.inputs[local] = made or task.fill_in(f"{about}, with values that suit it, as they may be indices")
+                task.body += [f"{local} = {local}.clone()"] * bool(use & {"written", "unknown"})
+            if use & {"written", "unknown"}:
+                self.outputs.append(f"{local}.base" if "descriptor" in use else local)
+        if odd_strides:
+            what = f"the tensors' layout: {', '.join(odd_strides)} fits no dense tensor of the recorded shapes"
+            task.body.append(task.fill_in(f"{what}, so the kernel could go out of bounds"))
+        task.assumptions += [
+            "Inputs are random: a session keeps no values."
+            if blank == "empty"
+            else "Inputs are random, and outputs start as zeros: a session keeps no values. The zeroing is timed too, "
+            "so use torch.empty if the kernel writes every element.",
+            "Each tensor is dense and has memory of its own: a session keeps no strides or offsets. Where the program "
+            "passed a slice of a larger tensor, make it so here, or the kernel may go out of bounds.",
+        ]
+
+    def code_for(self, name: str) -> str:
+        if name in self._tensors:
+            return self._tensors[name]
+        if (text := self._scalars.get(name)) is not None:
+            code = recorded_values.value_code(text, may_be_string=_is_used_as_a_string(name, text, self._kernel))
+            return code or self._task.fill_in(f"{name}, which was recorded as {text}")
+        if name in self._scalars:
+            return self._task.fill_in(f"{name}, of which no single value was recorded")
+        known = [*self._tensors, *self._scalars]
+        is_known = (any(each.startswith(f"{name}[{index}]") for each in known) for index in itertools.count())
+        parts = [self.code_for(f"{name}[{index}]") for index in range(sum(itertools.takewhile(bool, is_known)))]
+        return f"({', '.join(parts)},)" if parts else self._task.fill_in(f"{name}, which was not recorded")
+
+    def _writes_every_element(self, tensors: Sequence[Argument], use_of: dict[str, set[Use]]) -> bool:
+        """So it does if no tensor is both read and written, and it moved as many distinct bytes as they have."""
+        bits = [re.search(r"\d+", each.dtype) for each in tensors]
+        whole = sum(
+            math.prod(each.shape or ()) * max(int(n[0]) // 8, 1) for each, n in zip(tensors, bits, strict=True) if n
+        )
+        is_one_way = all(use in ({"read"}, {"written"}) for use in use_of.values())
+        return is_one_way and all(bits) and self._cost.source == "exact" and self._cost.bytes == whole
+
+    def _odd_strides(self, tensors: Sequence[Argument]) -> list[str]:
+        """In a dense tensor, whatever the order of its sides, each stride is a product of some of them."""
+        shapes = {(each.shape or ())[:_MOST_SIDES] for each in tensors}
+        choices = (
+            part for shape in shapes for count in range(len(shape) + 1) for part in itertools.combinations(shape, count)
+        )
+        dense = {"0", *(str(math.prod(part)) for part in choices)}
+        strides = {name: text for name, text in self._scalars.items() if "stride" in name.lower() and text}
+        return [f"{name}={text}" for name, text in strides.items() if text.isdigit() and text not in dense]
+
+
+def _parameter_of(name: str) -> str:
+    """`pair[0]` is a part of `pair`."""
+    return name.partition("[")[0]
+
+
+def _is_used_as_a_string(name: str, text: str, kernel: ast.FunctionDef) -> bool:
+    for node in ast.walk(kernel):
+        if isinstance(node, ast.Compare) and name in map(written, (node.left, *node.comparators)):
+            if any(isinstance(each, ast.Constant) and isinstance(each.value, str) for each in ast.walk(node)):
+                return True
+        elif isinstance(node, ast.keyword) and written(node.value) == name and node.arg in _STRING_OPTIONS:
+            return True
+    return text in ("", "ieee", "tf32", "tf32x3")

@@ -1,0 +1,194 @@
+"""Rewrites copied source so that a Triton kernel's launch takes its block sizes and options from constants."""
+
+import ast
+import re
+from collections.abc import Iterator
+
+from mage_tui.scan.python.modules import parse, written
+from mage_tui.scan.python.name_resolution import dotted
+from mage_tui.scan.starter.autotuned import configured, is_autotune
+from mage_tui.scan.starter.task_file import call
+from mage_tui.scan.starter.tiles import Tiles, names_in
+from mage_tui.scan.starter.tuning_space import OPTIONS, Tuning
+
+
+class Retuner:
+    def __init__(self, source: str, kernel: str) -> None:
+        """`source` is a module with the kernel and what launches it."""
+        self._lines, self._tree = source.encode().split(b"\n"), parse(source)
+        self._edits: dict[ast.stmt | ast.expr, str] = {}
+        self.keeps_autotuner = True
+        self.tuning = Tuning(defined_outside(self._tree, kernel))
+        functions = [each for each in ast.walk(self._tree) if isinstance(each, ast.FunctionDef)]
+        found = next((each for each in functions if each.name == kernel), None)
+        launches = [
+            (host, node)
+            for host in functions
+            for node in ast.walk(host)
+            if isinstance(node, ast.Call)
+            and isinstance(node.func, ast.Subscript)
+            and kernel in names_in(node.func.value)
+        ]
+        if found is None or not launches:
+            return
+        self._kernel, self._tiles = found, Tiles(found)
+        self._parameters = [each.arg for each in found.args.args]
+        if tuner := next(filter(is_autotune, found.decorator_list), None):
+            self._replace_autotuner(tuner, [each for _, each in launches])
+        else:
+            self.keeps_autotuner = False
+            self._lift_constants(*launches[0])
+            self.tuning.restrict(self._tiles)
+
+    def text(self) -> str:
+        lines = self._lines.copy()
+        for node in sorted(self._edits, key=lambda each: (each.lineno, each.col_offset), reverse=True):
+            first, last = node.lineno - 1, (node.end_lineno or node.lineno) - 1
+            before, after = lines[first][: node.col_offset], lines[last][node.end_col_offset :]
+            indent = " " * (len(before) - len(before.lstrip()))
+            new = before + self._edits[node].replace("\n", f"\n{indent}").encode() + after
+            lines[first : last + 1] = [new] if self._edits[node] else []
+        return b"\n".join(lines).decode()
+
+    def _replace_autotuner(self, tuner: ast.expr, launches: list[ast.Call]) -> None:
+        values = configured(tuner, self._tree)
+        uses = [each for each in ast.walk(self._tree) if isinstance(each, ast.Name) and each.id == self._kernel.name]
+        if values is None or len(uses) > len(launches):
+            return
+        self._edits[tuner], self.keeps_autotuner = "", False
+        given = {name: self.tuning.add(name, each[0], each) for name, each in values.items()}
+        for launch in launches:
+            self._rewrite(launch, given)
+        self.tuning.restrict(self._tiles)
+
+    def _lift_constants(self, host: ast.FunctionDef, launch: ast.Call) -> None:
+        assert isinstance(launch.func, ast.Subscript)
+        tiles, passed = self._tiles, {str(each.arg): each.value for each in launch.keywords}
+        is_open = "None" in passed or any(isinstance(each, ast.Starred) for each in launch.args)
+        passed |= {} if is_open else dict(zip(self._parameters, launch.args, strict=False))
+        defaults = {} if is_open else _defaults(self._kernel)
+        grid, given = list(self._behind(launch.func.slice, host)), {}
+        for name in (each for each in self._parameters if each in tiles.movable or each in tiles.swizzles):
+            argument = passed.get(name) or defaults.get(name)
+            literal, statement = self._literal(argument, host)
+            if literal is None or len(values := tiles.values(name, size := _number(literal))) < 2:
+                continue
+            in_grid = self._divisors(grid, size) if argument is literal else []
+            words = {getattr(node, "id", None) or getattr(node, "value", None) for node in grid}
+            is_followed = bool({name, dotted(argument or literal)} & words)
+            if name in tiles.movable and tiles.movable[name].axes and not is_followed:
+                others = [self._literal(each, host)[0] for key, each in passed.items() if key in tiles.movable]
+                if len(in_grid) != 1 or sum(bool(each and _number(each) == size) for each in others) > 1:
+                    continue
+            else:
+                in_grid = []
+            own = dotted(argument or literal)
+            if own in self.tuning.constants:
+                self.tuning.names[name] = own
+            elif statement and (statement in self._tree.body or own == name.upper()):
+                self._edits[statement] = ""
+                self.tuning.add(name, size, values, own)
+            elif argument is literal:
+                given[name] = self.tuning.add(name, size, values)
+                for divisor in in_grid:
+                    self._set(divisor, given[name], launch)
+            elif literal not in self._edits:
+                self._edits[literal] = self.tuning.add(name, size, values)
+        for option in (each for each in OPTIONS if each not in self._parameters and (each in passed or not is_open)):
+            literal, _ = self._literal(passed.get(option), host)
+            if constant := self.tuning.add_option(option, _number(literal) if literal else None, tiles):
+                given[option] = constant
+        self._rewrite(launch, given)
+
+    def _set(self, literal: ast.Constant, constant: str, launch: ast.Call) -> None:
+        """One inside the launch is changed in the tree, since the launch is written anew as a whole."""
+        if literal not in ast.walk(launch):
+            self._edits[literal] = constant
+            return
+        for node in ast.walk(launch):
+            if isinstance(node, ast.Call) and literal in node.args:
+                node.args[node.args.index(literal)] = ast.Name(constant)
+
+    def _rewrite(self, launch: ast.Call, given: dict[str, str]) -> None:
+        given, arguments = given.copy(), [written(each) for each in launch.args]
+        for index, (name, each) in enumerate(zip(self._parameters, launch.args, strict=False)):
+            if isinstance(each, ast.Starred):
+                break
+            arguments[index] = given.pop(name, arguments[index])
+        arguments += [
+            f"{each.arg}={given.pop(each.arg)}" if each.arg in given else written(each) for each in launch.keywords
+        ]
+        self._edits[launch] = call(written(launch.func), arguments + [f"{name}={code}" for name, code in given.items()])
+
+    def _literal(self, node: ast.expr | None, host: ast.FunctionDef) -> tuple[ast.Constant | None, ast.stmt | None]:
+        """The positive integer that it surely is, and the statement that gives it its name."""
+        statement = None
+        if isinstance(node, ast.Name):
+            name, own = node.id, {each.arg for each in ast.walk(host.args) if isinstance(each, ast.arg)}
+            stores = [each for each in ast.walk(host) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)]
+            count = sum(each.id == name for each in stores) + (name in own)
+            block = host.body if count else self._tree.body
+            assigned = [each for each in block if isinstance(each, ast.Assign) and written(each.targets[0]) == name]
+            if count <= 1 and len(assigned) == 1:
+                statement, node = assigned[0], assigned[0].value
+                # Such a statement is taken out by its lines, so they must hold nothing else.
+                if sum(each.lineno == statement.lineno for each in block) > 1 or len(statement.targets) > 1:
+                    statement = None
+            else:
+                node = _defaults(host).get(name) if count == 1 else None
+        if isinstance(node, ast.Constant) and type(node.value) is int and node.value > 0:
+            return node, statement
+        return None, None
+
+    def _behind(self, start: ast.expr, host: ast.FunctionDef) -> Iterator[ast.AST]:
+        """All that the function computes it from."""
+        sources: list[ast.AST] = [start]
+        for source in sources:
+            yield from ast.walk(source)
+            used = names_in(source)
+            for node in ast.walk(host):
+                if isinstance(node, ast.Assign) and used & names_in(node.targets[0]) and node.value not in sources:
+                    sources.append(node.value)
+                elif isinstance(node, ast.FunctionDef) and node.name in used and node not in sources:
+                    sources.append(node)
+
+    def _divisors(self, grid: list[ast.AST], size: int) -> list[ast.Constant]:
+        """Only in `cdiv`: after `(n + 1023) // 1024`, the other number would have to change too."""
+        calls = (each for each in grid if isinstance(each, ast.Call) and dotted(each.func).endswith("cdiv"))
+        return [
+            last for each in calls for last in each.args[1:] if isinstance(last, ast.Constant) and last.value == size
+        ]
+
+
+def without_unused(definitions: str, rest: str) -> str:
+    """Such as the configurations of an autotuner that was taken out."""
+    lines = definitions.split("\n")
+    for statement in reversed(parse(definitions).body):
+        name = written(statement.targets[0]) if isinstance(statement, ast.Assign) else getattr(statement, "name", "")
+        first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
+        left = lines[: first - 1] + lines[statement.end_lineno :]
+        if name.isidentifier() and not statement.col_offset and not re.search(rf"\b{name}\b", "\n".join([*left, rest])):
+            lines = left
+    return re.sub(r"\n{4,}", "\n\n\n", "\n".join(lines)).strip("\n")
+
+
+def defined_outside(tree: ast.Module, kernel: str) -> set[str]:
+    """The kernel's own parameters may share a constant's name, as they hide it."""
+    nodes = [node for each in tree.body if getattr(each, "name", None) != kernel for node in ast.walk(each)]
+    stored = {each.id for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+    hosts = [each for each in nodes if isinstance(each, ast.FunctionDef) and not each.decorator_list]
+    return stored | {each.arg for host in hosts for each in ast.walk(host.args) if isinstance(each, ast.arg)}
+
+
+def _defaults(function: ast.FunctionDef) -> dict[str, ast.expr]:
+    given = function.args
+    pairs = [
+        *zip(given.args[::-1], given.defaults[::-1], strict=False),
+        *zip(given.kwonlyargs, given.kw_defaults, strict=True),
+    ]
+    return {each.arg: value for each, value in pairs if value}
+
+
+def _number(literal: ast.Constant) -> int:
+    assert isinstance(literal.value, int)
+    return literal.value

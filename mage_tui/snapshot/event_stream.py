@@ -1,0 +1,47 @@
+"""A session's single events, as a trace receives them: piece by piece, since there may be many millions."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from mage_tui.records import Compilation, Device, GpuSample, Kernel, SessionInfo, Tuning, Unfinished, Variant
+
+Launch = tuple[int, int, int, int | None, int, bool]
+"""Start and duration in ns, variant, stream, pid, and whether it is a tuning trial or a cache flush."""
+
+
+class Stretch(NamedTuple):
+    """A named range, cut to the time that is counted."""
+
+    name: str
+    pid: int
+    start_ns: int
+    end_ns: int
+    launches: int | None = None
+    """How many it holds, where it is on the GPU's time. None on the host's."""
+    is_cut: bool = False
+
+
+class EventStream(Protocol):
+    session: SessionInfo
+    variants: Mapping[int, tuple[int, Kernel, Variant]]
+    """Each with its kernel's id and its kernel."""
+    devices: Mapping[int, Device]
+    ranks: Mapping[int, int]
+    unfinished: Sequence[Unfinished]
+    earliest_ns: int
+    """Nothing that it gives starts before this, which may be below 0."""
+
+    def launches(self) -> Iterator[Launch]:
+        """By start."""
+
+    def ranges(self) -> Iterator[Stretch]:
+        """After `launches`, as are the rest. Those of the GPU, then those of the host, each by start, outer first."""
+
+    def events(self) -> Sequence[Tuning | Compilation]:
+        """By start, outer first."""
+
+    def samples(self) -> Iterator[tuple[int, GpuSample]]:
+        """With the id of their GPU."""
+
+    def notes(self) -> list[str]:
+        """What is missing of the launches that were asked for."""

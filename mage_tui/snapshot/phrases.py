@@ -1,0 +1,28 @@
+"""Figures that the screen, the reports and MCP put in the same words."""
+
+from mage_tui import text
+from mage_tui.records import Overlap
+from mage_tui.snapshot import Snapshot
+from mage_tui.snapshot.estimate_marks import AT_LEAST, with_mark
+
+
+def busy_share(snapshot: Snapshot) -> float | None:
+    """The one to show: without the start-up, where there was one."""
+    return snapshot.steady.busy_share if snapshot.steady else snapshot.busy_share
+
+
+def busy_figure(snapshot: Snapshot, decimals: int = 1) -> str:
+    figure = text.percent(busy_share(snapshot), decimals)
+    return with_mark(figure, AT_LEAST if snapshot.gaps and not figure.startswith("100") else "")
+
+
+def busy_scope(snapshot: Snapshot) -> str:
+    """What follows `busy_figure`, where there is room."""
+    after = f" after {text.duration(snapshot.steady.start_ns)}" if snapshot.steady else ""
+    return after + text.mean_of(len(snapshot.gpus))
+
+
+def raw_span(overlap: Overlap) -> str:
+    span, counted = (text.duration(total_ns / overlap.calls) for total_ns in (overlap.span_ns, overlap.counted_ns))
+    calls = "1 call" if overlap.calls == 1 else f"{text.count(overlap.calls)} calls"
+    return f"{span}, counted as {counted}: the mean of the run's {calls} that overlapped other kernels on the stream"

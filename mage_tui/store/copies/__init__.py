@@ -1,0 +1,1 @@
+"""Makes a session out of another: a saved window, or a copy to share."""

@@ -1,0 +1,1 @@
+"""The user's stored sessions: finding, listing, changing and deleting them."""

@@ -1,0 +1,149 @@
+"""The private folder on local disk through which the processes of a live run find each other."""
+
+import fcntl
+import json
+import os
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from mage_tui.errors import MageError
+from mage_tui.system.pids import KnownProcess
+
+PREFIX = "mage-tui-"
+LONGEST_SOCKET_PATH = 100
+LEAST_ROOM_BYTES = 16 << 20
+SLOT_BYTES = 2048
+_NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "ceph", "beegfs", "wekafs", "fuse", "9p")
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """What someone who finds the folder must know to stop the run, or to finish it."""
+
+    session_id: str
+    target: str
+    owner: KnownProcess
+    program: KnownProcess | None = None
+    """Only one that mage-tui started."""
+
+
+@dataclass(frozen=True)
+class Unsaved:
+    """What the session would say if its disk had room."""
+
+    fields: dict[str, str | int | None] = field(default_factory=dict)
+    """Of SessionInfo."""
+    notes: list[str] = field(default_factory=list)
+
+
+Slot = TypeVar("Slot", RunRecord, Unsaved)
+
+
+@dataclass(frozen=True)
+class LiveFolder:
+    path: Path
+
+    @classmethod
+    def create(cls) -> "LiveFolder":
+        for parent in (os.path.abspath(os.environ.get("TMPDIR") or "/tmp"), "/tmp", "/dev/shm"):
+            if len(os.fsencode(parent)) + len(f"/{PREFIX}12345678/socket") <= LONGEST_SOCKET_PATH and _is_local(parent):
+                with suppress(OSError):
+                    if shutil.disk_usage(parent).free >= LEAST_ROOM_BYTES:
+                        return cls(Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent)))
+        raise MageError(
+            "No folder on a local disk has room and can be written to. Set TMPDIR to one with a short path."
+        )
+
+    @property
+    def socket(self) -> Path:
+        return self.path / "socket"
+
+    @property
+    def database(self) -> Path:
+        return self.path / "session.db"
+
+    @property
+    def lock(self) -> Path:
+        return self.path / "lock"
+
+    @property
+    def control(self) -> Path:
+        return self.path / "control"
+
+    @property
+    def recorder_log(self) -> Path:
+        return self.path / "recorder.log"
+
+    @property
+    def unpublished(self) -> Path:
+        """Exists until the session has first been copied to its place."""
+        return self.path / "unpublished"
+
+    @property
+    def stranded(self) -> Path:
+        """Exists while the last try to copy the session to its place has failed."""
+        return self.path / "stranded"
+
+    def is_only_copy(self) -> bool:
+        return self.unpublished.exists() or self.stranded.exists()
+
+    def output_segments(self) -> list[tuple[int, Path]]:
+        """The supervisor's log, by offset in the whole output."""
+        return sorted((int(path.suffix[1:]), path) for path in self.path.glob("output.*"))
+
+    def run_record(self) -> RunRecord | None:
+        return self._read(RunRecord)
+
+    def unsaved(self) -> Unsaved:
+        return self._read(Unsaved) or Unsaved()
+
+    def put(self, slot: RunRecord | Unsaved) -> None:
+        """Writes over the one before in place, which works on a full disk too."""
+        data = json.dumps(msgspec.to_builtins(slot)).encode()
+        with suppress(OSError):
+            file = os.open(self._slot(type(slot)), os.O_WRONLY | os.O_CREAT, 0o600)
+            try:
+                os.write(file, data.ljust(max(SLOT_BYTES, os.fstat(file).st_size)))
+            finally:
+                os.close(file)
+
+    def _read(self, kind: type[Slot]) -> Slot | None:
+        try:
+            return msgspec.convert(json.loads(self._slot(kind).read_bytes()), kind)
+        except (OSError, ValueError, msgspec.MsgspecError):
+            return None
+
+    def _slot(self, kind: type) -> Path:
+        return self.path / f"{kind.__name__.lower()}.json"
+
+    def is_ours(self) -> bool:
+        try:
+            return self.path.lstat().st_uid == os.getuid()
+        except OSError:
+            return False
+
+    def is_recording(self) -> bool:
+        """The recorder holds the lock for as long as it lives."""
+        try:
+            with self.lock.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+
+def _is_local(folder: str) -> bool:
+    """SQLite's write-ahead log needs shared memory, which network file systems lack."""
+    try:
+        mounts = [line.split()[1:3] for line in Path("/proc/mounts").read_text(errors="replace").splitlines()]
+    except OSError:
+        return True
+    real = Path(folder).resolve()
+    holding = [(len(point), order, kind) for order, (point, kind) in enumerate(mounts) if real.is_relative_to(point)]
+    return not holding or not max(holding)[2].startswith(_NETWORK_FILE_SYSTEMS)

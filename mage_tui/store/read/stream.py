@@ -1,0 +1,170 @@
+"""Reads what a query counts in the order of time, in bounded memory. It implements EventStream."""
+
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from mage_tui.analysis.launches.arrays import NO_STREAM, OPEN, ORDERED_LAUNCH, Array, by_start, concatenated
+from mage_tui.analysis.launches.named_ranges import on_gpu
+from mage_tui.records import Compilation, Device, GpuSample, Kernel, SessionInfo, Tuning, Unfinished, Variant
+from mage_tui.snapshot.event_stream import Launch, Stretch
+from mage_tui.store.format.record_rows import from_row, unfinished_of
+from mage_tui.store.read.contents import Contents
+from mage_tui.store.read.range_index import Ranges
+from mage_tui.store.read.selection import Chunk, Selection, decode_chunk, read_chunk
+
+BATCH = 250_000
+MOST_HELD_BACK = 1_000_000
+"""Launches that wait for earlier ones of a later chunk. Past this, they go out of order."""
+PAGE = 8192
+OVERTAKEN = "Some launches are missing: the cap on single launches took them while they were being read."
+
+Reading = Callable[[], AbstractContextManager[tuple[sqlite3.Connection, sqlite3.Row, SessionInfo]]]
+
+
+class Stream:
+    """Each read is short, since a long one would keep a live recorder from shortening its log."""
+
+    def __init__(
+        self,
+        moment: tuple[sqlite3.Connection, sqlite3.Row, SessionInfo],
+        reading: Reading,
+        selection: Selection,
+        contents: Contents,
+        ranges: Ranges,
+        notes: Sequence[str],
+    ) -> None:
+        connection, row, self.session = moment
+        self._reading, self._selection, self._notes = reading, selection, list(notes)
+        self.variants: Mapping[int, tuple[int, Kernel, Variant]] = contents.variants
+        devices = (from_row(each, Device) for each in connection.execute("SELECT * FROM devices ORDER BY id"))
+        self.devices: Mapping[int, Device] = {device.id: device for device in devices}
+        self.ranks: Mapping[int, int] = {int(pid): int(rank) for pid, rank in connection.execute("SELECT * FROM ranks")}
+        self._starts = {key: int(ns) for key, ns in connection.execute("SELECT id, first_start_ns FROM launch_chunks")}
+        listed = selection.chunks(connection, contents.last_chunk, contents.last_chunk_count)
+        self._chunks = sorted(listed, key=lambda chunk: self._starts[chunk.id])
+        self.stored = sum(chunk.size for chunk in listed)
+        """How many launches there are to look through."""
+        self.on_progress: Callable[[float], None] = lambda _: None
+        self.earliest_ns = min([0, *self._starts.values()])
+        now_ns = max(self.session.elapsed_ns, int(row["last_end_ns"] or 0))
+        self._span = max(selection.start_ns, self.earliest_ns), min(selection.end_ns, now_ns)
+        self.unfinished: Sequence[Unfinished] = [
+            each for each in unfinished_of(row, selection.pid) if self._span[0] <= each.since_ns <= selection.end_ns
+        ]
+        self._events: list[Tuning | Compilation] = [*contents.tunings, *contents.compilations]
+        self._names = ranges.names
+        self._ranges = ranges.all if selection.pid is None else ranges.all[ranges.all["pid"] == selection.pid]
+        self._on_gpu = np.zeros((3, len(self._ranges)), np.int64)
+        """For each range: the start of its first launch, the end of its last, and their number."""
+        self._on_gpu[0], self._on_gpu[1] = OPEN, -OPEN
+        self._cards: set[int | None] = set()
+        self._ran = OPEN, -OPEN
+
+    def launches(self) -> Iterator[Launch]:
+        self._on_gpu[2] = 0
+        for batch in self._batches():
+            self._take_note(batch)
+            for first in range(0, len(batch), PAGE):
+                for start, duration, variant, stream, pid, tuning, _ in batch[first : first + PAGE].tolist():
+                    yield start, duration, variant, None if stream == NO_STREAM else stream, pid, tuning
+
+    def ranges(self) -> Iterator[Stretch]:
+        ranges, (starts, ends, counts), (first_ns, last_ns) = self._ranges, self._on_gpu, self._counted_span()
+        reaches_out = (ranges["begin"] < first_ns) | (ranges["end"] > last_ns)
+        yield from self._stretches(counts > 0, starts, ends, reaches_out, counts)
+        is_inside = (ranges["begin"] <= last_ns) & (ranges["end"] >= first_ns)
+        begins = np.maximum(ranges["begin"], first_ns)
+        yield from self._stretches(is_inside, begins, np.clip(ranges["end"], begins, last_ns), reaches_out, None)
+
+    def events(self) -> Sequence[Tuning | Compilation]:
+        first_ns, last_ns = self._counted_span()
+        chosen = []
+        for each in self._events:
+            start_ns, end_ns = max(each.start_ns, self.earliest_ns), each.start_ns + each.duration_ns
+            if self._selection.pid in (None, each.pid) and start_ns <= last_ns and end_ns >= first_ns:
+                chosen.append(replace(each, start_ns=start_ns, duration_ns=end_ns - start_ns))
+        return sorted(chosen, key=lambda each: (each.start_ns, -each.duration_ns))
+
+    def samples(self) -> Iterator[tuple[int, GpuSample]]:
+        is_own = self._selection.pid is not None
+        select = "SELECT * FROM gpu_samples WHERE device = ? AND number > ? AND time_ns BETWEEN ? AND ? ORDER BY number"
+        for device in (key for key, each in self.devices.items() if (key in self._cards if is_own else each.used)):
+            last = -1
+            while True:
+                with self._reading() as (connection, _, _):
+                    rows = connection.execute(
+                        f"{select} LIMIT {PAGE}", [device, last, *self._counted_span()]
+                    ).fetchall()
+                    page = [from_row(row, GpuSample) for row in rows]
+                if not rows:
+                    break
+                yield from ((device, sample) for sample in page)
+                last = rows[-1]["number"]
+
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(self._notes))
+
+    def _batches(self) -> Iterator[Array]:
+        """Chunks overlap in time, so a launch is held back until no later chunk can have an earlier one."""
+        held, read = np.empty(0, ORDERED_LAUNCH), 0
+        group: list[Chunk] = []
+        size = 0
+        for chunk, following in zip(self._chunks, [*self._chunks[1:], None], strict=False):
+            group.append(chunk)
+            size += chunk.size
+            if size < BATCH and following is not None:
+                continue
+            with self._reading() as (connection, _, _):
+                launches, is_cut = self._selection.gather(group[::-1], partial(_load, connection))
+                if not self.variants.keys() >= set(np.unique(launches["variant"]).tolist()):
+                    raise ValueError("variants are missing")
+            self._notes += [OVERTAKEN] * is_cut
+            held = by_start(concatenated([held, launches]))
+            ready = len(held) if following is None else int(np.searchsorted(held["start"], self._starts[following.id]))
+            ready = max(ready, len(held) - MOST_HELD_BACK)
+            if ready:
+                yield held[:ready]
+            held, group, read, size = held[ready:].copy(), [], read + size, 0
+            self.on_progress(read / max(self.stored, 1))
+
+    def _take_note(self, batch: Array) -> None:
+        self._cards.update(self.variants[key][2].device for key in np.unique(batch["variant"]).tolist())
+        last_end_ns = int((batch["start"] + batch["duration"]).max())
+        self._ran = min(self._ran[0], int(batch["start"][0])), max(self._ran[1], last_end_ns)
+        ranges, orders = self._ranges, batch["order"]
+        near = np.flatnonzero((ranges["begin_order"] < orders.max()) & (ranges["end_order"] > orders.min()))
+        starts, ends, counts = on_gpu(batch, ranges[near])
+        own, known = near[counts > 0], self._on_gpu
+        known[0, own] = np.minimum(known[0, own], starts[counts > 0])
+        known[1, own] = np.maximum(known[1, own], ends[counts > 0])
+        known[2, own] += counts[counts > 0]
+
+    def _counted_span(self) -> tuple[int, int]:
+        """The window, and of it only the time from the first of the chosen ranges to their last launch."""
+        chosen = self._selection.ranges
+        if chosen is None:
+            return self._span
+        first_ns = min(int(chosen["begin"].min(initial=OPEN)), self._ran[0])
+        last_ns = max(int(chosen["end"].max(initial=-OPEN)), self._ran[1])
+        return max(self._span[0], first_ns), min(self._span[1], last_ns)
+
+    def _stretches(
+        self, wanted: Array, starts: Array, ends: Array, is_cut: Array, counts: Array | None
+    ) -> Iterator[Stretch]:
+        ranges, chosen = self._ranges, np.flatnonzero(wanted)
+        chosen = chosen[np.lexsort((ranges["begin_order"][chosen], -ends[chosen], starts[chosen]))]
+        for first in range(0, len(chosen), PAGE):
+            page = chosen[first : first + PAGE]
+            names = [self._names.get(key, "?") for key in ranges["name"][page].tolist()]
+            held = [None] * len(page) if counts is None else counts[page].tolist()
+            columns = (each[page].tolist() for each in (ranges["pid"], starts, ends))
+            yield from map(Stretch, names, *columns, held, is_cut[page].tolist())
+
+
+def _load(connection: sqlite3.Connection, chunk: Chunk) -> Array | None:
+    return decode_chunk(read_chunk(connection, chunk), chunk)

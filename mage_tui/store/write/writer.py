@@ -1,0 +1,262 @@
+"""Writes a session file. Nothing is visible to readers until `commit`."""
+
+import sqlite3
+import time
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+from sqlite_utils import Database, Migrations
+
+from mage_tui.analysis.launches.arrays import Array, concatenated, with_order
+from mage_tui.masking import mask
+from mage_tui.records import (
+    Compilation,
+    Cost,
+    Device,
+    Gap,
+    GpuSample,
+    Kernel,
+    Listing,
+    Op,
+    Provenance,
+    SessionInfo,
+    Tuning,
+    Variant,
+)
+from mage_tui.store.format import chunks, process_totals, schema
+from mage_tui.store.format.gaps import with_gap
+from mage_tui.store.format.record_rows import cost_columns, insert_rows, to_row, values_then_keys
+from mage_tui.store.read.range_index import KEPT_RANGES, EdgeWriter
+from mage_tui.store.write.launch_writer import KEPT_LAUNCHES, LaunchWriter
+from mage_tui.store.write.retrying_connection import PatientConnection
+
+TOTALS_BYTES_PER_S = 10e6
+LONGEST_REST_S = 0.3
+KEPT_EVENTS = 20_000
+"""Of tunings, and of compilations."""
+KEPT_OUTPUT_BYTES = 4 << 20
+
+migrations = Migrations("session")
+
+
+@migrations()
+def create_tables(database: Database) -> None:
+    for statement in [*schema.TABLES.split(";")[:-1], *process_totals.TABLES]:
+        database.execute(statement)
+
+
+class SessionWriter:
+    def __init__(
+        self, path: Path, session: SessionInfo, *, kept_launches: int = KEPT_LAUNCHES, kept_ranges: int = KEPT_RANGES
+    ) -> None:
+        self.connection = sqlite3.connect(path, factory=PatientConnection)
+        self._database = Database(self.connection)
+        self._database.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
+        self._database.execute(f"PRAGMA user_version = {schema.FORMAT_VERSION}")
+        migrations.apply(self._database)
+        self._database.enable_wal()
+        self._database.execute("PRAGMA synchronous = NORMAL")
+        self._database.table("session").insert(to_row(session))
+        self.session = session
+        """As it began, with what `describe` has added."""
+        self.devices: dict[int, Device] = {}
+        self._fields: dict[str, Any] = {"revision": 0, "calls": 0, "total_ns": 0}
+        self._new_rows: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+        self._new_launches: list[Array] = []
+        self._kernel_ids: dict[Kernel, int] = {}
+        self._variant_ids: dict[tuple[int, Variant], int] = {}
+        self._variant_counts: Counter[int] = Counter()
+        self._launches = LaunchWriter(self.connection, self._fields, kept_launches)
+        self.rest_s = 0.0
+        """How long the next commit should wait, since each one rewrites the totals of every variant that ran."""
+        self._sample_counts: Counter[int] = Counter()
+        self._op_ids: dict[tuple[Op, int | None], int] = {}
+        self._range_ids: dict[str, int] = {}
+        self._new_costs: dict[int, Cost] = {}
+        self._new_op_calls: Counter[int] = Counter()
+        self._new_edges: list[Array] = []
+        self._edges = EdgeWriter(kept_ranges)
+        self._withdrawn: dict[int, str] = {}
+        self._event_counts: Counter[str] = Counter()
+        self._gaps = session.gaps
+
+    def update(self, **fields: Any) -> None:
+        self._fields.update(fields)
+
+    @property
+    def last_end_ns(self) -> int | None:
+        """Of the launches committed so far."""
+        return self._fields.get("last_end_ns")
+
+    @property
+    def dropped(self) -> int:
+        return int(self._fields.get("dropped", self.session.dropped))
+
+    def describe(
+        self, *, command: str | None = None, started_at: float | None = None, versions: Mapping[str, str] | None = None
+    ) -> None:
+        """What another profiler's file tells of the run. It fills only what the session does not know yet."""
+        known, provenance = self.session, self.session.provenance or Provenance()
+        if stored := self._fields.get("provenance"):
+            provenance = msgspec.json.decode(stored, type=Provenance)
+        self.session = replace(
+            known,
+            command=known.command or command or "",
+            started_at=known.started_at or started_at or 0.0,
+            provenance=replace(
+                provenance, versions=tuple(sorted({**(versions or {}), **dict(provenance.versions)}.items()))
+            ),
+        )
+        row = to_row(self.session)
+        self.update(**{name: row[name] for name in ("command", "started_at", "provenance")})
+
+    def update_provenance(self, *, versions: Mapping[str, str] | None = None, **fields: Any) -> None:
+        """Unlike `describe`, it replaces what is known. Other versions and fields stay."""
+        self.describe()
+        known = self.session.provenance or Provenance()
+        merged = tuple(sorted({**dict(known.versions), **(versions or {})}.items()))
+        self.session = replace(self.session, provenance=replace(known, versions=merged, **fields))
+        self.update(provenance=to_row(self.session)["provenance"])
+
+    def variant_count(self, kernel: Kernel) -> int:
+        return self._variant_counts[self._kernel_ids.get(kernel, 0)]
+
+    def find_variant(self, kernel: Kernel, variant: Variant) -> int | None:
+        return self._variant_ids.get((self._kernel_ids.get(kernel, 0), variant))
+
+    def add_variant(self, kernel: Kernel, variant: Variant) -> int:
+        """Returns the id that launches of it carry."""
+        if known := self.find_variant(kernel, variant):
+            return known
+        if kernel not in self._kernel_ids:
+            self._kernel_ids[kernel] = len(self._kernel_ids) + 1
+            self._new_rows["kernels"].append({"id": self._kernel_ids[kernel], **to_row(kernel)})
+        kernel_id, variant_id = self._kernel_ids[kernel], len(self._variant_ids) + 1
+        self._variant_ids[kernel_id, variant] = variant_id
+        self._variant_counts[kernel_id] += 1
+        self._launches.add_variant(kernel, variant)
+        op_id = None if variant.op is None else self._op_id(variant.op, variant.device)
+        ids = {"id": variant_id, "kernel_id": kernel_id, "op_id": op_id}
+        self._new_rows["variants"].append({**ids, **to_row(variant), "revision": self._fields["revision"] + 1})
+        return variant_id
+
+    def set_cost(self, variant_id: int, cost: Cost) -> None:
+        self._new_costs[variant_id] = cost
+
+    def total_ns(self, variant_id: int) -> int:
+        """As of the last commit."""
+        return self._launches.accumulator.total_ns(variant_id)
+
+    def count_op_calls(self, op: Op, device: int, calls: int) -> None:
+        self._new_op_calls[self._op_id(op, device)] += calls
+
+    def withdraw_op_cost(self, op: Op, device: int | None, reason: str) -> None:
+        self._withdrawn[self._op_id(op, device)] = reason
+
+    def _op_id(self, op: Op, device: int | None) -> int:
+        """One for each GPU, since kernels share their op's cost by time, and one GPU may be slower."""
+        if (op, device) not in self._op_ids:
+            self._op_ids[op, device] = len(self._op_ids) + 1
+            self._new_rows["ops"].append({"id": self._op_ids[op, device], **to_row(op), "calls": 0})
+        return self._op_ids[op, device]
+
+    def add_listings(self, code: str, listings: Sequence[Listing]) -> None:
+        self._new_rows["listings"].append({"code": code, "data": chunks.encode_listings(listings)})
+
+    def add_event(self, event: Tuning | Compilation) -> None:
+        table = "tunings" if isinstance(event, Tuning) else "compilations"
+        self._event_counts[table] += 1
+        if self._event_counts[table] <= KEPT_EVENTS:
+            self._new_rows[table].append(to_row(event))
+        elif self._event_counts[table] == KEPT_EVENTS + 1:
+            self.add_note(f"Only the first {KEPT_EVENTS:,} {table} are kept.")
+
+    def add_rank(self, pid: int, rank: int) -> None:
+        self._new_rows["ranks"].append({"pid": pid, "rank": rank})
+
+    def range_id(self, name: str) -> int:
+        """The id that edges of such ranges carry."""
+        if name not in self._range_ids:
+            self._range_ids[name] = len(self._range_ids) + 1
+            self._new_rows["range_names"].append({"id": self._range_ids[name], "name": mask(name), "count": 0})
+        return self._range_ids[name]
+
+    def add_range_edges(self, edges: Array) -> None:
+        if len(edges):
+            self._new_edges.append(edges)
+
+    def add_launches(self, launches: Array) -> None:
+        """LAUNCH or ORDERED_LAUNCH, with their raw spans."""
+        if len(launches):
+            self._new_launches.append(with_order(launches))
+
+    def put_device(self, device: Device) -> None:
+        self.devices[device.id] = device
+        self._new_rows["devices"].append(to_row(device))
+
+    def add_sample(self, device_id: int, sample: GpuSample) -> None:
+        self._new_rows["gpu_samples"].append(
+            {"device": device_id, "number": self._sample_counts[device_id], **to_row(sample)}
+        )
+        self._sample_counts[device_id] += 1
+
+    def add_output(self, start: int, data: bytes) -> None:
+        self._new_rows["output"].append({"start": start, "data": data})
+
+    def add_note(self, text: str) -> None:
+        self._new_rows["notes"].append({"text": mask(text)})
+
+    def put_gap(self, gap: Gap) -> None:
+        """Replaces the gap with the same pid and start, so that an open one can be closed or extended."""
+        self._gaps = with_gap(self._gaps, replace(gap, cause=mask(gap.cause)))
+        self.update(gaps=msgspec.json.encode(self._gaps).decode())
+
+    def commit(self, *, hurried: bool = False) -> None:
+        """After a `hurried` one, histograms may trail the other figures. The last must not be."""
+        database = self._database
+        self._fields["revision"] += 1
+        with database.atomic():
+            for table, rows in self._new_rows.items():
+                if table == "devices":
+                    database.table(table).upsert_all(rows, pk="id")
+                else:
+                    insert_rows(database.conn, table, rows)
+            self._write_costs()
+            if self._new_edges:
+                self._edges.write(database.conn, np.concatenate(self._new_edges))
+            if output := self._new_rows.get("output"):
+                end = output[-1]["start"] + len(output[-1]["data"])
+                database.execute("DELETE FROM output WHERE start + length(data) <= ?", [end - KEPT_OUTPUT_BYTES])
+            changed = np.zeros(0, np.intp)
+            if self._new_launches:
+                changed = self._launches.write(concatenated(self._new_launches))
+            size = self._launches.totals.write(database.conn, changed, self._fields["revision"], hurried=hurried)
+            self.rest_s = min(size / TOTALS_BYTES_PER_S, LONGEST_REST_S)
+            fields = {**self._fields, "heartbeat_at": time.time()}
+            database.execute(f"UPDATE session SET {', '.join(f'{name} = :{name}' for name in fields)}", fields)
+        for news in (self._new_rows, self._new_launches, self._new_costs, self._new_op_calls, self._new_edges):
+            news.clear()
+
+    def drop_measurements(self) -> None:
+        """In place of a commit. What would pile up is forgotten; what later rows refer to stays."""
+        for news in (self._new_launches, self._new_op_calls, self._new_edges):
+            news.clear()
+        self._new_rows.pop("gpu_samples", None)
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _write_costs(self) -> None:
+        connection = self._database.conn
+        for variant_id, cost in self._new_costs.items():
+            fields = {**cost_columns(cost), "revision": self._fields["revision"]}
+            settings = ", ".join(f"{name} = ?" for name in fields)
+            connection.execute(f"UPDATE variants SET {settings} WHERE id = ?", [*fields.values(), variant_id])
+        connection.executemany("UPDATE ops SET calls = calls + ? WHERE id = ?", values_then_keys(self._new_op_calls))
+        connection.executemany("UPDATE ops SET unshared = ? WHERE id = ?", values_then_keys(self._withdrawn))
+        self._withdrawn.clear()
