@@ -9,7 +9,7 @@ from pathlib import Path
 from mage_tui.api.sessions import SessionHistory, open_session
 from mage_tui.ui.app import MageApp
 
-FOLDER = Path(__file__).parent
+FOLDER = Path(__file__).parent / "images"
 CELL_WIDTH = 12.2
 
 

@@ -35,7 +35,7 @@ _history = {}
 
 def blocks():
     """Each block that has a command of ours, with the folder that its page has gone to."""
-    for page in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+    for page in [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]:
         folder = "."
         for number, block in enumerate(re.findall(r"^```(\w*)\n(.*?)^```$", page.read_text(), re.M | re.S)):
             lines = block[1].splitlines() if block[0] == "sh" else []

@@ -1,4 +1,4 @@
-"""The tutorial's figures are those of the sessions that come with it."""
+"""The tutorial's measurements are those of the sessions that come with it."""
 
 import json
 import re
@@ -10,7 +10,7 @@ FOLDER = TESTS.parent / "examples/tutorial"
 PAGE = (TESTS.parent / "docs/tutorial.md").read_text()
 
 
-def test_the_top_finding_names_the_norms_lines_and_its_stake_covers_what_was_won(cli):
+def test_the_top_finding_names_the_norms_lines_and_its_potential_saving_covers_the_speed_up(cli):
     before, after = (
         json.loads(cli("report", FOLDER / name, "--format", "json").stdout) for name in ("before.mage", "after.mage")
     )

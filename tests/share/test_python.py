@@ -84,7 +84,7 @@ def test_mistakes_are_named(tmp_path, mistake, message):
 
 
 def test_the_docs_example_runs(capsys):
-    (example,) = blocks("python.md", "Reading a session", "python")
+    (example,) = blocks("guides/python.md", "Reading a session", "python")
     exec(example, {})
     printed = capsys.readouterr().out
     assert "normalize 300" in printed
@@ -98,7 +98,7 @@ def test_the_docs_queries_run_and_agree_with_the_report(cli):
 
     (cli.folder / "run.mage").write_bytes((BUNDLED_FOLDER / "triton_kernels.mage").read_bytes())
     expected = {each["name"]: each for each in json_report(cli.folder, "run.mage")["kernels"]}
-    tails, tuning, heat = map(query, blocks("sharing.md", "SQL", "sh"))
+    tails, tuning, heat = map(query, blocks("reference/reports.md", "SQL", "sh"))
 
     for row in tails:
         (variant,) = [
