@@ -10,7 +10,7 @@ from mage_tui.api.history import SessionHistory
 from mage_tui.api.sessions import open_session
 from mage_tui.ui.app import MageApp
 
-FOLDER = Path(__file__).parent
+FOLDER = Path(__file__).parent / "images"
 CELL_WIDTH = 12.2
 
 
