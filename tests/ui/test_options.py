@@ -69,5 +69,5 @@ async def test_uses_the_users_theme_and_switches_past_a_broken_one(start, tmp_pa
 
 
 def test_the_manual_names_every_column_and_colour():
-    manual = (Path(__file__).parents[2] / "docs" / "screen.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/screen.md").read_text(encoding="utf-8")
     assert {*COLUMNS, *ROLES} <= set(re.findall(r"`(\w+)`", manual))

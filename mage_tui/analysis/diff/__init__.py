@@ -1,1 +1,1 @@
-"""Compares two sessions, kernel by kernel. `compare.compare` is the way in, and docs/diff.md has the rules."""
+"""Compares two sessions, kernel by kernel. Start at `compare_runs.py`; docs/reference/diff.md has the rules."""
