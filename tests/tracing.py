@@ -5,8 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from mage_tui.analysis.aggregate.rows import Member, Table
-from mage_tui.analysis.aggregate.totals import summarize
 from mage_tui.analysis.findings.analyze import analyze
 from mage_tui.analysis.launches.arrays import OPEN, ORDERED_LAUNCH, RANGE
 from mage_tui.analysis.names.short_names import short_name
@@ -113,15 +111,9 @@ def trace_of(*processes, window=None, samples=(), device=H100, **fields):
     devices = {each.card: replace(device, id=each.card, index=each.card) for each in processes}
     roofs = dict.fromkeys(devices, roofs_of(device))
 
-    def table_of(part, group):
-        totals = summarize(part, 0, OPEN)
-        members = [Member(by_id[number][0], number, *by_id[number][1:], each) for number, each in totals.items()]
-        return Table(members, group, (OPEN, 1), roofs, devices=devices)
-
     return Trace(
         launches=launches[(ends >= start_ns) & (ends <= end_ns)],
         variants=by_id,
-        table_of=table_of,
         spans=(np.array([start_ns]), np.array([end_ns])),
         ranges=np.sort(np.array(ranges, RANGE), order="begin"),
         range_names={number: name for name, number in names.items()},

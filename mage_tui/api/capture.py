@@ -13,7 +13,8 @@ from mage_tui.api.output_files import inputs_of
 from mage_tui.errors import MageError
 from mage_tui.recorder.waiting import INCOMPLETE, POLL_S, wait_for_costs, wait_for_launches
 from mage_tui.snapshot import HistoryEntry, Query
-from mage_tui.store.copies.save_window import Destination
+from mage_tui.store.copies.save_window import save_window
+from mage_tui.store.history.claims import Destination
 from mage_tui.store.read.reader import SessionReader
 
 HASTY_PATIENCE_S = 2.0
@@ -46,7 +47,7 @@ def capture(
         if is_live:
             query, is_whole = _wait(session, query, tell)
             session.check_ranges(query)
-        return session.capture(query, destination, notes=() if is_whole else [INCOMPLETE])
+        return save_window(session, query, destination, notes=() if is_whole else [INCOMPLETE])
 
 
 def _is_part_of(output: Path, source: Path) -> bool:

@@ -14,7 +14,7 @@ from mage_tui.launch.rerun import run_again, what_would_run
 from mage_tui.records import Kernel, SessionInfo, clocks
 from mage_tui.snapshot import SessionView
 from mage_tui.snapshot.counter_runs import News, Offer
-from mage_tui.store.format import schema
+from mage_tui.store.format import database, schema
 from mage_tui.store.history import history
 from mage_tui.store.read.reader import SessionReader
 from mage_tui.system import folders
@@ -36,7 +36,7 @@ def check_attachable(path: Path) -> None:
     is_bundled = path.resolve().parent == history.BUNDLED_FOLDER.resolve()
     if is_bundled or not all(os.access(each, os.W_OK) for each in (path, path.resolve().parent)):
         raise MageError(f"{path} cannot be written to. Copy it, and add the counters to the copy.")
-    if schema.format_of(path) < 2:
+    if database.format_of(path) < 2:
         raise MageError(f"{path} is of an older format, which holds no counters. Record it again.")
 
 

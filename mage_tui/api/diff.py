@@ -16,7 +16,8 @@ from mage_tui.snapshot import HistoryEntry, Query
 from mage_tui.snapshot.comparison import Comparison, Gate, Metric
 from mage_tui.store.format.schema import SUFFIX
 from mage_tui.store.history import history
-from mage_tui.store.read.reader import MOST_TRACED, SessionReader
+from mage_tui.store.read.build_trace import MOST_TRACED
+from mage_tui.store.read.reader import SessionReader
 from mage_tui.system import folders
 
 DiffFormat = Literal["table", "markdown", "json"]

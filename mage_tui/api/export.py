@@ -16,7 +16,7 @@ from mage_tui.report.as_perfetto import PerfettoTrace
 from mage_tui.report.facts import reservations, scope_of
 from mage_tui.snapshot import Query
 from mage_tui.store.copies.privacy import EVERYTHING, Keep, Redaction
-from mage_tui.store.copies.shared_copy import WindowCopy, write_copy
+from mage_tui.store.copies.shared_copy import write_copy
 from mage_tui.store.format.schema import SUFFIX
 from mage_tui.store.read.reader import SessionReader
 
@@ -55,13 +55,9 @@ def export(
     with whole_file(path, inputs_of(session), force=force) as temporary:
         if form == "perfetto":
             return _write_trace(session, query, temporary, path, keep, progress)
-        if query == Query():
-            with session.connected() as (connection, _, info):
-                held = write_copy(connection, info, temporary, keep, path)
-            return Exported(path, form, info.calls, tuple(held))
-        window = WindowCopy(temporary, keep, path, session.info().name)
-        notes = session.stream(query).notes()
-        return Exported(path, form, session.capture(query, window).session.calls, tuple(window.held), tuple(notes))
+        calls, held = write_copy(session, query, temporary, keep, path)
+        notes = session.stream(query).notes() if query != Query() else []
+        return Exported(path, form, calls, tuple(held), tuple(notes))
 
 
 def format_of(output: Path, form: ExportFormat | None) -> ExportFormat:
@@ -92,8 +88,10 @@ def _write_trace(
     notes, stream = reservations(session.snapshot()), session.stream(query)
     if scope := scope_of(query):
         notes.insert(0, f"A window of the session: {', '.join(scope)}.")
-    with session.connected() as (connection, _, info):
-        redaction = Redaction(keep, connection, info)
+    with session.reading() as state:
+        files = [kernel.source.file for _, kernel, _ in state.variants.values() if kernel.source]
+        files += [variant.op.file for _, _, variant in state.variants.values() if variant.op and variant.op.file]
+        redaction = Redaction(keep, state.header.info, state.header.host, files)
     stream.on_progress = progress
     stream.session = redaction.session(stream.session)
     trace = PerfettoTrace(stream, list(map(redaction.prose, notes)), source=keep.source, redact=redaction.label)

@@ -9,13 +9,12 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 
 from mage_tui.analysis.launches.arrays import OPEN
 from mage_tui.api import reports, sessions
+from mage_tui.api.sessions import OpenSession
 from mage_tui.errors import MageError
 from mage_tui.records import KernelMetric, SessionInfo
 from mage_tui.report.caveats import window_of
 from mage_tui.report.facts import reservations
 from mage_tui.snapshot import Detail, Finding, Grouping, Process, Query, Row, Snapshot, Steps
-from mage_tui.store.format.process_totals import choose_process
-from mage_tui.store.read.reader import SessionReader
 
 if TYPE_CHECKING:
     from mage_tui.api.export import Exported, ExportFormat
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 class Session:
     """Made by `open_session`. On a live run, each call sees all that has been recorded by then."""
 
-    def __init__(self, reader: SessionReader, query: Query = Query(), closed: list[bool] | None = None) -> None:
+    def __init__(self, reader: OpenSession, query: Query = Query(), closed: list[bool] | None = None) -> None:
         self._open_reader, self._query = reader, query
         self._closed = [False] if closed is None else closed
         """Shared with its windows."""
@@ -66,7 +65,7 @@ class Session:
         if range is not None:
             self._reader.check_ranges(query := replace(query, range=range))
         if rank is not None or pid is not None:
-            query = replace(query, pid=choose_process(self._reader.processes(), rank=rank, pid=pid))
+            query = replace(query, pid=self._reader.choose_process(rank=rank, pid=pid))
         return Session(self._reader, query, self._closed)
 
     def snapshot(self, group: Grouping = "name") -> Snapshot:
@@ -108,12 +107,7 @@ class Session:
 
     def launches(self, *, autotune: bool = False) -> Iterator[KernelMetric]:
         """Each stored launch by start, read as it is needed. `autotune` adds tuning trials and cache flushes."""
-        stream = self._reader.stream(self._query)
-        for start_ns, duration_ns, variant_id, queue, pid, tuning in stream.launches():
-            if autotune or not tuning:
-                _, kernel, variant = stream.variants[variant_id]
-                described = kernel.full_name, kernel.kind, kernel.clock, tuning, pid, queue, variant, kernel.source
-                yield KernelMetric(kernel.name, duration_ns / 1000, start_ns / 1000, *described)
+        return self._reader.launches(autotune=autotune, query=self._query)
 
     def get_metrics(self, *, autotune: bool = False) -> list[KernelMetric]:
         """All of `launches` at once, as a Profile gives them."""
@@ -161,7 +155,7 @@ class Session:
         return "<closed Session>" if self._closed[0] else f"<Session {self.info.id!r} of {self.info.command!r}>"
 
     @property
-    def _reader(self) -> SessionReader:
+    def _reader(self) -> OpenSession:
         if self._closed[0]:
             raise MageError("This session is closed. Open it again with mage_tui.open_session().")
         return self._open_reader

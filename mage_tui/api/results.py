@@ -4,26 +4,31 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from mage_tui.store.history import history
+from mage_tui.api.references import resolve
+from mage_tui.store.read.session_file import SessionFile
 
 if TYPE_CHECKING:
     from mage_tui.scanned import Scan
-    from mage_tui.snapshot import HistoryEntry
     from mage_tui.verdicts import Verdict
 
 
 def find_result(reference: str) -> "tuple[Verdict | Scan, Path] | None":
     """None where `reference`, which is what `open` takes, is something else."""
-    path = history.find(reference, with_verdicts=True, with_scans=True)
-    entry = history.read_entry(path.resolve()) if os.path.isfile(path) else None
-    return (result_of(entry), path) if entry and entry.session.is_result else None
+    found = resolve(reference, with_results=True)
+    if found.file is not None and not found.is_result:
+        found.file.close()
+    return (result_of(found.file), found.path) if found.file and found.is_result else None
 
 
-def result_of(entry: "HistoryEntry") -> "Verdict | Scan":
-    from mage_tui.store.history.stored_scans import load_scan
+def result_of(file: SessionFile) -> "Verdict | Scan":
+    """Closes the file."""
+    if file.header().info.kind == "scan":
+        from mage_tui.store.history.stored_scans import load_scan
+
+        return load_scan(file)
     from mage_tui.store.history.stored_verdicts import load_verdict
 
-    return load_scan(Path(entry.path)) if entry.session.kind == "scan" else load_verdict(Path(entry.path))
+    return load_verdict(file)
 
 
 def headline_of(result: "Verdict | Scan") -> str:

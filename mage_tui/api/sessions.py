@@ -1,53 +1,80 @@
-"""Opening, listing and reporting sessions."""
+"""Opening sessions."""
 
 import os
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 
+from mage_tui import text
+from mage_tui.api.references import Opened, holds_sessions, resolve
 from mage_tui.errors import MageError
 from mage_tui.launch.control import ProgramControl
-from mage_tui.store.format.schema import APPLICATION_ID
-from mage_tui.store.history import history
-from mage_tui.store.read.reader import SessionReader
+from mage_tui.snapshot import HistoryEntry, Process, Query
+from mage_tui.store.live.live_folder import LiveFolder
+from mage_tui.store.read.file_source import FileSource
+from mage_tui.store.read.reader import SessionReader, open_source
+from mage_tui.store.read.state import Source
+
+MOST_LISTED = 16
 
 
 class OpenSession(SessionReader, ProgramControl):
-    """A session that is being read, and the controls of its program while that runs on this host."""
+    """Implements SessionView, and Controllable while its program runs on this host."""
+
+    @property
+    def live_folder(self) -> LiveFolder | None:
+        return self.source.live_folder
+
+    def capture(self, query: Query) -> HistoryEntry:
+        from mage_tui.store.copies.save_window import save_window
+
+        return save_window(self, query)
+
+    def choose_process(self, *, rank: int | None, pid: int | None) -> int:
+        """The pid of the one process that has this rank or this pid."""
+        processes = self.processes()
+        found = [each for each in processes if rank in (None, each.rank) and pid in (None, each.pid)]
+        if len(found) == 1:
+            return found[0].pid
+        wanted = _described(rank, pid)
+        if found:
+            raise MageError(f"{len(found)} processes have {wanted}. Choose one with --pid: {_listed(found)}.")
+        others = f"These have: {_listed(processes)}." if processes else "Nor has any other."
+        raise MageError(f"No process with {wanted} has launched anything. {others}")
 
 
-def open_session(session: str | os.PathLike[str]) -> SessionReader:
+def open_session(session: str | os.PathLike[str] | Opened) -> OpenSession:
     """`session` is an id, a name (its newest session), `last`, a file, or a folder of sessions to count together.
 
     Another profiler's file, or a folder of them, is read into a private copy, which stays out of the history.
     """
-    path = history.find(session) if isinstance(session, str) else Path(session)
-    if _is_ours(path):
-        opened = OpenSession(path)
-        if not path.is_dir() and (info := opened.info()).is_result:
-            opened.close()
-            kind = "scan" if info.kind == "scan" else "verdict"
-            raise MageError(f"{session} is a {kind}, which holds no launches. A plain `open` or `report` shows it.")
-        return opened
-    from mage_tui.api.importing import ImportedSession
+    found = session if isinstance(session, Opened) else resolve(session)
+    return OpenSession(FileSource(found.file) if found.file else _source_of(found.path))
+
+
+def _source_of(path: Path) -> Source:
+    """Of a folder, or of another profiler's file."""
+    if holds_sessions(path):
+        return open_source(path)
+    from mage_tui.importers.convert import ImportedSource
     from mage_tui.importers.refusals import NotAProfile
+    from mage_tui.report.progress_bar import progress_bar
 
     try:
-        return ImportedSession(path)
+        with progress_bar(f"Reading {path.name}", sys.stderr) as progress:
+            return ImportedSource([path], None, progress)
     except NotAProfile:
         if not path.is_dir():
             raise
     # This says what is wrong with each file.
-    return OpenSession(path)
+    return open_source(path)
 
 
-def _is_ours(path: Path) -> bool:
-    """Also what cannot be read at all, for which Session has the words."""
-    try:
-        if path.is_dir():
-            return any(each.is_file() and _is_ours(each) for each in path.iterdir())
-        if not path.is_file():
-            return True
-        with path.open("rb") as file:
-            header = file.read(72)
-    except OSError:
-        return True
-    return int.from_bytes(header[68:]) == APPLICATION_ID
+def _described(rank: int | None, pid: int | None) -> str:
+    if rank is None or pid is None:
+        return f"pid {pid}" if rank is None else f"rank {rank}"
+    return f"rank {rank} (pid {pid})"
+
+
+def _listed(processes: Sequence[Process]) -> str:
+    return text.first_of([_described(each.rank, each.pid) for each in processes], MOST_LISTED)

@@ -4,13 +4,12 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from contextlib import closing
 from pathlib import Path
 
 from mage_tui.errors import MageError
 from mage_tui.store.history import history
 from mage_tui.store.live.live_folder import LiveFolder
-from mage_tui.store.read.session_file import Location
+from mage_tui.store.read.session_file import SessionFile
 from mage_tui.system.pids import KnownProcess
 
 WAIT_S = 30.0
@@ -49,8 +48,9 @@ def stop(
 def _find(path: Path) -> tuple[LiveFolder, KnownProcess]:
     if path.is_dir():
         raise MageError(f"{path} is a folder. Name one session in it, or stop the whole job through its scheduler.")
-    with closing(Location(path)) as location, location.reading() as (_, row, session):
-        folder, host = location.live, row["host"]
+    with SessionFile(path) as file:
+        header, folder = file.header(), file.live_folder
+    session, host = header.info, header.host
     run_record = None if folder is None else folder.run_record()
     if folder is None or run_record is None:
         if session.status != "running":

@@ -9,7 +9,8 @@ from mage_tui.cli.common import Function
 from mage_tui.errors import MageError
 
 if TYPE_CHECKING:
-    from mage_tui.snapshot import Grouping, Query, SessionView
+    from mage_tui.api.sessions import OpenSession
+    from mage_tui.snapshot import Grouping, Query
 
 LATEST_S = 4e9
 
@@ -39,12 +40,11 @@ def process_options(function: Function) -> Function:
     return rank(pid(function))
 
 
-def of_process(query: "Query", session: "SessionView", rank: int | None, pid: int | None) -> "Query":
+def of_process(query: "Query", session: "OpenSession", rank: int | None, pid: int | None) -> "Query":
     if rank is None and pid is None:
         return query
-    from mage_tui.store.format.process_totals import choose_process
 
-    return replace(query, pid=choose_process(session.processes(), rank=rank, pid=pid))
+    return replace(query, pid=session.choose_process(rank=rank, pid=pid))
 
 
 def query_of(

@@ -27,9 +27,9 @@ def command(
     with quick_imports():
         from mage_tui.api.comparer import SessionComparer
         from mage_tui.api.history import SessionHistory
+        from mage_tui.api.replaying import OpenReplay
         from mage_tui.api.sessions import open_session
         from mage_tui.cli.screen import Screen, has_terminal
-        from mage_tui.store.read.replay_source import Replay
         from mage_tui.ui.replay.app import ReplayApp
 
     screen = Screen(columns, theme, query_of(**choices))
@@ -37,7 +37,7 @@ def command(
         opened.check_ranges(screen.query)
         if not has_terminal():
             raise MageError("A replay needs a terminal. `mage-tui report` prints the session's figures.")
-        with Replay(opened.path) as replay:
+        with OpenReplay(opened.source) as replay:
             app = ReplayApp(
                 SessionHistory(),
                 replay,

@@ -6,7 +6,7 @@ import click
 
 from mage_tui.cli.common import chosen_columns, columns_option, width_of, write, write_document
 from mage_tui.cli.query import analyze_option, of_process, process_options, query_of, view_options, window_options
-from mage_tui.cli.results import print_result, result_named, save_result_report
+from mage_tui.cli.results import print_result, resolved, save_result_report
 from mage_tui.cli.writing import force_option, interruptible, named_inputs
 from mage_tui.errors import MageError
 
@@ -49,19 +49,20 @@ def command(
 ) -> None:
     """Print SESSION: an id, a name, `last`, a file or a folder of sessions."""
     from mage_tui.api.reports import format_for, report, save_report
+    from mage_tui.api.results import result_of
     from mage_tui.api.sessions import open_session
 
     form = form or format_for(output)
     _check_options(form, {"--columns": columns, "--sort": sort, "--limit": limit}, analyze, no_source)
     _check_output(form, output, session, force)
-    if found := result_named(session):
+    shown, query, found = chosen_columns(columns), query_of(**choices), resolved(session)
+    if found.file and found.is_result:
         if output is None:
-            print_result(found[0], form)
+            print_result(result_of(found.file), form)
         else:
-            save_result_report(found[0], form, output, found[1], force=force)
+            save_result_report(result_of(found.file), form, output, found.path, force=force)
         return
-    shown, query = chosen_columns(columns), query_of(**choices)
-    with open_session(session) as opened:
+    with open_session(found) as opened:
         opened.check_ranges(query)
         query = of_process(query, opened, rank, pid)
         options: dict[str, Any] = {"columns": shown, "sort": sort, "limit": limit, "source": not no_source}

@@ -11,6 +11,7 @@ from mage_tui.cli.writing import interruptible
 from mage_tui.errors import MageError
 
 if TYPE_CHECKING:
+    from mage_tui.api.references import Opened
     from mage_tui.scanned import Scan
     from mage_tui.verdicts import Verdict
 
@@ -27,6 +28,16 @@ def result_named(session: str) -> "tuple[Verdict | Scan, Path] | None":
     if any(context.get_parameter_source(each.name or "") != usual for each in given):
         return None
     return find_result(session)
+
+
+def resolved(session: str) -> "Opened":
+    """An option that chooses among launches makes `last` the last session that has some."""
+    from mage_tui.api.references import resolve
+
+    context = click.get_current_context()
+    given = (each.name for each in context.command.params if each.name and each.name not in _FOR_RESULTS_TOO)
+    with_results = all(context.get_parameter_source(name) == click.core.ParameterSource.DEFAULT for name in given)
+    return resolve(session, with_results=with_results)
 
 
 def print_result(result: "Verdict | Scan", form: str) -> None:

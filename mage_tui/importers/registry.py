@@ -1,4 +1,4 @@
-"""Tells other profilers' files apart by their content, and hands each to its reader."""
+"""Lists the importers, tells files apart by their content, and hands each to its importer."""
 
 import os
 import stat
@@ -11,13 +11,11 @@ from mage_tui import text
 from mage_tui.errors import MageError
 from mage_tui.importers.common.session_builder import assembling
 from mage_tui.importers.refusals import NoLaunches, NotAProfile
-from mage_tui.store.format.schema import APPLICATION_ID
+from mage_tui.records import Clock, clocks
+from mage_tui.store.format.database import is_session
 from mage_tui.store.write.writer import SessionWriter
 
 HEAD_BYTES = 64 << 10
-READERS = ("nsys.nsys_sqlite", "nsight_reports", "ncu.ncu_csv", "torch.torch_trace")
-"""Modules of this package. The first that recognises a file reads it."""
-FORMATS = "nsys SQLite, .nsys-rep, .ncu-rep, ncu CSV and torch.profiler traces"
 WRITING_SHARE = 0.04
 MOST_NAMED = 8
 
@@ -25,19 +23,43 @@ Progress = Callable[[float], None]
 """Is told how much is done, from 0 to 1."""
 
 
-class Reader(Protocol):
+class ImporterModule(Protocol):
     def recognises(self, head: bytes) -> bool: ...
 
     def read(self, path: Path, writer: SessionWriter, progress: Progress) -> None:
-        """It may commit as it goes. GPUs go through `devices.use_device`, and the run's facts to `writer.describe`."""
+        """It may commit as it goes. GPUs go through `use_device`, and the run's facts to `writer.describe`."""
+
+
+class Importer(NamedTuple):
+    files: str
+    """What it reads, as users call it."""
+    clock: Clock
+    module_name: str
+    """In this package. It is loaded only when a file is tried."""
+    magic: bytes = b""
+    """How its files begin, where one module reads two formats."""
+
+    @property
+    def module(self) -> ImporterModule:
+        return cast(ImporterModule, import_module(f"{__package__}.{self.module_name}"))
+
+
+IMPORTERS = (
+    Importer("nsys SQLite", "nsys", "nsys.nsys_sqlite"),
+    Importer(".nsys-rep", "nsys", "nsight_reports", b"NVIDIA Tegra"),
+    Importer(".ncu-rep", "ncu", "nsight_reports", b"NVR"),
+    Importer("ncu CSV", "ncu", "ncu.ncu_csv"),
+    Importer("torch.profiler traces", "trace", "torch.torch_trace"),
+)
+"""The first that recognises a file reads it."""
+FORMATS = f"{', '.join(each.files for each in IMPORTERS[:-1])} and {IMPORTERS[-1].files}"
 
 
 class Input(NamedTuple):
     path: Path
     size: int
-    reader: Reader | None
+    importer: Importer | None
     """None for another kind of file that lies in a folder."""
-    is_ncu: bool
     is_in_folder: bool
 
 
@@ -53,9 +75,10 @@ def head_of(path: Path) -> bytes:
         raise MageError(f"Cannot read {path}: {error.strerror}.") from error
 
 
-def reader_of(head: bytes) -> Reader | None:
-    readers = (cast(Reader, import_module(f"{__package__}.{name}")) for name in READERS)
-    return next((reader for reader in readers if head and reader.recognises(head)), None)
+def importer_of(head: bytes) -> Importer | None:
+    return next(
+        (each for each in IMPORTERS if head and head.startswith(each.magic) and each.module.recognises(head)), None
+    )
 
 
 def inputs_in(paths: Sequence[Path]) -> list[Input]:
@@ -64,10 +87,12 @@ def inputs_in(paths: Sequence[Path]) -> list[Input]:
     for path in paths:
         is_folder = os.path.isdir(path)
         inputs = [_input(each, is_in_folder=is_folder) for each in (_files_in(path) if is_folder else [path])]
-        if not any(each.reader for each in inputs):
+        if not any(each.importer for each in inputs):
             raise NotAProfile(f"{path} holds no profile, outside its subfolders. mage-tui imports {FORMATS}.")
         found |= {os.path.realpath(each.path): each for each in inputs}
-    by_kind = {each.is_ncu: each.path for each in found.values() if each.reader}
+    by_kind = {
+        not clocks.traits(each.importer.clock).has_timeline: each.path for each in found.values() if each.importer
+    }
     if len(by_kind) > 1:
         raise MageError(
             f"{by_kind[True]} is ncu's, whose times cannot be mixed with those of {by_kind[False]}. Import each alone."
@@ -78,14 +103,14 @@ def inputs_in(paths: Sequence[Path]) -> list[Input]:
 def read_into(writer: SessionWriter, paths: Sequence[Path], progress: Progress = lambda _: None) -> list[Path]:
     """Adds files, and the profiles in folders, to what the writer has, and commits. Returns those that it read."""
     inputs = inputs_in(paths)
-    whole = sum(each.size for each in inputs if each.reader) / (1 - WRITING_SHARE)
+    whole = sum(each.size for each in inputs if each.importer) / (1 - WRITING_SHARE)
     done, read, refusals = 0, [], dict[Path, MageError]()
     with assembling(writer) as assembly:
-        for path, size, reader, _, is_in_folder in inputs:
-            if reader is None:
+        for path, size, importer, is_in_folder in inputs:
+            if importer is None:
                 continue
             try:
-                reader.read(path, writer, _part(progress, done / whole, size / whole))
+                importer.module.read(path, writer, _part(progress, done / whole, size / whole))
                 read.append(path)
             except (NoLaunches, NotAProfile) as error:
                 if isinstance(error, NotAProfile) and not is_in_folder:
@@ -116,15 +141,14 @@ def _files_in(folder: Path) -> list[Path]:
 
 def _input(path: Path, *, is_in_folder: bool) -> Input:
     head = head_of(path)
-    reader = reader_of(head)
-    if reader is None and not is_in_folder:
+    importer = importer_of(head)
+    if importer is None and not is_in_folder:
         raise NotAProfile(f"{path} {_what_else(head)}")
-    is_ncu = getattr(reader, "__name__", "").endswith("ncu_csv") or head.startswith(b"NVR\0")
-    return Input(path, max(path.stat().st_size, 1), reader, is_ncu, is_in_folder)
+    return Input(path, max(path.stat().st_size, 1), importer, is_in_folder)
 
 
 def _what_else(head: bytes) -> str:
-    if head.startswith(b"SQLite format 3\0") and int.from_bytes(head[68:72]) == APPLICATION_ID:
+    if is_session(head):
         return "is a mage-tui session already. Open it with `mage-tui open`, or copy it with `mage-tui export`."
     if not head:
         return "is not a mage-tui session or a profile: it is empty. Copy or export it again."

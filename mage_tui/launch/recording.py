@@ -11,7 +11,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from mage_tui.agent.install import SOCKET_VARIABLE
@@ -19,10 +19,10 @@ from mage_tui.errors import MageError
 from mage_tui.launch import output_name
 from mage_tui.records import NsightPlan, Plan, Provenance, SessionInfo
 from mage_tui.store.history import history
+from mage_tui.store.live import working_copy
 from mage_tui.store.live.live_folder import LiveFolder, RunRecord, Unsaved
 from mage_tui.store.live.output_log import keep_secrets
-from mage_tui.store.read import working_copy
-from mage_tui.store.read.session_file import Location
+from mage_tui.store.read.session_file import SessionFile
 from mage_tui.system import folders
 from mage_tui.system.pids import KnownProcess
 
@@ -129,8 +129,8 @@ class Recording:
 
     def has_session(self) -> bool:
         try:
-            with closing(Location(self.readable)) as location, location.reading() as (_, _, session):
-                return session.id == self.session.id
+            with SessionFile(self.readable) as file:
+                return file.header().info.id == self.session.id
         except MageError:
             return False
 

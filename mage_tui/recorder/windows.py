@@ -10,7 +10,6 @@ from pathlib import Path
 
 from mage_tui.agent.cuda_profiler import RANGE_NAME
 from mage_tui.store.copies.save_window import PROFILED
-from mage_tui.store.read.range_index import has_range_name
 
 LOOK_PERIOD_S = 0.5
 LAST_WAIT_S = 15.0
@@ -56,7 +55,7 @@ class Windows:
         if self._worker is not None:
             return
         try:
-            if has_range_name(self._connection, RANGE_NAME):
+            if self._connection.execute("SELECT 1 FROM range_names WHERE name = ?", [RANGE_NAME]).fetchall():
                 self._worker = subprocess.Popen(
                     [sys.executable, "-P", "-c", _BOOT, str(Path(__file__).parents[2]), self._database],
                     stdin=subprocess.PIPE,

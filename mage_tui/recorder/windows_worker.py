@@ -14,7 +14,8 @@ from mage_tui.analysis.launches.arrays import OPEN, Array, union
 from mage_tui.errors import MageError
 from mage_tui.recorder.waiting import INCOMPLETE, PATIENCE_S, wait_for_costs
 from mage_tui.snapshot import Query
-from mage_tui.store.copies.save_window import PROFILED, Destination, EmptyWindow
+from mage_tui.store.copies.save_window import PROFILED, EmptyWindow, save_window
+from mage_tui.store.history.claims import Destination
 from mage_tui.store.read.reader import SessionReader
 from mage_tui.store.read.selection import CLOCK_SLACK_NS
 
@@ -44,7 +45,8 @@ class Saver:
             return
         # Asked first: a range that began before the moment of arrival is then among those that are read.
         now_ns, arrived_ns = self._session.now_ns(), self._session.arrived_ns()
-        ranges = self._session.ranges(RANGE_NAME)
+        with self._session.reading() as state:
+            ranges = state.bulk.ranges().named(RANGE_NAME)
         for window in overlapping(ranges[[key not in self._done for key in _keys(ranges)]]):
             if self.count == MOST_WINDOWS:
                 self.count += 1
@@ -65,7 +67,7 @@ class Saver:
         try:
             wait_for_costs(self._session, query)
             with Destination(name=name) as destination:
-                self._session.capture(query, destination, ranges=window, notes=() if is_whole else [INCOMPLETE])
+                save_window(self._session, query, destination, ranges=window, notes=() if is_whole else [INCOMPLETE])
         except EmptyWindow:
             _tell(f"{marked} a window without launches, which is not saved.")
         except MageError as error:

@@ -3,6 +3,7 @@
 Times named `*_ns` that mark a moment count from the start of the session; `*_at` is Unix time in seconds.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -65,6 +66,27 @@ class Gap:
     def touches(self, start_ns: int, end_ns: int, pid: int | None = None) -> bool:
         is_own = pid is None or self.pid in (None, pid)
         return is_own and self.start_ns <= end_ns and (self.end_ns is None or self.end_ns >= start_ns)
+
+
+class RecordedInterval(NamedTuple):
+    """An interval that a session covers. The time between two of them was left out on purpose, and was not idle."""
+
+    start_ns: int
+    end_ns: int
+    skipped_ns: int | None = 0
+    """Time within it that was left out at unknown places. None if even the amount is unknown."""
+
+
+UNKNOWN_INTERVAL = RecordedInterval(-(1 << 61), 1 << 61, None)
+"""Stands for the intervals of a session that has left time out, and cannot tell which."""
+
+
+class StartUp(NamedTuple):
+    """The time in which a job loads, compiles and tunes before its steady work."""
+
+    end_ns: int
+    busy_ns: dict[int, int]
+    """Until then, by device."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -231,6 +253,10 @@ class Variant:
     counters: Counters | None = None
 
 
+Variants = Mapping[int, tuple[int, Kernel, Variant]]
+"""By the id that launches carry: the kernel's id, the kernel and the variant."""
+
+
 @dataclass(frozen=True, slots=True)
 class Listing:
     """Compiled code, without its debugging information."""
@@ -280,6 +306,10 @@ class Compilation:
     reason: str | None = None
     """torch.compile's own account of why it compiled again."""
     pid: int = 0
+
+
+Event = Tuning | Compilation
+"""Something that a process did on the host. Each has a `pid`, a `start_ns` and a `duration_ns`."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -27,8 +27,8 @@ class KernelSum(NamedTuple):
     clock: Clock
     calls: int
     total_ns: int
-    source: str | None
-    """Its text, which tells it from another of its name."""
+    path: str
+    """Of its session."""
     share: float | None
 
 

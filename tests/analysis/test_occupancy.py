@@ -13,7 +13,7 @@ CALCULATOR = r"""
 #include <cstdio>
 #include <cuda_occupancy.h>
 int main() {
-    cudaOccDeviceProp GPU; cudaOccFuncAttributes kernel; cudaOccDeviceState state; cudaOccResult result;
+    cudaOccDeviceProp card; cudaOccFuncAttributes kernel; cudaOccDeviceState state; cudaOccResult result;
     int threads, shared;
     card.maxThreadsPerBlock = 1024; card.regsPerBlock = card.regsPerMultiprocessor = 65536; card.warpSize = 32;
     card.sharedMemPerBlock = 49152; card.numSms = 1;
@@ -23,7 +23,7 @@ int main() {
         card.reservedSharedMemPerBlock = card.computeMajor >= 8 ? 1024 : 0;
         card.sharedMemPerBlockOptin = card.sharedMemPerMultiprocessor - card.reservedSharedMemPerBlock;
         kernel.maxDynamicSharedSizeBytes = shared;
-        int failed = cudaOccMaxActiveBlocksPerMultiprocessor(&result, &GPU, &kernel, &state, threads, shared);
+        int failed = cudaOccMaxActiveBlocksPerMultiprocessor(&result, &card, &kernel, &state, threads, shared);
         printf("%d %u\n", failed ? -1 : result.activeBlocksPerMultiprocessor, result.limitingFactors);
     }
 }

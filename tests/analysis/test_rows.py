@@ -4,9 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from mage_tui.analysis.aggregate.rows import Member, Table
-from mage_tui.analysis.aggregate.totals import summarize
+from mage_tui.analysis.aggregate.accumulator import summarize
+from mage_tui.analysis.aggregate.grouping import Groups
+from mage_tui.analysis.aggregate.rows import Table
 from mage_tui.records import Argument, Cost, Device, Kernel, Op, Roofs, Source, Variant
+from mage_tui.snapshot import Gpu
 
 # In a microsecond: 1 MB, 10 MFLOP of fp32, 100 MFLOP of bf16 on the tensor cores.
 RATES = {"fp64": 1, "fp32": 10, "bf16": 20, "tf32 tensor": 50, "bf16 tensor": 100, "fp16 tensor": 100}
@@ -22,13 +24,16 @@ def work(mb, source="exact", **mflop):
 
 def ran(cost, us, calls=1, *, tuning=False, **variant):
     launches = np.array([(0, 0, us * 1000, tuning)] * calls, LAUNCH)
-    return Variant(0, cost=cost, **variant), summarize(launches, 0, 1 << 16)[0]
+    return Variant(0, cost=cost, **variant), launches
 
 
 def rows(*runs, group="name", roofs=ROOFS, predicted=None, name="k", kind="triton", clock="cupti", source=None):
     kernel = Kernel(name, name, kind, clock, source and Source("k.py", 1, source))
-    members = [Member(0, number, kernel, *run) for number, run in enumerate(runs)]
-    return Table(members, group, (1 << 16, 1), {0: roofs}, devices={0: CARD}, predicted=predicted).rows()
+    variants = {number: (0, kernel, variant) for number, (variant, _) in enumerate(runs)}
+    launches = np.concatenate([each for _, each in runs])
+    launches["variant"] = np.repeat(np.arange(len(runs)), [len(each) for _, each in runs])
+    totals = summarize(launches, 0, 1 << 16)
+    return Table(Groups(group), variants, totals, [Gpu(CARD, roofs, ())], (1 << 16, 1), predicted).rows()
 
 
 def row(*runs, **options):

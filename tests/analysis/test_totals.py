@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mage_tui.analysis.aggregate.accumulator import Accumulator
-from mage_tui.analysis.aggregate.tally import tally
-from mage_tui.analysis.aggregate.totals import TREND_SLICES, merge, summarize, trend_step_ns
-from mage_tui.analysis.launches.arrays import LAUNCH, BusyTime
+from mage_tui.analysis.aggregate.accumulator import Accumulator, summarize, summarize_lazily
+from mage_tui.analysis.aggregate.busy import BusyTime
+from mage_tui.analysis.aggregate.totals import TREND_SLICES, merge, trend_step_ns
+from mage_tui.analysis.launches.arrays import LAUNCH
 from mage_tui.costs.estimate import estimate_cost
 from mage_tui.records import Argument
 
@@ -46,17 +46,23 @@ def figures(totals):
 
 @seeded
 @given(st.lists(st.lists(launch, min_size=1, max_size=30), min_size=1, max_size=4))
-def test_the_accumulator_and_a_tally_hold_exactly_the_summaries(batches):
+def test_running_lazy_and_merged_totals_are_the_same(batches):
     accumulator, merged, step = Accumulator(), {}, 0
     for launches in map(launches_of, batches):
         step = max(step, trend_step_ns(int(launches["start"].max())))
-        parts, counted = summarize(launches, 0, step), tally(launches, 0, step)
+        parts, counted = summarize(launches, 0, step), summarize_lazily(launches, 0, step)
         assert [figures(each) for each in counted.values()] == [figures(each) for each in parts.values()]
         sums = [[each.calls, each.total_ns, each.autotune_calls, each.autotune_ns] for each in parts.values()]
         assert counted.sums.T.tolist() == sums
         merged |= {key: merge([merged[key], part]) if key in merged else part for key, part in parts.items()}
-        entries = accumulator.add(launches, 0, step)
-        assert list(zip(*entries, strict=True)) == [(key, *figures(merged[key])) for key in parts]
+        changed = accumulator.add(launches, 0, step)
+        assert changed.tolist() == list(parts)
+        frozen, metrics = accumulator.frozen(), accumulator.metrics(changed)
+        assert [figures(frozen[key]) for key in parts] == [figures(merged[key]) for key in parts]
+        called = metrics[metrics["calls"] > 0]
+        stored = called[["variant_id", "calls", "total_ns", "median_ns", "p99_ns", "min_ns", "max_ns"]].tolist()
+        assert stored == [(key, *figures(merged[key])[:6]) for key in parts if merged[key].calls]
+        assert accumulator.histograms(changed).tobytes() == b"".join(merged[key].histogram.tobytes() for key in parts)
 
 
 def test_quantiles_hold_their_bound_in_a_dense_distribution():
@@ -71,18 +77,17 @@ def test_quantiles_hold_their_bound_in_a_dense_distribution():
 def test_busy_time_is_the_union_in_any_order(batches):
     busy, covered = BusyTime(), set()
     for batch in batches:
-        starts, lengths = np.array(batch).T
-        busy.add(starts, starts + lengths)
+        busy.add(launches_of((start, length, 1, False) for start, length in batch), np.array([-1, 0]))
         covered.update(moment for start, length in batch for moment in range(start, start + length))
-        assert busy.total_ns == len(covered)
+        assert busy.by_device == {0: len(covered)}
 
 
 def test_busy_time_forgets_old_intervals_but_not_their_length():
     busy = BusyTime(memory=10)
     for batch in range(100):
         starts = np.arange(5) * 10 + batch * 100
-        busy.add(starts, starts + 3)
-    assert busy.total_ns == 1500
+        busy.add(launches_of((start, 3, 1, False) for start in starts), np.array([-1, 0]))
+    assert busy.by_device == {0: 1500}
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,6 @@ from share.made import command
 from mage_tui.analysis.diff.previous import previous_run
 from mage_tui.records import Provenance, SessionInfo
 from mage_tui.snapshot import HistoryEntry
-from mage_tui.store.format.output_times import TABLE, output_times
 from mage_tui.store.history import labels
 from mage_tui.store.live.live_folder import LiveFolder
 from mage_tui.store.live.output_log import OutputLog, keep_secrets
@@ -35,14 +34,15 @@ def test_a_session_stored_before_masking_is_masked_in_all_that_is_made_from_it(t
     path = planted(
         tmp_path,
         name,
-        f"""
+        """
         UPDATE session SET command = 'env ANTHROPIC_KEY=§ python a.py';
         UPDATE kernels SET source_text = source_text || ' # §';
         UPDATE variants SET constexprs = '[["KEY","§"]]';
         INSERT INTO notes (text) VALUES ('Sent password=§'), ('Sent password=§2');
         DELETE FROM output;
         INSERT INTO output VALUES (0, CAST('a hun' AS BLOB)), (5, CAST('ter2 b' AS BLOB)), (11, CAST(' c' AS BLOB));
-        DROP TABLE IF EXISTS output_times; {TABLE}; INSERT INTO output_times VALUES (5, 10), (11, 20), (13, 30);
+        DROP TABLE IF EXISTS output_times; CREATE TABLE output_times (length INTEGER PRIMARY KEY, time_ns INTEGER);
+        INSERT INTO output_times VALUES (5, 10), (11, 20), (13, 30);
         """,
     )
     before = path.read_bytes()
@@ -55,8 +55,8 @@ def test_a_session_stored_before_masking_is_masked_in_all_that_is_made_from_it(t
     for each in (path, tmp_path / "copy.mage"):
         with SessionReader(each) as session:
             assert session.output().data == b"a HIDDEN b c"
-            with session.connected() as (connection, _, _):
-                assert output_times(connection) == [(10, 2), (20, 10), (30, 12)]
+            with session.reading() as state:
+                assert state.bulk.output_times() == [(10, 2), (20, 10), (30, 12)]
     assert path.read_bytes() == before
     (tmp_path / "home/sessions").mkdir(parents=True, exist_ok=True)
     shutil.copy(path, tmp_path / "home/sessions")

@@ -95,7 +95,7 @@ def test_output_keeps_its_times_for_a_replay(export, tmp_path):
     with Made(tmp_path / "run.mage") as made:
         time_output(made.writer.connection)
         made.writer.add_output(0, b"hello")
-    for options, expected in (([], [(1000 * MS, 5)]), (["--no-output"], None)):
+    for options, expected in (([], [(1000 * MS, 5)]), (["--no-output"], [])):
         export(made.path, "--output", "copy.mage", "--force", *options)
         with closing(sqlite3.connect(tmp_path / "copy.mage")) as copy:
             assert output_times(copy) == expected

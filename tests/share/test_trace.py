@@ -8,7 +8,7 @@ from share.made import COUNTERS, HOSTILE, MS, Made, json_report
 
 from mage_tui.errors import MageError
 from mage_tui.records import GpuSample
-from mage_tui.store.read import stream
+from mage_tui.store.read import ordered_stream
 
 
 class Trace:
@@ -75,7 +75,7 @@ def test_launches_have_shapes_and_costs_and_gzip_goes_by_the_suffix(export, trac
 
 
 def test_overlaps_get_tracks_of_their_own_even_across_chunks(traced, tmp_path, monkeypatch):
-    monkeypatch.setattr(stream, "BATCH", 1)
+    monkeypatch.setattr(ordered_stream, "BATCH", 1)
     chance, spans = random.Random(1), []
     with Made(tmp_path / "run.mage", kept=16 * 200) as made:
         for _ in range(10):

@@ -14,7 +14,7 @@ from mage_tui.store.read.reader import SessionReader
 CALLS = {
     "mage_tui.analysis.findings.analyze.analyze": lambda session: session.analysis(),
     "mage_tui.analysis.timeline.build_lanes.timeline_of": lambda session: session.timeline(Query(), None, 80),
-    "mage_tui.store.read.snapshots.make_table": lambda session: session.snapshot(),
+    "mage_tui.store.read.build_snapshot.Table": lambda session: session.snapshot(),
 }
 
 

@@ -29,8 +29,8 @@ def sessions(tmp_path, monkeypatch):
 
 
 def test_only_what_may_have_changed_is_opened_again(sessions, tmp_path, monkeypatch):
-    first, opened, location = history.entries(), [], history.Location
-    monkeypatch.setattr(history, "Location", lambda path: opened.append(path) or location(path))
+    first, opened, location = history.entries(), [], history.SessionFile
+    monkeypatch.setattr(history, "SessionFile", lambda path: opened.append(path) or location(path))
     assert history.entries() == first
     assert [path for path in opened if path in sessions] == [sessions[3]]
     assert (tmp_path / "history.json").stat().st_mode & 0o077 == 0

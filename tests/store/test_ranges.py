@@ -23,7 +23,7 @@ def test_a_range_round_the_whole_job_outlasts_the_cap_and_lost_ones_are_told(tmp
     job, step = writer.range_id("job"), writer.range_id("step")
     writer.add_range_edges(np.array([(1, 1, job, 5, 1, False)], RANGE_EDGE))
     writer.commit()
-    writer._database.execute("PRAGMA wal_checkpoint")
+    writer.connection.execute("PRAGMA wal_checkpoint")
     with SessionReader(tmp_path / "live.db") as watcher:
         for turn in range(50):
             edges, launches = [], []

@@ -8,9 +8,11 @@ import pytest
 import sqlite_utils
 
 from mage_tui.analysis.launches.arrays import LAUNCH
+from mage_tui.api.sessions import OpenSession
 from mage_tui.records import Argument, Cost, Device, GpuProcess, GpuSample, Kernel, SessionInfo, Source, Variant
 from mage_tui.snapshot import Query
-from mage_tui.store.read.reader import CUT_WINDOW, SessionReader
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.store.read.selection import CUT_WINDOW
 from mage_tui.store.write.publishing import publish
 from mage_tui.store.write.writer import SessionWriter
 
@@ -127,7 +129,7 @@ def test_totals_stay_exact_when_raw_launches_are_cut(tmp_path):
 def test_another_host_follows_the_published_file_and_its_heartbeat(bench):
     bench.launch(ADD, SMALL, (0, 100))
     session = bench.open("running", host="elsewhere")
-    assert (session.info().status, session.can_control()) == ("running", False)
+    assert (session.info().status, OpenSession(session.source).can_control()) == ("running", False)
     bench.launch(ADD, LARGE, (200, 100))
     bench.publish("running")
     assert session.snapshot().rows[0].calls == 2

@@ -15,7 +15,7 @@ from mage_tui import scanned, verdicts
 from mage_tui.api.reports import report
 from mage_tui.api.results import find_result, result_report
 from mage_tui.snapshot import Query
-from mage_tui.store.format import schema
+from mage_tui.store.format import database, schema
 from mage_tui.store.read.reader import SessionReader
 
 FOLDER = Path(__file__).with_name("formats")
@@ -34,7 +34,7 @@ def test_every_version_has_its_file():
     wanted = {f"{kind}{version}.mage" for kind, last in newest.items() for version in range(1, last + 1)}
     assert {path.name for path in FOLDER.iterdir()} == wanted
     for version in range(1, schema.FORMAT_VERSION + 1):
-        assert schema.format_of(FOLDER / f"{version}.mage") == version
+        assert database.format_of(FOLDER / f"{version}.mage") == version
 
 
 def test_format_2_opens_whole(stored):

@@ -11,7 +11,7 @@ from windows.sample_sessions import calls_by_size, figures, report, write_sessio
 from mage_tui.api.history import SessionHistory
 from mage_tui.api.sessions import open_session
 from mage_tui.snapshot import Query
-from mage_tui.store.read.reader import CUT_WINDOW
+from mage_tui.store.read.selection import CUT_WINDOW
 
 TICKING = """
     import os, time
@@ -61,7 +61,10 @@ def test_a_saved_window_has_the_figures_of_its_report(cli, source, window):
         assert saved["steps"]["count"] > 3
         assert saved["steps"] | {"window": None} == whole["steps"] | {"window": None}
     if "--range" in window:
-        assert report(cli, "part", "--from", 0.1)["session"]["busy_share"] is None
+        with open_session(source) as run, open_session(cli.sessions()[0]) as part:
+            later_s = part.info().started_at - run.info().started_at + 0.1
+        busy_share = report(cli, source, *window, "--from", later_s)["session"]["busy_share"]
+        assert report(cli, "part", "--from", 0.1)["session"]["busy_share"] == pytest.approx(busy_share, abs=0.001)
     stakes = [[(each["rule"], each["at_stake_us"]) for each in found["findings"]] for found in (saved, whole)]
     assert "--range" in window or stakes[0] == stakes[1]
 

@@ -11,7 +11,8 @@ from windows.sample_sessions import figures, report, write_session
 
 from mage_tui.snapshot import Query
 from mage_tui.store.history.history import BUNDLED_FOLDER
-from mage_tui.store.read.reader import CUT_WINDOW, SessionReader
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.store.read.selection import CUT_WINDOW
 
 RANK = """
     import os, time

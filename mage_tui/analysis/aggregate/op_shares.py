@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple
 
 from mage_tui.records import Cost
 
@@ -11,15 +11,12 @@ NEARLY_ALL = 0.95
 OCCASIONAL = Cost(note="Few calls of its op launch it, as when a library sets up or tries algorithms out.")
 
 
-class Counted(Protocol):
-    @property
-    def calls(self) -> int: ...
-
-    @property
-    def total_ns(self) -> int: ...
+class CallsAndTime(NamedTuple):
+    calls: int
+    total_ns: int
 
 
-def share_cost(cost: Cost, op_calls: int, kernels: Mapping[int, Counted]) -> dict[int, Cost]:
+def share_cost(cost: Cost, op_calls: int, kernels: Mapping[int, CallsAndTime]) -> dict[int, Cost]:
     """The cost of one launch of each variant. Shares go by time, so each shows the rates of the op as a whole."""
     if cost.source is None:
         return dict.fromkeys(kernels, cost)

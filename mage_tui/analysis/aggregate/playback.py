@@ -2,24 +2,19 @@
 
 import copy
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import partial
-from typing import Any
 
 import numpy as np
 
-from mage_tui.analysis.aggregate.accumulator import Accumulator, Entries
-from mage_tui.analysis.aggregate.tally import SUMS, Tally
-from mage_tui.analysis.aggregate.totals import BUCKET, Totals, trend_step_ns
-from mage_tui.analysis.launches.arrays import LAUNCH, OPEN, Array, concatenated, taken, union
+from mage_tui.analysis.aggregate.accumulator import Accumulator
+from mage_tui.analysis.aggregate.busy import busy_ns
+from mage_tui.analysis.aggregate.totals import trend_step_ns
+from mage_tui.analysis.launches.arrays import OPEN, ORDERED_LAUNCH, Array, Chunk, LoadChunk, concatenated, taken
 
 STRIDE = 125_000
 """Launches that are taken in one step, and at first between checkpoints."""
 CHECKPOINT_BYTES = 96 << 20
-
-Part = tuple[int, Callable[[], Array]]
-"""Some launches: the start of their first, and a way to load them."""
 
 
 @dataclass
@@ -30,53 +25,31 @@ class Counted:
     last_end_ns: int
     waiting: Array
     """Loaded, but yet to end."""
-    next_part: int = 0
+    next_chunk: int = 0
     launches: int = 0
-    trend_step_ns: int = 0
-    accumulator: Accumulator = field(default_factory=Accumulator)
-    entries: dict[int, tuple[Any, ...]] = field(default_factory=dict)
-    """By variant, its values of Entries."""
+    totals: Accumulator = field(default_factory=Accumulator)
     busy_ns: Counter[int] = field(default_factory=Counter)
-    """By GPU, with what has run of the launches that are yet to end."""
+    """By device, with what has run of the launches that are yet to end."""
 
     def copy(self) -> "Counted":
-        return replace(
-            self, accumulator=copy.deepcopy(self.accumulator), entries=self.entries.copy(), busy_ns=+self.busy_ns
-        )
-
-    @property
-    def rough_bytes(self) -> int:
-        """The accumulator holds all that the entries do, in wider numbers."""
-        return self.waiting.nbytes + sum(1000 + 3 * len(each[-1]) for each in self.entries.values())
-
-    def tally(self) -> Tally:
-        places = [Entries._fields.index(name) for name in SUMS]
-        sums = np.array([[each[place] for each in self.entries.values()] for place in places], np.int64)
-        return Tally(np.fromiter(self.entries, np.intp), sums, partial(_totals, self.entries.copy()))
-
-
-def _totals(entries: dict[int, tuple[Any, ...]], variant_id: int) -> Totals:
-    own = dict(zip(Entries._fields, entries[variant_id], strict=True))
-    return Totals(
-        **{name: own[name] for name in (*SUMS, "min_ns", "max_ns", "trend_step_ns")},
-        histogram=np.frombuffer(own["histogram"], BUCKET),
-        trend=np.frombuffer(own["trend"], "<i8"),
-    )
+        return replace(self, totals=copy.deepcopy(self.totals), busy_ns=+self.busy_ns)
 
 
 class Playback:
-    def __init__(self, parts: Sequence[Part], cards: Array, origin_ns: int, after_ns: int = -OPEN) -> None:
-        """`cards` has, by variant, the GPU that it keeps busy, or -1. Launches that end by `after_ns` are left out."""
-        self._parts = sorted(parts, key=lambda part: part[0])
-        self._cards, self._origin_ns, self._after_ns = cards, origin_ns, after_ns
-        self.now = Counted(after_ns, origin_ns, np.empty(0, LAUNCH))
+    def __init__(self, chunks: Iterable[Chunk], load: LoadChunk, devices: Array, origin_ns: int, after_ns: int) -> None:
+        """`devices` is as `busy_devices` makes it. Launches that end by `after_ns` are left out."""
+        self._chunks, self._load = sorted(chunks, key=lambda chunk: chunk.first_start_ns), load
+        self._devices, self._origin_ns, self._after_ns = devices, origin_ns, after_ns
+        self.now = Counted(after_ns, origin_ns, np.empty(0, ORDERED_LAUNCH))
+        self.lacks_chunks = False
+        """Whether a live session's cap has dropped some since they were listed."""
         self._checkpoints = [self.now.copy()]
         self._spacing = STRIDE
 
     @property
     def next_start_ns(self) -> int:
-        """Of the first launch that is yet to end, or OPEN."""
-        return min(int(self.now.waiting["start"].min(initial=OPEN)), self._start_of(self.now.next_part))
+        """The start of the first launch that is yet to end, or OPEN."""
+        return min(int(self.now.waiting["start"].min(initial=OPEN)), self._start_of(self.now.next_chunk))
 
     def step_towards(self, moment_ns: int) -> bool:
         """Returns whether it has got there."""
@@ -89,36 +62,31 @@ class Playback:
             self._keep_checkpoint()
         return self.now.moment_ns == moment_ns
 
-    def _start_of(self, part: int) -> int:
-        return self._parts[part][0] if part < len(self._parts) else OPEN
+    def _start_of(self, chunk: int) -> int:
+        return self._chunks[chunk].first_start_ns if chunk < len(self._chunks) else OPEN
 
     def _advance(self, moment_ns: int) -> None:
-        now, loaded, next_part = self.now, list[Array](), self.now.next_part
-        while self._start_of(next_part) <= moment_ns and sum(map(len, loaded)) < STRIDE:
-            part = self._parts[next_part][1]()
-            ends = part["start"] + part["duration"]
-            loaded.append(part if (ends > self._after_ns).all() else part.compress(ends > self._after_ns))
-            next_part += 1
+        now, loaded, next_chunk = self.now, list[Array](), self.now.next_chunk
+        while self._start_of(next_chunk) <= moment_ns and sum(map(len, loaded)) < STRIDE:
+            if (part := self._load(self._chunks[next_chunk])) is None:
+                self.lacks_chunks = True
+            else:
+                is_counted = part["start"] + part["duration"] > self._after_ns
+                loaded.append(part if is_counted.all() else part.compress(is_counted))
+            next_chunk += 1
         launches = concatenated([now.waiting, *loaded]) if loaded else now.waiting
-        moment_ns = min(moment_ns, self._start_of(next_part) - 1)
-        starts = launches["start"].copy()
-        ends = starts + launches["duration"]
-        cards = np.where(starts < moment_ns, self._cards[launches["variant"]], -1)
-        for card in np.flatnonzero(np.bincount(cards + 1)[1:]).tolist():
-            own = np.flatnonzero(cards == card)
-            firsts, lasts = (np.clip(edges, now.moment_ns, moment_ns) for edges in union(starts[own], ends[own]))
-            now.busy_ns[card] += int((lasts - firsts).sum())
+        moment_ns = min(moment_ns, self._start_of(next_chunk) - 1)
+        now.busy_ns.update(busy_ns(launches, self._devices, now.moment_ns, moment_ns))
+        ends = launches["start"] + launches["duration"]
         if len(ended := np.flatnonzero(ends <= moment_ns)):
             now.last_end_ns = max(now.last_end_ns, int(ends[ended].max()))
-            now.trend_step_ns = trend_step_ns(now.last_end_ns - self._origin_ns)
-            entries = now.accumulator.add(taken(launches, ended), self._origin_ns, now.trend_step_ns)
-            now.entries.update(zip(entries.variant_id, zip(*entries, strict=True), strict=True))
+            now.totals.add(taken(launches, ended), self._origin_ns, trend_step_ns(now.last_end_ns - self._origin_ns))
             now.launches += len(ended)
             launches = taken(launches, np.flatnonzero(ends > moment_ns))
-        now.moment_ns, now.waiting, now.next_part = moment_ns, launches, next_part
+        now.moment_ns, now.waiting, now.next_chunk = moment_ns, launches, next_chunk
 
     def _keep_checkpoint(self) -> None:
         if self.now.launches - self._checkpoints[-1].launches >= self._spacing:
             self._checkpoints.append(self.now.copy())
-            if len(self._checkpoints) * self.now.rough_bytes > CHECKPOINT_BYTES:
+            if len(self._checkpoints) * (self.now.waiting.nbytes + self.now.totals.nbytes) > CHECKPOINT_BYTES:
                 self._checkpoints, self._spacing = self._checkpoints[::2], 2 * self._spacing

@@ -1,19 +1,26 @@
-"""Groups a session's variants into the rows of a table."""
+"""Turns the totals of a session's variants into the rows of a table."""
 
 import os
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from mage_tui import text
-from mage_tui.analysis.aggregate.means import mean_cost, roof_figures, row_counters
-from mage_tui.analysis.aggregate.totals import Totals, merge
+import numpy as np
+
+from mage_tui.analysis.aggregate.grouping import Groups, key_of
+from mage_tui.analysis.aggregate.lazy_rows import LazyRow
+from mage_tui.analysis.aggregate.means import RoofFigures, mean_cost, roof_figures, row_counters
+from mage_tui.analysis.aggregate.totals import SUMS, Totals, TotalsByVariant, merge
+from mage_tui.analysis.aggregate.variant_labels import variant_labels
 from mage_tui.analysis.roofline.occupancy import occupancy_of
-from mage_tui.analysis.roofline.placement import Placement, place
-from mage_tui.records import Cost, Device, Kernel, Op, Roofs, Variant, clocks
-from mage_tui.snapshot import Detail, Grouping, Occupancy, Row, VariantDetail
+from mage_tui.analysis.roofline.placement import Placement, place, why_no_figures
+from mage_tui.records import Cost, Kernel, Roofs, Variant, Variants, clocks
+from mage_tui.snapshot import Detail, Gpu, Grouping, Occupancy, Row, VariantDetail
 
 LAUNCH_FIELDS = ("grid", "block", "registers", "shared_bytes")
+_TIME_FIELDS = ("median_ns", "p99_ns", "min_ns", "max_ns")
+_NO_ROOFLINE = {name: None for name in RoofFigures._fields if name != "roof_note"}
 
 
 class Member(NamedTuple):
@@ -24,50 +31,69 @@ class Member(NamedTuple):
     totals: Totals
 
 
-def row_key(kernel_id: int) -> str:
-    """A kernel's, when rows are grouped by name."""
-    return f"kernel {kernel_id}"
-
-
-def key_of(group: Grouping, kernel_id: int, variant_id: int, kernel: Kernel) -> str:
-    if group == "kind":
-        return f"kind {kernel.kind} {kernel.clock}"
-    return row_key(kernel_id) if group == "name" else f"variant {variant_id}"
-
-
 class Table:
+    """The rows of one moment. They stay true to it, whatever `groups` learns later."""
+
     def __init__(
         self,
-        members: Iterable[Member],
-        group: Grouping,
-        trend: tuple[int, int],
-        roofs: Mapping[int, Roofs | None],
-        *,
-        devices: Mapping[int, Device] = {},
+        groups: Groups,
+        variants: Variants,
+        totals: TotalsByVariant,
+        gpus: Sequence[Gpu],
+        trend: tuple[int, int] = (1, 0),
         predicted: Roofs | None = None,
     ) -> None:
-        """`trend` is the step in nanoseconds and the number of slices to show; `roofs` are by device.
+        """`trend` is the length of its slices in nanoseconds, and how many to show.
 
-        `predicted` are the roofs of another GPU, for which rows then have their best time, roof and bound.
+        `predicted` are the peaks of another GPU, for which rows then have their best time, roof and bound.
         """
-        self._group = group
+        self._groups, self._variants, self._totals, self._predicted = groups, variants, totals, predicted
         self._trend_step_ns, self._trend_slices = trend
-        self._roofs = roofs
-        self._devices = devices
-        self._predicted = predicted
-        self._groups: defaultdict[str, list[Member]] = defaultdict(list)
-        self._siblings: defaultdict[int, list[Member]] = defaultdict(list)
+        self._roofs = {gpu.device.id: gpu.roofs for gpu in gpus}
+        self._devices = {gpu.device.id: gpu.device for gpu in gpus}
         self._variant_labels: dict[int, str] = {}
-        self._total_ns = 0
-        for member in sorted(members, key=costliest_first):
-            self._groups[key_of(group, *member[:3])].append(member)
-            self._siblings[member.kernel_id].append(member)
-            self._total_ns += member.totals.total_ns
-        self._namesakes = Counter(members[0].kernel.name for members in self._siblings.values())
+        self._total_ns = sum(totals.sums[1].tolist())
+        groups.catch_up(variants, self._devices)
 
     def rows(self) -> tuple[Row, ...]:
-        rows = [self._row(key, members, self._group) for key, members in self._groups.items()]
-        return tuple(sorted(rows, key=lambda row: (-row.total_ns, -row.autotune_ns, row.key)))
+        """Most GPU time first."""
+        return tuple(self._row(key, self._members(key), self._groups.group) for key, *_ in self._sums())
+
+    def lazy_rows(self) -> tuple[Row, ...]:
+        """The same rows, which start with their sums alone."""
+        rows, whole_ns, fixed = [], self._total_ns, self._groups.fixed
+        new, assign = object.__new__, object.__setattr__
+        for key, calls, total_ns, trials, trials_ns in self._sums():
+            own, row = fixed.get(key) or fixed.setdefault(key, self._fixed_fields(key)), new(LazyRow)
+            # What the screen reads of every row. Ten entries is the most that a small dictionary holds.
+            known = {
+                "_table": self,
+                "_fixed": own,
+                "key": key,
+                "name": own["name"],
+                "kind": own["kind"],
+                "calls": calls,
+                "total_ns": total_ns,
+                "share": total_ns / whole_ns if whole_ns else None,
+                "autotune_calls": trials,
+                "autotune_ns": trials_ns,
+            }
+            assign(row, "__dict__", known)
+            rows.append(row)
+        return tuple(rows)
+
+    def fields_with(self, name: str, key: str) -> dict[str, Any]:
+        """Computes one field of a lazy row, and those that come along with it."""
+        members = self._members(key)
+        if name in RoofFigures._fields:
+            return self._roofline(members)
+        if name == "cost":
+            return {"cost": self._cost(members)}
+        if name in _TIME_FIELDS:
+            return _times(merge([member.totals for member in members]))
+        if name == "trend":
+            return {"trend": self._trend(members)}
+        return self._traits(members, self._groups.group)
 
     def detail(self, key: str) -> Detail | None:
         members = self._members(key)
@@ -75,7 +101,7 @@ class Table:
             return None
         buckets = merge([member.totals for member in members]).histogram
         return Detail(
-            row=self._row(key, members, self._group),
+            row=self._row(key, members, self._groups.group),
             variants=tuple(map(self._variant_detail, members)),
             durations=tuple(
                 zip((buckets["sum_ns"] / buckets["count"]).tolist(), buckets["count"].tolist(), strict=True)
@@ -87,15 +113,49 @@ class Table:
         row = self._row(key_of("variant", *member[:3]), [member], "variant")
         return VariantDetail(member.kernel, member.variant, row, member.variant_id)
 
-    def _members(self, key: str) -> Sequence[Member]:
-        """Costliest first, as are siblings."""
-        return self._groups.get(key, ())
+    def _sums(self) -> Iterator[tuple[str, int, int, int, int]]:
+        """Each row that ran anything, in order: its key, and then SUMS."""
+        groups = self._groups
+        owners, keys = groups.number_of_variant[self._totals.ids], list(groups.numbers)
+        sums = np.zeros((len(SUMS), len(keys)), np.int64)
+        for row_sums, variant_sums in zip(sums, self._totals.sums, strict=True):
+            np.add.at(row_sums, owners, variant_sums)
+        order = np.flatnonzero(np.bincount(owners))
+        order = order[np.lexsort((groups.key_ranks[order], -sums[3, order], -sums[1, order]))]
+        calls, total_ns, trials, trials_ns = sums[:, order].tolist()
+        return zip(map(keys.__getitem__, order.tolist()), calls, total_ns, trials, trials_ns, strict=True)
 
-    def _siblings_of(self, kernel_id: int) -> Sequence[Member]:
-        return self._siblings[kernel_id]
+    def _fixed_fields(self, key: str) -> dict[str, Any]:
+        """The fields that are the same whichever of the row's variants ran."""
+        _, kernels, variants = zip(*(self._variants[each] for each in self._groups.members[key]), strict=True)
+        kernel = kernels[0]
+        fixed: dict[str, Any] = {"kind": kernel.kind, "clock": kernel.clock}
+        if self._groups.group == "kind":
+            return fixed | {"name": kernel.kind}
+        fixed |= {"name": kernel.name, "full_name": kernel.full_name}
+        if self._groups.group == "name" and len(self._groups.namesakes[kernel.name]) == 1:
+            fixed["label"] = ""
+        if all(why_no_figures(kernel, variant.cost) for variant in variants):
+            fixed |= _NO_ROOFLINE
+        columns = {name: [getattr(each, name) for each in variants] for name in (*LAUNCH_FIELDS, "cost", "op")}
+        columns["occupancy"] = list(map(self._occupancy, variants))
+        return fixed | {name: values[0] for name, values in columns.items() if values.count(values[0]) == len(values)}
 
-    def _has_namesake(self, kernel: Kernel) -> bool:
-        return self._namesakes[kernel.name] > 1
+    def _members(self, key: str) -> list[Member]:
+        return self._that_ran(self._groups.members.get(key, ()))
+
+    def _that_ran(self, variant_ids: Sequence[int]) -> list[Member]:
+        """Most GPU time first."""
+        members = []
+        for variant_id in variant_ids:
+            if variant_id in self._totals:
+                kernel_id, kernel, variant = self._variants[variant_id]
+                members.append(Member(kernel_id, variant_id, kernel, variant, self._totals[variant_id]))
+        return sorted(members, key=_most_time_first) if len(members) > 1 else members
+
+    @cached_property
+    def _kernels_by_name(self) -> Counter[str]:
+        return Counter({self._variants[each][0]: self._variants[each][1].name for each in self._totals}.values())
 
     def _row(self, key: str, members: Sequence[Member], group: Grouping) -> Row:
         totals = merge([member.totals for member in members])
@@ -109,18 +169,13 @@ class Table:
             autotune_ns=totals.autotune_ns,
             trend=self._trend(whole),
             cost=self._cost(members),
-            **self._times(whole),
-            **self._figures(members),
+            **_times(totals),
+            **self._roofline(members),
             **self._traits(members, group),
         )
 
-    def _times(self, members: Sequence[Member]) -> dict[str, Any]:
-        totals = merge([member.totals for member in members])
-        median_ns, p99_ns = totals.median_and_p99_ns
-        return {"median_ns": median_ns, "p99_ns": p99_ns, "min_ns": totals.min_ns, "max_ns": totals.max_ns}
-
     def _trend(self, members: Sequence[Member]) -> tuple[int, ...]:
-        if not clocks.traits(members[0].kernel.clock).has_timeline:
+        if not (self._trend_slices and clocks.traits(members[0].kernel.clock).has_timeline):
             return ()
         trends = [member.totals.trend_at(self._trend_step_ns) for member in members]
         return tuple(sum(trends[1:], trends[0])[: self._trend_slices].tolist())
@@ -128,7 +183,7 @@ class Table:
     def _cost(self, members: Sequence[Member]) -> Cost:
         return mean_cost([(member.variant.cost, member.totals) for member in _called(members)])
 
-    def _figures(self, members: Sequence[Member]) -> dict[str, Any]:
+    def _roofline(self, members: Sequence[Member]) -> dict[str, Any]:
         return roof_figures([(self._place(member), member.totals) for member in _called(members)])._asdict()
 
     def _traits(self, members: Sequence[Member], group: Grouping) -> dict[str, Any]:
@@ -154,13 +209,15 @@ class Table:
 
     def _label(self, member: Member, group: Grouping) -> str:
         parts = []
-        if self._has_namesake(member.kernel):
+        if len(self._groups.namesakes[member.kernel.name]) > 1 and self._kernels_by_name[member.kernel.name] > 1:
             # Inductor's files are named by a hash, which tells nobody anything.
             source = None if member.kernel.kind == "inductor" else member.kernel.source
             parts.append(f"{os.path.basename(source.file)}:{source.line}" if source else f"#{member.kernel_id}")
         if group == "variant":
             if member.variant_id not in self._variant_labels:
-                self._variant_labels.update(_variant_labels(self._siblings_of(member.kernel_id)))
+                siblings = self._that_ran(self._groups.siblings[member.kernel_id])
+                labels = variant_labels(member.kernel, [each.variant for each in siblings])
+                self._variant_labels.update(zip((each.variant_id for each in siblings), labels, strict=True))
             parts.append(self._variant_labels[member.variant_id])
         return " ".join(filter(None, parts))
 
@@ -176,11 +233,15 @@ class Table:
         return None if variant.device is None else occupancy_of(variant, self._devices.get(variant.device))
 
 
+def _times(totals: Totals) -> dict[str, Any]:
+    return dict(zip(_TIME_FIELDS, (*totals.median_and_p99_ns, totals.min_ns, totals.max_ns), strict=True))
+
+
 def _called(members: Sequence[Member]) -> Sequence[Member]:
     return [member for member in members if member.totals.calls] or members
 
 
-def costliest_first(member: Member) -> tuple[int, int, int]:
+def _most_time_first(member: Member) -> tuple[int, int, int]:
     return -member.totals.total_ns, -member.totals.autotune_ns, member.variant_id
 
 
@@ -194,50 +255,3 @@ def _mixed_fields(members: Sequence[Member], occupancies: Sequence[Occupancy | N
         mixed.add("op")
     medians = [median for item in members if (median := item.totals.median_and_p99_ns[0]) is not None]
     return frozenset(mixed | {"median_ns"} if medians and max(medians) > 2 * min(medians) else mixed)
-
-
-def _traits(member: Member) -> dict[str, str]:
-    """What could tell a variant from its siblings, most telling first."""
-    variant = member.variant
-    arguments = variant.arguments or ()
-    traits = _op_traits(variant.op) if variant.op else {}
-    traits |= {f"tensor {item.name}": text.argument(item) for item in arguments if item.shape is not None}
-    traits |= {f"constexpr {name}": f"{name}={value}" for name, value in variant.constexprs}
-    if member.kernel.kind in ("memcpy", "memset") and variant.cost.bytes is not None:
-        traits["bytes"] = text.size(variant.cost.bytes)
-    settings = {"warps": variant.warps, "stages": variant.stages, "gpu": variant.device}
-    traits |= {name: f"{name}={value}" for name, value in settings.items() if value is not None}
-    traits |= {
-        f"scalar {item.name}": f"{item.name}={item.value or 'varies'}" for item in arguments if item.shape is None
-    }
-    traits |= {
-        name: f"{name} {text.dim3(sides)}"
-        for name, sides in (("grid", variant.grid), ("block", variant.block))
-        if sides
-    }
-    if variant.shared_bytes is not None:
-        traits["shared"] = f"shared {text.capacity(variant.shared_bytes)}"
-    return traits
-
-
-def _op_traits(op: Op) -> dict[str, str]:
-    traits = {"op": op.name}
-    traits |= {f"op tensor {item.name}": text.argument(item) for item in op.arguments if item.shape is not None}
-    traits |= {f"op scalar {item.name}": f"{item.name}={item.value}" for item in op.arguments if item.value is not None}
-    line = op.file and f"{os.path.basename(op.file)}:{op.line or text.UNKNOWN}"
-    places = {"module": op.module, "line": line, "backward": op.backward}
-    return traits | {f"op {name}": value for name, value in places.items() if value}
-
-
-def _variant_labels(siblings: Sequence[Member]) -> dict[int, str]:
-    """Takes only the traits that part some variants which the traits before them leave together."""
-    traits = [_traits(member) for member in siblings]
-    labels: list[tuple[str, ...]] = [() for _ in siblings]
-    for name in dict.fromkeys(name for each in sorted(traits, key=len, reverse=True) for name in each):
-        longer = [(*label, each.get(name, "")) for label, each in zip(labels, traits, strict=True)]
-        if len(set(longer)) > len(set(labels)):
-            labels = longer
-    return {
-        member.variant_id: " ".join(filter(None, label)) or ("shapes unknown" if label else "")
-        for member, label in zip(siblings, labels, strict=True)
-    }

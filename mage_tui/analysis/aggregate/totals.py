@@ -1,7 +1,6 @@
-"""Summaries of launches that merge without the launches: exact counts and sums, and a fine histogram."""
+"""Summaries of launches that can be merged without the launches: exact counts and sums, and a fine histogram."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -14,6 +13,8 @@ BUCKETS_PER_DOUBLING = 256
 """A bucket stands for the mean of its members, so quantiles are within 0.3%, and exact where those are equal."""
 TREND_SLICES = 32
 FIRST_TREND_STEP_NS = 1 << 16
+SUMS = ("calls", "total_ns", "autotune_calls", "autotune_ns")
+_MEDIAN_AND_P99 = np.array([[0.5], [0.99]])
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,75 +23,87 @@ class Totals:
 
     calls: int
     total_ns: int
-    min_ns: int | None
-    max_ns: int | None
     autotune_calls: int
     autotune_ns: int
-    histogram: Array
-    trend: Array
+    min_ns: int | None
+    max_ns: int | None
     trend_step_ns: int
+    trend: Array
+    histogram: Array
+    stored_quantiles: tuple[float, float] | None = None
+    """The median and p99 as the writer computed them. In a live run they may be newer than the histogram."""
 
     @cached_property
     def median_and_p99_ns(self) -> tuple[float, float] | tuple[None, None]:
-        """Interpolated between neighbours, as NumPy's quantiles are."""
-        if not len(self.histogram):
-            return None, None
-        ends = self.histogram["count"].cumsum()
-        quantiles = []
-        # Not by `calls`, which a live run's histogram may trail.
-        for rank in ((ends.item(-1) - 1) * 0.5, (ends.item(-1) - 1) * 0.99):
-            places = ends.searchsorted((math.floor(rank), math.ceil(rank)), "right").tolist()
-            below, above = (float(sum_ns) / count for _, count, sum_ns in map(self.histogram.item, places))
-            quantiles.append(below + (above - below) * (rank % 1))
-        return quantiles[0], quantiles[1]
+        if self.stored_quantiles or not len(self.histogram):
+            return self.stored_quantiles or (None, None)
+        counts = self.histogram["count"]
+        median_ns, p99_ns = quantiles(counts, self.histogram["sum_ns"], counts.sum(keepdims=True)).ravel().tolist()
+        return median_ns, p99_ns
 
-    def trend_at(self, step_ns: int) -> Array:
-        """`step_ns` is this trend's step times a power of two."""
-        if step_ns == self.trend_step_ns:
+    def trend_at(self, step_ns: int, lead_ns: int = 0) -> Array:
+        """Regroups the trend into longer slices, which begin `lead_ns` earlier."""
+        if step_ns == self.trend_step_ns and not lead_ns:
             return self.trend
-        folded = np.zeros(TREND_SLICES, np.int64)
-        np.add.at(folded, np.arange(TREND_SLICES) // (step_ns // self.trend_step_ns), self.trend)
-        return folded
+        return regrouped(self.trend, self.trend_step_ns, step_ns, lead_ns)
+
+
+class TotalsByVariant(Mapping[int, Totals]):
+    """The totals of many variants, frozen. Their sums are arrays; the rest of each is computed when it is read."""
+
+    def __init__(self, ids: Array, sums: Array, trend_step_ns: int, totals_of: Callable[[int], Totals]) -> None:
+        self.ids = ids
+        self.sums = sums
+        """A row for each of SUMS, and a column for each id."""
+        self.trend_step_ns = trend_step_ns
+        """The longest of any variant."""
+        self._totals_of = totals_of
+
+    def where(self, wanted: Array) -> "TotalsByVariant":
+        return TotalsByVariant(self.ids[wanted], self.sums[:, wanted], self.trend_step_ns, self.__getitem__)
+
+    @cached_property
+    def _known(self) -> dict[int, Totals | None]:
+        return dict.fromkeys(self.ids.tolist())
+
+    def __getitem__(self, variant_id: int) -> Totals:
+        totals = self._known[variant_id] = self._known[variant_id] or self._totals_of(variant_id)
+        return totals
+
+    def __contains__(self, variant_id: object) -> bool:
+        return variant_id in self._known
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._known)
+
+    def __len__(self) -> int:
+        return len(self.ids)
 
 
 def trend_step_ns(span_ns: int) -> int:
-    """Doubles as a run grows, so that older trends can be folded to fit."""
+    """The length of a trend's slices. It doubles as a run grows, so that older trends can be regrouped exactly."""
     return FIRST_TREND_STEP_NS << (max(span_ns, 0) // (FIRST_TREND_STEP_NS * TREND_SLICES)).bit_length()
 
 
-def summarize(launches: Array, trend_origin_ns: int, step_ns: int) -> dict[int, Totals]:
-    """Totals by variant."""
-    variants, rows = np.unique(launches["variant"], return_inverse=True)
-    size, tuning = len(variants), launches["tuning"]
-    tuning_calls, tuning_ns = np.bincount(rows[tuning], minlength=size), np.zeros(size, np.int64)
-    np.add.at(tuning_ns, rows[tuning], launches["duration"][tuning])
+def regrouped(trends: Array, old_step_ns: int, step_ns: int, lead_ns: int = 0) -> Array:
+    """Adds each slice along the last axis to the new slice in which it begins."""
+    slices = np.clip((lead_ns + np.arange(TREND_SLICES) * old_step_ns) // step_ns, 0, TREND_SLICES - 1)
+    firsts, result = run_starts(slices), np.zeros_like(trends)
+    result[..., slices[firsts]] = np.add.reduceat(trends, firsts, axis=-1)
+    return result
 
-    rows, durations, starts = rows[~tuning], launches["duration"][~tuning], launches["start"][~tuning]
-    trends = np.zeros(size * TREND_SLICES, np.int64)
-    slices = np.clip((starts - trend_origin_ns) // step_ns, 0, TREND_SLICES - 1)
-    np.add.at(trends, rows * TREND_SLICES + slices, durations)
-    shortest, longest = np.full(size, np.iinfo(np.int64).max), np.zeros(size, np.int64)
-    np.minimum.at(shortest, rows, durations)
-    np.maximum.at(longest, rows, durations)
 
-    keys, buckets = sum_by_key(bucket_keys(rows, durations), np.ones(len(rows), np.int64), durations)
-    edges = np.searchsorted(keys >> 16, np.arange(size + 1)).tolist()
-    calls, by_row = np.bincount(rows, minlength=size).tolist(), trends.reshape(size, TREND_SLICES)
-    total_ns = by_row.sum(axis=1).tolist()
-    return {
-        variant: Totals(
-            calls=calls[row],
-            total_ns=total_ns[row],
-            min_ns=int(shortest[row]) if calls[row] else None,
-            max_ns=int(longest[row]) if calls[row] else None,
-            autotune_calls=int(tuning_calls[row]),
-            autotune_ns=int(tuning_ns[row]),
-            histogram=buckets[edges[row] : edges[row + 1]].copy(),
-            trend=by_row[row].copy(),
-            trend_step_ns=step_ns,
-        )
-        for row, variant in enumerate(variants.tolist())
-    }
+def quantiles(counts: Array, sums_ns: Array, calls: Array) -> Array:
+    """A row of medians and a row of p99s, of histograms that lie end to end and hold `calls` each.
+
+    They are interpolated between neighbours, as NumPy's quantiles are.
+    """
+    ranks = (calls - 1) * _MEDIAN_AND_P99
+    ends, before = counts.cumsum(), calls.cumsum() - calls
+    sides = (ends.searchsorted(before + side(ranks).astype(np.int64), "right") for side in (np.floor, np.ceil))
+    below, above = (sums_ns[side] / counts[side] for side in sides)
+    result: Array = below + (above - below) * (ranks % 1)
+    return result
 
 
 def merge(parts: Sequence[Totals]) -> Totals:
@@ -101,19 +114,14 @@ def merge(parts: Sequence[Totals]) -> Totals:
     return Totals(
         calls=sum(part.calls for part in parts),
         total_ns=sum(part.total_ns for part in parts),
-        min_ns=min((part.min_ns for part in parts if part.min_ns is not None), default=None),
-        max_ns=max((part.max_ns for part in parts if part.max_ns is not None), default=None),
         autotune_calls=sum(part.autotune_calls for part in parts),
         autotune_ns=sum(part.autotune_ns for part in parts),
-        histogram=sum_by_key(joined["index"], joined["count"], joined["sum_ns"])[1],
-        trend=np.add.reduce([part.trend_at(step_ns) for part in parts]),
+        min_ns=min((part.min_ns for part in parts if part.min_ns is not None), default=None),
+        max_ns=max((part.max_ns for part in parts if part.max_ns is not None), default=None),
         trend_step_ns=step_ns,
+        trend=np.add.reduce([part.trend_at(step_ns) for part in parts]),
+        histogram=sum_by_key(joined["index"], joined["count"], joined["sum_ns"])[1],
     )
-
-
-def bucket_keys(owners: Array, durations: Array) -> Array:
-    keys: Array = owners << 16 | (np.log2(durations + 1) * BUCKETS_PER_DOUBLING).astype(np.int64)
-    return keys
 
 
 def sum_by_key(keys: Array, counts: Array, sums: Array) -> tuple[Array, Array]:
@@ -121,8 +129,10 @@ def sum_by_key(keys: Array, counts: Array, sums: Array) -> tuple[Array, Array]:
     order = np.argsort(keys)
     starts = run_starts(keys[order])
     distinct = keys[order[starts]]
-    buckets = np.empty(len(starts), BUCKET)
-    buckets["index"] = distinct & 0xFFFF
-    buckets["count"] = np.add.reduceat(counts[order], starts)
-    buckets["sum_ns"] = np.add.reduceat(sums[order], starts)
-    return distinct, buckets
+    return distinct, buckets_of(distinct, *(np.add.reduceat(each[order], starts) for each in (counts, sums)))
+
+
+def buckets_of(keys: Array, counts: Array, sums: Array) -> Array:
+    buckets = np.empty(len(keys), BUCKET)
+    buckets["index"], buckets["count"], buckets["sum_ns"] = keys & 0xFFFF, counts, sums
+    return buckets

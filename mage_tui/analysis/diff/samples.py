@@ -7,12 +7,10 @@ import numpy as np
 
 from mage_tui.analysis.aggregate.totals import Totals
 from mage_tui.analysis.launches.arrays import Array
-from mage_tui.records import Kernel, Variant
+from mage_tui.records import Kernel, Variant, Variants
 
 BLOCKS = 8
 """A run is cut into this many stretches. Their differences show slow wander, which the spread of single calls hides."""
-
-Variants = Mapping[int, tuple[int, Kernel, Variant]]
 
 
 @dataclass(frozen=True, eq=False)

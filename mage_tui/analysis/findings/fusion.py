@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mage_tui import text
-from mage_tui.analysis.aggregate.rows import row_key
+from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.findings.idioms import Idiom, idiom_of, plain_name
 from mage_tui.analysis.findings.scope import Scope
 from mage_tui.analysis.findings.source_lines import Stretch, stretches_of

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from mage_tui import text
-from mage_tui.analysis.aggregate.rows import row_key
+from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.findings.scope import Scope
 from mage_tui.analysis.launches.arrays import union
 from mage_tui.analysis.launches.intervals import Intervals, covered, length

@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from mage_tui import text
-from mage_tui.analysis.aggregate.rows import row_key
+from mage_tui.analysis.aggregate.accumulator import summarize
+from mage_tui.analysis.aggregate.grouping import Groups, row_key
+from mage_tui.analysis.aggregate.rows import Table
 from mage_tui.analysis.findings.causes import Cause, Suspect, cause_of
 from mage_tui.analysis.findings.scope import Scope
-from mage_tui.analysis.launches.arrays import Array
+from mage_tui.analysis.launches.arrays import OPEN, Array
 from mage_tui.analysis.trace.launch_columns import distinct
 from mage_tui.records import Counters, Device, clocks
 from mage_tui.snapshot import Finding
@@ -81,7 +83,8 @@ def _cases(scope: Scope) -> Iterator[_Case]:
     if not len(chosen):
         return
     alone = functools.cache(lambda: _variants_alone(scope))
-    for row in trace.table_of(trace.launches.take(chosen), "variant").rows():
+    totals = summarize(trace.launches.take(chosen), 0, OPEN)
+    for row in Table(Groups("variant"), trace.variants, totals, trace.gpus).rows():
         variant_id = int(row.key.removeprefix("variant "))
         kernel_id, kernel, variant = trace.variants[variant_id]
         gpu = scope.gpu(variant.device)

@@ -1,8 +1,7 @@
 """Launches in bulk, and what can be said of when they ran."""
 
-from collections import deque
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +21,23 @@ RANGE = np.dtype(
 OPEN = 1 << 62
 """The `end` and `end_order` of a range that has not ended."""
 NO_STREAM = 0xFFFFFFFF
+NO_DEVICE = -1
+
+
+class Chunk(NamedTuple):
+    """A batch of stored launches, which is loaded only when it is needed. Chunks may overlap in time."""
+
+    id: int
+    first_start_ns: int
+    last_end_ns: int
+    size: int
+    """How many launches it had when it was listed. A live session's last chunk grows."""
+    member: int = 0
+    """In a folder, the session that it belongs to."""
+
+
+LoadChunk = Callable[[Chunk], Array | None]
+"""Gives ORDERED_LAUNCH, or None if a live session's cap has dropped the chunk since it was listed."""
 
 
 def with_order(launches: Array) -> Array:
@@ -61,39 +77,3 @@ def union(starts: Array, ends: Array) -> tuple[Array, Array]:
     reach = np.maximum.accumulate(ends)
     opens = np.concatenate(([True], starts[1:] > reach[:-1]))[: len(starts)]
     return starts[opens], reach[np.roll(opens, -1)]
-
-
-class BusyTime:
-    """The length of the union of intervals that arrive in any order.
-
-    Only the latest `memory` intervals are kept, so one that arrives later than all of those could count twice.
-    """
-
-    def __init__(self, memory: int = 1_000_000) -> None:
-        self.total_ns = 0
-        self.memory = memory
-        self._kept: deque[tuple[Array, Array]] = deque()
-        self._kept_count = 0
-
-    def add(self, starts: Array, ends: Array) -> None:
-        earliest = starts.min()
-        all_starts, all_ends = [starts], [ends]
-        while self._kept and self._kept[-1][1][-1] >= earliest:
-            old_starts, old_ends = self._kept.pop()
-            self._count(old_starts, old_ends, -1)
-            split = np.searchsorted(old_ends, earliest)
-            all_starts.append(old_starts[split:])
-            all_ends.append(old_ends[split:])
-            if split:
-                self._keep(old_starts[:split], old_ends[:split])
-        self._keep(*union(np.concatenate(all_starts), np.concatenate(all_ends)))
-        while len(self._kept) > 1 and (self._kept_count > self.memory or len(self._kept) > 10_000):
-            self._kept_count -= len(self._kept.popleft()[0])
-
-    def _keep(self, starts: Array, ends: Array) -> None:
-        self._kept.append((starts, ends))
-        self._count(starts, ends, +1)
-
-    def _count(self, starts: Array, ends: Array, sign: int) -> None:
-        self._kept_count += sign * len(starts)
-        self.total_ns += sign * int((ends - starts).sum())

@@ -1,11 +1,11 @@
-"""Arithmetic on stretches of time. Each set is ordered and free of overlap, as `launches.union` makes it."""
+"""Arithmetic on stretches of time. Each set is ordered and free of overlap, as `arrays.union` makes it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from mage_tui.analysis.launches.arrays import OPEN, Array, union
-from mage_tui.records import Gap
+from mage_tui.records import Gap, RecordedInterval
 
 Intervals = tuple[Array, Array]
 """Starts and ends."""
@@ -19,6 +19,21 @@ def missing_time(gaps: Iterable[Gap]) -> Intervals:
     """Returns the time that these gaps in the recording cover."""
     edges = [(gap.start_ns, OPEN if gap.end_ns is None else max(gap.end_ns, gap.start_ns + 1)) for gap in gaps]
     return union(*np.array(edges, np.int64).reshape(-1, 2).T)
+
+
+def recorded_ns(recorded: Sequence[RecordedInterval], time: Intervals) -> int | None:
+    """How much of `time` was recorded, or None if that is not known. Without any intervals, all of it was."""
+    if not recorded:
+        return length(time)
+    starts, ends = np.array([(each.start_ns, each.end_ns) for each in recorded], np.int64).T
+    total_ns = 0
+    for each, inside_ns in zip(recorded, covered(starts, ends, time).tolist(), strict=True):
+        if inside_ns and each.skipped_ns != 0:
+            if each.skipped_ns is None or inside_ns < each.end_ns - each.start_ns:
+                return None
+            inside_ns -= each.skipped_ns
+        total_ns += inside_ns
+    return total_ns
 
 
 def covered(starts: Array, ends: Array, by: Intervals) -> Array:

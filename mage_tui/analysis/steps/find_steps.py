@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mage_tui import text
-from mage_tui.analysis.aggregate.rows import row_key
+from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.launches.arrays import Array, union
 from mage_tui.analysis.launches.intervals import Intervals, covered, missing_time, spread, without
 from mage_tui.analysis.launches.named_ranges import matching

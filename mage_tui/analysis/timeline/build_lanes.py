@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mage_tui import text
-from mage_tui.analysis.aggregate.rows import row_key
+from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.launches.arrays import NO_STREAM, OPEN, Array, run_starts
 from mage_tui.analysis.launches.intervals import clipped, covered, length, without
 from mage_tui.analysis.launches.named_ranges import on_gpu

@@ -1,22 +1,18 @@
 """A stretch of a session, launch by launch: what findings, steps and the timeline are worked out from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from mage_tui.analysis.aggregate.rows import Table
 from mage_tui.analysis.launches.arrays import Array
-from mage_tui.records import Compilation, Gap, Kernel, Tuning, Variant, clocks
-from mage_tui.snapshot import Gpu, Grouping
+from mage_tui.records import Compilation, Gap, Tuning, Variants, clocks
+from mage_tui.snapshot import Gpu
 
 
 @dataclass(frozen=True, eq=False)
 class Trace:
     launches: Array
     """ORDERED_LAUNCH, by start, tuning included."""
-    variants: Mapping[int, tuple[int, Kernel, Variant]]
-    """By the id that launches carry: the kernel's id, the kernel and the variant."""
-    table_of: Callable[[Array, Grouping], Table]
-    """The rows of any part of `launches`."""
+    variants: Variants
     spans: tuple[Array, Array]
     """The starts and ends of the time that was chosen, in order. The time between them is not idle, but left out."""
     ranges: Array

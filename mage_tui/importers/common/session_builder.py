@@ -20,8 +20,8 @@ from mage_tui.importers.common.parsed_profile import SPAN, Capture
 from mage_tui.importers.common.spool import Spool
 from mage_tui.importers.common.variants import Variants
 from mage_tui.importers.refusals import NoLaunches
-from mage_tui.records import Clock
-from mage_tui.store.read.range_index import KEPT_RANGES
+from mage_tui.records import Clock, RecordedInterval
+from mage_tui.store.write.edge_writer import KEPT_RANGES
 from mage_tui.store.write.writer import SessionWriter
 
 Progress = Callable[[float], None]
@@ -168,9 +168,15 @@ class Assembly:
                 f"The profiler did not record the calls behind {unordered:,} of the launches, as when they came before "
                 "it started. Those are in the totals, but in no range, step or op."
             )
-        spans = [[each.epoch_ns - origin_ns + ns for ns in (each.begin_ns, each.joined.last_ns)] for each in pieces]
-        if (stretches := len(union(*np.array(spans).T)[0])) > 1:
-            writer.update(has_gaps=True)
+        begins, firsts, lasts = np.array(
+            [
+                [each.epoch_ns - origin_ns + ns for ns in (each.begin_ns, each.joined.first_ns, each.joined.last_ns)]
+                for each in pieces
+            ]
+        ).T
+        if (stretches := len(union(begins, lasts)[0])) > 1:
+            for interval in np.array(union(firsts, lasts)).T.tolist():
+                writer.add_recorded(RecordedInterval(*interval))
             writer.add_note(f"The files cover {stretches:,} separate stretches of time, so idle time is not judged.")
 
     def _write_ranges(self, piece: _Piece, shift_ns: int) -> None:

@@ -130,10 +130,10 @@ def write(profile: Profile, writer: SessionWriter) -> None:
     launches["duration"] = [round(each.counters.duration_ns) for each in profile.launches]
     launches["pid"] = [each.pid for each in profile.launches]
     launches["stream"] = [each.stream for each in profile.launches]
-    # ncu tells their order and nothing of when they ran. `has_gaps` keeps that from passing for a busy GPU.
+    # ncu tells their order and nothing of when they ran.
     launches["start"] = (writer.last_end_ns or 0) + np.cumsum(launches["duration"]) - launches["duration"]
     writer.add_launches(launches)
-    writer.update(clock="ncu", has_gaps=True)
+    writer.update(clock="ncu")
     # ncu names only the executable, which is the same for every Python program.
     writer.describe(command=f"{profile.name} ({profile.program})" if profile.program else profile.name)
     is_nameless = any(writer.devices[each].name is None for each in cards.values())

@@ -28,7 +28,7 @@ from mage_tui.importers.nsys.nsys_run import describe_run, pid_of
 from mage_tui.importers.nsys.nsys_tables import Tables
 from mage_tui.importers.refusals import NoLaunches, NotAProfile
 from mage_tui.records import Dim3
-from mage_tui.store.format.schema import APPLICATION_ID
+from mage_tui.store.format.database import is_session
 from mage_tui.store.write.writer import SessionWriter
 
 READING_SHARE = 0.8
@@ -55,7 +55,7 @@ _U32 = 0xFFFFFFFF
 
 def recognises(head: bytes) -> bool:
     """Its tables may be named anywhere in the file, so `read` has the last word."""
-    return head.startswith(b"SQLite format 3\0") and int.from_bytes(head[68:72]) != APPLICATION_ID
+    return head.startswith(b"SQLite format 3\0") and not is_session(head)
 
 
 def read(

@@ -20,7 +20,6 @@ from mage_tui.report.facts import ordered_rows
 from mage_tui.scanned import Scan
 from mage_tui.snapshot import HistoryEntry, Query, Row
 from mage_tui.snapshot.browsing import search, short_commit
-from mage_tui.store.format.process_totals import choose_process
 
 LONGEST_LINE = 1000
 MOST_RANGES = 8
@@ -74,7 +73,7 @@ def read_session(given: Reading, _: Call) -> Fields:
     with open_session(given.session) as session:
         session.check_ranges(given.query)
         processes = session.processes()
-        pid = None if given.rank is None else choose_process(processes, rank=given.rank, pid=None)
+        pid = None if given.rank is None else session.choose_process(rank=given.rank, pid=None)
         snapshot = session.snapshot(replace(given.query, pid=pid, gpu=given.gpu))
         ranges = first_few((each.name for each in session.range_names()), MOST_RANGES, 80)
     wanted, figures = (given.name_contains or "").casefold(), row_describer(snapshot.rows)

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -39,22 +39,21 @@ EVERYTHING, NOTHING = Keep(), Keep(False, False, False)
 class Redaction:
     """Changes rows before they are written, so that nothing lingers in a file's free pages."""
 
-    def __init__(self, keep: Keep, source: sqlite3.Connection, session: SessionInfo) -> None:
+    def __init__(self, keep: Keep, session: SessionInfo, host: str | None, source_files: Iterable[object]) -> None:
         self._keep = keep
-        files = source.execute("SELECT source_file FROM kernels UNION SELECT file FROM ops")
-        paths, made = [file for (file,) in files if isinstance(file, str)], session.provenance
+        paths, made = [file for file in source_files if isinstance(file, str)], session.provenance
         if made is not None:
             paths += [*made.argv[:1], *made.native_files, f"{made.folder or ''}/"]
         # A pattern cannot tell where a folder with spaces in its name ends, so those that are known go first.
         folders = {os.path.dirname(path) for path in paths if os.path.isabs(path)} - {"/"}
         known = [rf"(?<![\w./]){re.escape(each)}(?![\w.-])" for each in sorted(folders, key=len, reverse=True)]
         self._known = re.compile("|".join([*known, _HOME]))
-        (host,) = source.execute("SELECT host FROM session").fetchone()
         hosts = [re.escape(each) for each in dict.fromkeys([str(host), str(host).partition(".")[0]]) if each]
         self._host = re.compile(rf"(?<![^\W_])(?:{'|'.join(hosts)})(?![^\W_])") if host else None
 
     def keeps(self, table: str) -> bool:
-        return {"listings": self._keep.source, "output": self._keep.output}.get(table, True)
+        keep = self._keep
+        return {"listings": keep.source, "output": keep.output, "output_times": keep.output}.get(table, True)
 
     def row(self, table: str, row: dict[str, Any]) -> dict[str, Any]:
         if table == "session":

@@ -1,7 +1,7 @@
 """Writes a copy of a session that stands alone, row by row into a new file."""
 
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from itertools import islice
 from pathlib import Path
@@ -10,91 +10,77 @@ from typing import Any
 from mage_tui import text
 from mage_tui.errors import MageError
 from mage_tui.records import SessionInfo
-from mage_tui.store.copies.copying import Copy
+from mage_tui.snapshot import Query
 from mage_tui.store.copies.privacy import Keep, Redaction, held_by
-from mage_tui.store.copies.save_window import Destination
-from mage_tui.store.format import output_times
-from mage_tui.store.format.record_rows import from_row
-from mage_tui.store.history import history
+from mage_tui.store.copies.save_window import window_of
+from mage_tui.store.copies.write_state import write_whole_state
+from mage_tui.store.format import schema
+from mage_tui.store.format.database import columns_of, insert_rows, rows_of
+from mage_tui.store.format.totals_table import settle
+from mage_tui.store.history.history import new_id
+from mage_tui.store.read.file_source import FileSource
+from mage_tui.store.read.reader import SessionReader
 
 ROWS_AT_ONCE = 32
 STILL_RUNNING = "This copy was made at {moment}, while the program still ran, and has nothing later."
 NO_SOURCE = "This copy was made without source, compiled code and the folders of paths."
 NO_OUTPUT = "This copy was made without the program's output."
-_NEVER_NULL = {"cost_flops_by_type": "[]"}
-"""Columns that format 1 lacks, and that must then have a value."""
 
 
-def write_copy(source: sqlite3.Connection, session: SessionInfo, target: Path, keep: Keep, shown: Path) -> list[str]:
-    """`target` is empty, and errors call it `shown`. Returns what of a private kind the copy holds."""
-    redaction = Redaction(keep, source, session)
+def write_copy(session: SessionReader, query: Query, target: Path, keep: Keep, shown: Path) -> tuple[int, list[str]]:
+    """Fills the empty `target`, which errors call `shown`. Returns its calls, and what of a private kind it holds."""
+    with _tables(session, query) as (source, info):
+        return info.calls, _write(source, info, target, keep, shown)
+
+
+@contextmanager
+def _tables(session: SessionReader, query: Query) -> Iterator[tuple[sqlite3.Connection, SessionInfo]]:
+    if query != Query():
+        with window_of(session, query, new_id(), session.info().name) as window:
+            yield window.connection, window.info
+    elif isinstance(session.source, FileSource):
+        with session.source.file.reading() as (connection, header):
+            yield connection, header.info
+    else:
+        with session.reading() as state, closing(write_whole_state(state)) as writer:
+            yield writer.connection, state.header.info
+
+
+def _write(source: sqlite3.Connection, info: SessionInfo, target: Path, keep: Keep, shown: Path) -> list[str]:
+    files = source.execute("SELECT source_file FROM kernels UNION SELECT file FROM ops")
+    (host,) = source.execute("SELECT host FROM session").fetchone()
+    redaction = Redaction(keep, info, host, [file for (file,) in files])
     notes = [NO_SOURCE] * (not keep.source) + [NO_OUTPUT] * (not keep.output)
     # Or a viewer on this host would follow the recorder's own file, which has everything.
-    ending: dict[str, Any] = {"live_folder": None, "status": session.status}
-    if session.status == "running":
+    ending: dict[str, Any] = {"live_folder": None, "status": info.status}
+    if info.status == "running":
         ending |= {"status": "lost", "unfinished": None}
-        notes.insert(0, STILL_RUNNING.format(moment=text.elapsed(session.elapsed_ns)))
+        notes.insert(0, STILL_RUNNING.format(moment=text.elapsed(info.elapsed_ns)))
     with _writing(shown):
         file = sqlite3.connect(target)
     with closing(file):
-        with _writing(shown), closing(Copy()) as empty:
-            empty.connection.backup(file)
-            file.execute("PRAGMA journal_mode = OFF")
-            file.execute("PRAGMA synchronous = OFF")
-            file.execute(output_times.TABLE)
-        for (table,) in file.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
-            if not (theirs := _columns(source, table)) or (table == "output_times" and not keep.output):
-                # To a reader, an empty table would say that there were none.
-                with _writing(shown):
-                    file.execute(f"DROP TABLE {table}")
-            elif redaction.keeps(table):
-                names = [name for name in _columns(file, table) if name in theirs or name in _NEVER_NULL]
-                select = f"SELECT {_listed([name for name in names if name in theirs])} FROM {table}"
-                rows = (_NEVER_NULL | dict(row) for row in source.execute(select))
-                changed = (redaction.row(table, (row | ending) if table == "session" else row) for row in rows)
-                while batch := [[row[name] for name in names] for row in islice(changed, ROWS_AT_ONCE)]:
-                    with _writing(shown):
-                        _insert(file, table, names, batch)
         with _writing(shown):
-            _insert(file, "notes", ["text"], [[note] for note in notes])
+            file.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+            schema.create(file)
+        for table in filter(redaction.keeps, schema.TABLE_NAMES):
+            # Only the columns that we know are copied, since no other could be redacted.
+            known = columns_of(file, table)
+            rows = ({name: row[name] for name in known} for row in rows_of(source, table))
+            changed = (redaction.row(table, (row | ending) if table == "session" else row) for row in rows)
+            while batch := list(islice(changed, ROWS_AT_ONCE)):
+                with _writing(shown):
+                    insert_rows(file, table, batch)
+        with _writing(shown):
+            settle(file)
+            insert_rows(file, "notes", ({"text": note} for note in notes))
             file.commit()
             return held_by(file)
 
 
-class WindowCopy(Destination):
-    """Takes a captured window to a file that is the caller's, and keeps it out of the history."""
-
-    def __init__(self, target: Path, keep: Keep, shown: Path, name: str | None) -> None:
-        self.id, self.name, self.path = history.new_id(), name, target
-        self._keep, self._shown = keep, shown
-        self.held: list[str] = []
-
-    def __exit__(self, *_: object) -> None:
-        pass
-
-    def save(self, copy: Copy) -> None:
-        session = from_row(copy.connection.execute("SELECT * FROM session").fetchone(), SessionInfo)
-        self.held = write_copy(copy.connection, session, self.path, self._keep, self._shown)
-
-
 @contextmanager
 def _writing(shown: Path) -> Iterator[None]:
-    """Or a full disk would pass for damage to the session that is being read."""
+    """Blames the copy for an error. A full disk would otherwise pass for damage to the session that is being read."""
     try:
         yield
     except sqlite3.OperationalError as error:
         raise MageError(f"Cannot write {shown}: {error}.") from error
-
-
-def _columns(connection: sqlite3.Connection, table: str) -> list[str]:
-    return [row[1] for row in connection.execute(f"PRAGMA table_info({table})")]
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(f'"{name}"' for name in names)
-
-
-def _insert(file: sqlite3.Connection, table: str, names: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
-    # Two notes may differ only in what was left out.
-    verb = "INSERT OR IGNORE" if table == "notes" else "INSERT"
-    file.executemany(f"{verb} INTO {table} ({_listed(names)}) VALUES ({', '.join('?' * len(names))})", rows)

@@ -1,5 +1,6 @@
 """Bulk data as compressed columns: times become differences, and bytes of like weight are put side by side."""
 
+import sqlite3
 import zlib
 from collections.abc import Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from mage_tui.analysis.launches.arrays import LAUNCH, ORDERED_LAUNCH, Array
+from mage_tui.analysis.launches.arrays import LAUNCH, ORDERED_LAUNCH, Array, Chunk
 from mage_tui.analysis.launches.range_edges import RANGE_EDGE
 from mage_tui.masking import masked
 from mage_tui.records import Listing
@@ -17,30 +18,40 @@ MOST_LISTING_BYTES = 64 << 20
 _ORDER = np.dtype([("order", "<i8")])
 
 
-def encode(launches: Array) -> bytes:
-    return _pack(launches, LAUNCH, ["start"])
+def put_launches(connection: sqlite3.Connection, chunk_id: int, launches: Array) -> None:
+    span = int(launches["start"].min()), int((launches["start"] + launches["duration"]).max())
+    data = _pack(launches, LAUNCH, ["start"]), _pack(launches, _ORDER, ["order"])
+    connection.execute("REPLACE INTO launch_chunks VALUES (?, ?, ?, ?, ?, ?)", [chunk_id, *span, len(launches), *data])
 
 
-def decode(data: bytes) -> Array:
-    return _unpack(data, LAUNCH, ["start"])
+def listed(connection: sqlite3.Connection, known: Sequence[Chunk] = ()) -> list[Chunk]:
+    """The chunks of launches, by id. Of those `known` from an earlier call, only the last can have changed."""
+    (first_id,) = connection.execute("SELECT coalesce(min(id), 0) FROM launch_chunks").fetchone()
+    select = "SELECT id, first_start_ns, last_end_ns, count FROM launch_chunks WHERE id >= ? ORDER BY id"
+    news = connection.execute(select, [known[-1].id if known else first_id])
+    return [each for each in known[:-1] if each.id >= first_id] + [Chunk(*map(int, row)) for row in news]
 
 
-def encode_orders(launches: Array) -> bytes:
-    return _pack(launches, _ORDER, ["order"])
+def stored(connection: sqlite3.Connection, chunk: Chunk) -> tuple[bytes, bytes | None] | None:
+    """What `decode` takes, or None if the chunk has been dropped."""
+    found = connection.execute("SELECT data, orders FROM launch_chunks WHERE id = ?", [chunk.id]).fetchone()
+    return found and (found[0], found[1])
 
 
-def decode_ordered(data: bytes, orders: bytes | None) -> Array:
+def decode(data: bytes, orders: bytes | None) -> Array:
+    """ORDERED_LAUNCH."""
     planes = _planes(data, LAUNCH)
     order_planes = np.zeros((_ORDER.itemsize, planes.shape[1]), np.uint8) if orders is None else _planes(orders, _ORDER)
     return _records(np.concatenate([planes, order_planes]), ORDERED_LAUNCH, ["start", "order"])
 
 
-def encode_edges(edges: Array) -> bytes:
-    return _pack(edges, RANGE_EDGE, ["time", "order"])
+def put_edges(connection: sqlite3.Connection, chunk_id: int, edges: Array) -> None:
+    data = _pack(edges, RANGE_EDGE, ["time", "order"])
+    connection.execute("REPLACE INTO range_chunks VALUES (?, ?, ?)", [chunk_id, len(edges), data])
 
 
 def decode_edges(data: bytes) -> Array:
-    return _unpack(data, RANGE_EDGE, ["time", "order"])
+    return _records(_planes(data, RANGE_EDGE), RANGE_EDGE, ["time", "order"])
 
 
 def encode_listings(listings: Sequence[Listing]) -> bytes:
@@ -57,10 +68,6 @@ def _pack(records: Array, dtype: np.dtype[Any], rising: list[str]) -> bytes:
         column = np.ascontiguousarray(np.diff(records[name], prepend=0) if name in rising else records[name], kind)
         planes[offset : offset + kind.itemsize] = column.view(np.uint8).reshape(-1, kind.itemsize).T
     return zlib.compress(planes.data, level=1)
-
-
-def _unpack(data: bytes, dtype: np.dtype[Any], rising: list[str]) -> Array:
-    return _records(_planes(data, dtype), dtype, rising)
 
 
 def _planes(data: bytes, dtype: np.dtype[Any]) -> Array:

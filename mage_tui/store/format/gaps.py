@@ -1,6 +1,5 @@
-"""The list of the stretches of time from which a session lacks launches."""
+"""The list of the intervals from which a session lacks launches."""
 
-import sqlite3
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -32,18 +31,10 @@ def _merged(first: Gap, second: Gap) -> Gap:
     )
 
 
-def with_unplaced_losses(session: SessionInfo, row: sqlite3.Row) -> SessionInfo:
+def with_unplaced_losses(session: SessionInfo) -> SessionInfo:
     """Adds a gap over the whole run for the launches that are known to be missing, but not from where."""
     if (unplaced := session.dropped - sum(gap.launches or 0 for gap in session.gaps)) > 0:
         return replace(session, gaps=(Gap(0, None, UNPLACED, launches=unplaced), *session.gaps))
-    # The flag also marks time that was left out on purpose: by a saved window, or by another profiler.
-    if (
-        dict(row).get("has_gaps")
-        and not session.gaps
-        and session.parent is None
-        and session.clock in ("cupti", "events")
-    ):
-        return replace(session, gaps=(Gap(0, None, UNCOUNTED),))
     return session
 
 

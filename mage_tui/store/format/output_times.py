@@ -2,7 +2,6 @@
 
 import sqlite3
 
-TABLE = "CREATE TABLE output_times (length INTEGER PRIMARY KEY, time_ns INTEGER NOT NULL)"
 _TRIGGER = """
 CREATE TEMP TRIGGER time_output AFTER UPDATE OF elapsed_ns ON main.session BEGIN
     INSERT OR IGNORE INTO output_times
@@ -16,13 +15,10 @@ def time_output(connection: sqlite3.Connection) -> None:
     """From now on each commit on this connection notes how long the output has become."""
     # Setting this later would drop the trigger.
     connection.execute("PRAGMA temp_store = MEMORY")
-    connection.execute(TABLE)
     connection.execute(_TRIGGER)
 
 
-def output_times(connection: sqlite3.Connection) -> list[tuple[int, int]] | None:
-    """Moments in order, each with the length of the output by then. None for a session that lacks them."""
-    if not connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'output_times'").fetchone():
-        return None
+def output_times(connection: sqlite3.Connection) -> list[tuple[int, int]]:
+    """Moments in order, each with the length of the output by then."""
     rows = connection.execute("SELECT time_ns, length FROM output_times ORDER BY time_ns, length")
     return [(int(time_ns), int(length)) for time_ns, length in rows]

@@ -16,10 +16,11 @@ from mage_tui.analysis.aggregate.counter_means import mean_counters, measured_co
 from mage_tui.analysis.aggregate.totals import Totals
 from mage_tui.analysis.names.short_names import short_name
 from mage_tui.errors import MageError
-from mage_tui.records import Cost, Counters, Dim3, Provenance, SessionInfo, Variant, clocks
-from mage_tui.store.format import chunks, schema
-from mage_tui.store.format.record_rows import cost_columns, from_row, to_row
-from mage_tui.store.read.contents import Contents
+from mage_tui.records import Cost, Counters, Dim3, Provenance, Variant, clocks
+from mage_tui.store.format import database
+from mage_tui.store.format.record_rows import cost_columns, to_row
+from mage_tui.store.read.reader import SessionReader
+from mage_tui.store.read.state import State
 
 MOST_NAMED = 3
 UNLIKE_CALLS = (
@@ -45,13 +46,14 @@ def attach(
     path: Path, launches: Sequence[Profiled], report: Path | None, *, from_the_first: bool, trouble: str | None = None
 ) -> str:
     """`from_the_first` says that one process made `launches`, and that none was skipped. Returns what was done."""
-    schema.check_header(path)
+    database.check_header(path)
     try:
-        with closing(sqlite3.connect(path, isolation_level=None, timeout=30)) as connection:
-            connection.row_factory = sqlite3.Row
-            connection.execute("PRAGMA trusted_schema = OFF")
+        with closing(database.connect(path, isolation_level=None, timeout=30)) as connection:
             connection.execute("BEGIN IMMEDIATE")
-            note = " ".join(filter(None, [_attach(connection, launches, report, from_the_first), trouble]))
+            with SessionReader(path) as session, session.reading() as state:
+                found = _matches(state, launches, is_in_order=from_the_first and _is_whole(state))
+            _store(connection, state, found, report)
+            note = " ".join(filter(None, [_account(state, set(found)), trouble]))
             connection.execute("REPLACE INTO notes (text) VALUES (?)", [note])
             connection.execute("COMMIT")
             return note
@@ -59,57 +61,47 @@ def attach(
         raise MageError(f"Cannot add the counters to {path}: {error}.") from error
 
 
-def _attach(
-    connection: sqlite3.Connection, launches: Sequence[Profiled], report: Path | None, from_the_first: bool
-) -> str:
-    row = connection.execute("SELECT * FROM session").fetchone()
-    session, contents = from_row(row, SessionInfo), Contents()
-    contents.catch_up(connection, row["revision"])
-    has_gaps = session.dropped or session.gaps or row["has_gaps"]
-    is_whole = not (session.parent or has_gaps or row["launches_cut_ns"] is not None)
-    found = _matches(connection, contents, launches, is_in_order=from_the_first and is_whole)
-    if "counters" not in {column["name"] for column in connection.execute("PRAGMA table_info(variants)")}:
-        connection.execute("ALTER TABLE variants ADD COLUMN counters TEXT")
-    revision = row["revision"] + 1
+def _is_whole(state: State) -> bool:
+    header = state.header
+    return not (header.info.parent or header.info.gaps or state.recorded) and header.launches_cut_ns is None
+
+
+def _store(connection: sqlite3.Connection, state: State, found: dict[int, list[Counters]], report: Path | None) -> None:
+    revision = state.header.revision + 1
     for variant_id, measured in found.items():
-        variant, counters = contents.variants[variant_id][2], mean_counters([(each, 1) for each in measured])
+        variant, counters = state.variants[variant_id][2], mean_counters([(each, 1) for each in measured])
         fields = {"counters": to_row(Variant(counters=counters))["counters"], "revision": revision}
-        if variant.cost.source in _WEAK_SOURCES and (cost := _cost(variant, counters, contents.totals[variant_id])):
+        if variant.cost.source in _WEAK_SOURCES and (cost := _cost(variant, counters, state.totals[variant_id])):
             fields |= cost_columns(cost)
-        settings = ", ".join(f"{name} = ?" for name in fields)
-        connection.execute(f"UPDATE variants SET {settings} WHERE id = ?", [*fields.values(), variant_id])
-    provenance = session.provenance or Provenance()
+        database.update_stored_row(connection, "variants", fields, variant_id)
+    provenance = state.header.info.provenance or Provenance()
     provenance = replace(provenance, native_files=(*provenance.native_files, *([str(report)] if report else [])))
-    stored = to_row(replace(session, provenance=provenance))["provenance"]
-    connection.execute("UPDATE session SET revision = ?, provenance = ?", [revision, stored])
-    return _account(contents, set(found))
+    database.update_stored_row(connection, "session", to_row({"revision": revision, "provenance": provenance}))
 
 
-def _matches(
-    connection: sqlite3.Connection, contents: Contents, launches: Sequence[Profiled], *, is_in_order: bool
-) -> dict[int, list[Counters]]:
+def _matches(state: State, launches: Sequence[Profiled], *, is_in_order: bool) -> dict[int, list[Counters]]:
     """By variant. Variants that ncu cannot tell apart are told apart by the order of their launches, or left alone."""
-    cards = dict(map(tuple, connection.execute("SELECT id, name FROM devices")))
+    gpus: dict[int | None, str | None] = {device.id: device.name for device in state.devices.values()}
     alike: defaultdict[tuple[str, Shape, str | None], list[Counters]] = defaultdict(list)
     for each in launches:
         alike[each.full_name, each.shape, each.card].append(each.counters)
     by_shape: defaultdict[Shape, list[int]] = defaultdict(list)
-    for key in contents.totals:
-        variant = contents.variants[key][2]
+    for key in state.totals:
+        variant = state.variants[key][2]
         by_shape[variant.grid, variant.block, variant.registers, variant.shared_bytes].append(key)
     found: defaultdict[int, list[Counters]] = defaultdict(list)
     problem = (
         "None of the launches that ncu measured has the name, grid, block, registers and shared memory of one here."
     )
-    for (full_name, shape, card), measured in alike.items():
-        named = _named(contents, by_shape[shape], full_name)
-        candidates = [key for key in named if cards.get(contents.variants[key][2].device) in (None, card)]
+    for (full_name, shape, gpu), measured in alike.items():
+        named = _named(state, by_shape[shape], full_name)
+        candidates = [key for key in named if gpus.get(state.variants[key][2].device) in (None, gpu)]
         if named and not candidates:
-            problem = f"ncu ran on {card or 'an unknown card'}, which is not this session's."
-        elif len({_apart_from_its_card(contents, key) for key in candidates}) == 1:
+            problem = f"ncu ran on {gpu or 'an unknown gpu'}, which is not this session's."
+        elif len({_apart_from_its_gpu(state, key) for key in candidates}) == 1:
             found.update(dict.fromkeys(candidates, measured))
         elif candidates and is_in_order:
-            for key, counters in zip(_first_launches(connection, candidates, len(measured)), measured, strict=False):
+            for key, counters in zip(_first_launches(state, candidates, len(measured)), measured, strict=False):
                 found[key].append(counters)
         elif candidates:
             problem = (
@@ -122,9 +114,9 @@ def _matches(
     return found
 
 
-def _named(contents: Contents, variants: Sequence[int], full_name: str) -> list[int]:
+def _named(state: State, variants: Sequence[int], full_name: str) -> list[int]:
     """nsys spells C++ names in its own way, so there a short name that only one kernel has will do."""
-    kernels = {key: contents.variants[key][1] for key in variants}
+    kernels = {key: state.variants[key][1] for key in variants}
     same = [key for key, kernel in kernels.items() if kernel.full_name == full_name]
     akin = [
         key
@@ -134,16 +126,17 @@ def _named(contents: Contents, variants: Sequence[int], full_name: str) -> list[
     return same or (akin if len({kernels[key] for key in akin}) == 1 else [])
 
 
-def _apart_from_its_card(contents: Contents, key: int) -> object:
-    kernel_id, _, variant = contents.variants[key]
+def _apart_from_its_gpu(state: State, key: int) -> object:
+    kernel_id, _, variant = state.variants[key]
     return kernel_id, replace(variant, device=None, cost=Cost(), counters=None)
 
 
-def _first_launches(connection: sqlite3.Connection, variants: Sequence[int], count: int) -> list[int]:
+def _first_launches(state: State, variants: Sequence[int], count: int) -> list[int]:
     """Their variants. A tuner runs as many trials as fit its time, so nothing after a trial can be paired."""
     first: list[int] = []
-    for columns in connection.execute("SELECT data, orders FROM launch_chunks ORDER BY first_start_ns"):
-        launches = chunks.decode_ordered(*columns)
+    for chunk in sorted(state.chunks, key=lambda each: each.first_start_ns):
+        if (launches := state.bulk.launches(chunk)) is None:
+            break
         for launch in np.sort(launches[np.isin(launches["variant"], variants)], order="start"):
             first.append(int(launch["variant"]))
             if launch["tuning"] or len(first) == count:
@@ -165,10 +158,10 @@ def _cost(variant: Variant, counters: Counters, totals: Totals) -> Cost | None:
     return Cost(note=UNLIKE_CALLS) if variant.cost.source is None else None
 
 
-def _account(contents: Contents, attached: set[int]) -> str:
-    kernels = {contents.variants[key][0]: contents.variants[key][1].name for key in sorted(attached)}
+def _account(state: State, attached: set[int]) -> str:
+    kernels = {state.variants[key][0]: state.variants[key][1].name for key in sorted(attached)}
     listed = text.first_of(list(dict.fromkeys(kernels.values())), MOST_NAMED)
-    called = {key for key in contents.totals if contents.variants[key][0] in kernels and contents.totals[key].calls}
+    called = {key for key in state.totals if state.variants[key][0] in kernels and state.totals[key].calls}
     part = f" ({len(called & attached):,} of {len(called):,} variants)" if called - attached else ""
     return (
         f"Counters of {listed}{part} are from a rerun under ncu, {text.moment(time.time())}. All times are this run's."

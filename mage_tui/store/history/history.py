@@ -7,7 +7,7 @@ import re
 import secrets
 import time
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from mage_tui import text
@@ -16,7 +16,7 @@ from mage_tui.records import SessionInfo
 from mage_tui.snapshot import HistoryEntry
 from mage_tui.store.format.schema import SUFFIX
 from mage_tui.store.history.index import indexed
-from mage_tui.store.read.session_file import Location
+from mage_tui.store.read.session_file import SessionFile
 from mage_tui.system.folders import sessions_folder
 
 BUNDLED_FOLDER = Path(__file__).parents[2] / "recordings"
@@ -108,8 +108,8 @@ def check_not_running(output: Path) -> None:
     except BlockingIOError:
         raise _still_running(output) from None
     try:
-        with closing(Location(Path(os.path.realpath(output)))) as location, location.reading() as (_, _, session):
-            run_record = location.live and location.live.run_record()
+        with SessionFile(Path(os.path.realpath(output))) as file:
+            session, run_record = file.header().info, file.live_folder and file.live_folder.run_record()
     except MageError:
         return
     # A killed recorder's session is put in its place when the program ends.
@@ -180,7 +180,8 @@ def read_entry(path: Path, *, bundled: bool = False) -> HistoryEntry | None:
     except OSError:
         return None
     try:
-        with closing(Location(path)) as location, location.reading() as (connection, _, session):
+        with SessionFile(path) as file, file.reading() as (connection, header):
+            session = header.info
             cards = [name for (name,) in connection.execute("SELECT name FROM devices WHERE used AND name NOTNULL")]
     except MageError as error:
         if path.is_symlink() and not status.st_size:
@@ -203,9 +204,13 @@ def find(reference: str, *, with_verdicts: bool = False, with_scans: bool = Fals
     A verdict or a scan is `last` only for a caller that can show one."""
     if os.sep in reference or (reference.endswith(SUFFIX) and os.path.exists(reference)):
         return Path(os.path.expanduser(reference))
-    by_id = read_entry(_path_in_history(reference)) if is_id(reference) else None
-    if by_id is not None and by_id.session.id == reference:
-        return Path(by_id.path)
+    # Only a link needs a look inside: a later run may have overwritten its file.
+    if (
+        is_id(reference)
+        and (path := _path_in_history(reference)).exists()
+        and (not path.is_symlink() or read_entry(path))
+    ):
+        return path
     known = entries()
     if reference == "last":
         known = [each for each in known if with_verdicts or each.session.kind != "check"]

@@ -8,8 +8,9 @@ from pathlib import Path
 
 from mage_tui.errors import MageError
 from mage_tui.masking import mask
+from mage_tui.store.format.database import update_stored_row
 from mage_tui.store.history import history
-from mage_tui.store.read.session_file import Location
+from mage_tui.store.read.session_file import SessionFile
 from mage_tui.system.atomic_files import replacing
 
 LONGEST_NAME = 200
@@ -60,10 +61,10 @@ def _identity(file: Path) -> tuple[int, int, int]:
 
 
 def _check_at_rest(file: Path) -> None:
-    with closing(Location(file)) as location, location.reading() as (_, _, session):
-        if session.status == "running":
+    with SessionFile(file) as opened:
+        if opened.header().is_live:
             raise MageError("It is still running, and its recorder would undo the change. Try again when it has ended.")
-        if location.live is not None:
+        if opened.live_folder is not None:
             raise MageError("Its recorder was stopped, and the next run will finish saving it. Try again after that.")
     if any(os.path.exists(f"{file}{ending}") for ending in ("-wal", "-journal")):
         raise MageError(f"Another program is writing to {file}. Close that, and try again.")
@@ -73,7 +74,4 @@ def _write(copy: Path, column: str, value: str | None) -> None:
     with closing(sqlite3.connect(copy)) as connection:
         connection.executescript("PRAGMA trusted_schema = OFF; PRAGMA journal_mode = OFF; PRAGMA secure_delete = ON")
         with connection:
-            # An older file gains the column and keeps its format, since readers pass over what they do not know.
-            if column not in [name for _, name, *_ in connection.execute("PRAGMA table_info(session)")]:
-                connection.execute(f"ALTER TABLE session ADD COLUMN {column} TEXT")
-            connection.execute(f"UPDATE session SET {column} = ?", [value])
+            update_stored_row(connection, "session", {column: value})

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from mage_tui import text
 from mage_tui.errors import MageError
-from mage_tui.store.format import schema
+from mage_tui.store.format import database
 from mage_tui.store.history import history
 from mage_tui.store.live.live_folder import PREFIX, LiveFolder, RunRecord, Unsaved
 from mage_tui.store.live.output_log import take_rest
@@ -69,12 +69,12 @@ def _move(folder: LiveFolder, run_record: RunRecord, returncode: int | None) -> 
         raise MageError(f"Cannot write {target} ({reason}). The session is kept in {folder.database}.") from error
 
 
-def _holds_nothing(database: Path) -> bool:
+def _holds_nothing(path: Path) -> bool:
     """A file that cannot be read just now raises, since it may hold a whole run."""
-    if not database.exists():
+    if not path.exists():
         return True
     try:
-        return _id_in(database) is None
+        return _id_in(path) is None
     except sqlite3.OperationalError as error:
         if "no such table" in str(error):
             return True
@@ -82,7 +82,7 @@ def _holds_nothing(database: Path) -> bool:
 
 
 def _id_in(path: Path) -> str | None:
-    with closing(schema.connect_read_only(path)) as connection:
+    with closing(database.connect_read_only(path)) as connection:
         row = connection.execute("SELECT id FROM session").fetchone()
     return None if row is None else str(row[0])
 
@@ -117,7 +117,7 @@ def _has_its_place(folder: LiveFolder, run_record: RunRecord) -> bool:
         return folder.is_only_copy()
     if not target.stat().st_size:
         return True
-    schema.check_header(target)
+    database.check_header(target)
     return _id_in(target) == run_record.session_id
 
 

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from mage_tui.records import Provenance, SessionInfo
 from mage_tui.store.history.stored_results import load_result, save_result, working_folder
+from mage_tui.store.read.session_file import SessionFile
 from mage_tui.verdicts import SCHEMA, Verdict
 
 
@@ -23,10 +24,10 @@ def save_verdict(verdict: Verdict, name: str | None) -> Verdict:
         provenance=Provenance(folder=working_folder(), versions=versions),
         kind="check",
     )
-    if problem := save_result(session, "verdict", SCHEMA, verdict, [("devices", card)] if card else []):
+    if problem := save_result(session, SCHEMA, verdict, [card] if card else []):
         return replace(verdict, notes=(*verdict.notes, f"This verdict is not in the history. {problem}"))
     return verdict
 
 
-def load_verdict(path: Path) -> Verdict:
-    return load_result(path, "verdict", SCHEMA, Verdict)
+def load_verdict(file: SessionFile | Path) -> Verdict:
+    return load_result(file, SCHEMA, Verdict)

@@ -3,25 +3,48 @@
 import sqlite3
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Protocol
 
 import msgspec
 
-from mage_tui.records import Device, GpuSample, SessionInfo
-from mage_tui.store.format.record_rows import from_row, unfinished_of
-from mage_tui.store.format.schema import quoted
+from mage_tui.errors import MageError
+from mage_tui.records import Device, GpuSample
+from mage_tui.store.format.database import quoted, rows_of
+from mage_tui.store.format.record_rows import from_row
+from mage_tui.store.format.session_row import header_of
 
-OF_THE_FILE = (sqlite3.Error, msgspec.MsgspecError, zlib.error, OSError)
+_OF_THE_FILE = (sqlite3.Error, msgspec.MsgspecError, zlib.error, OSError)
 """Only reading and decoding raise these."""
-OF_EITHER = (ArithmeticError, LookupError, TypeError, ValueError)
+_OF_EITHER = (ArithmeticError, LookupError, TypeError, ValueError)
 """A wrong value in the file can raise these anywhere, and so can a bug."""
 _STORED_AS = {"INTEGER": "'integer'", "REAL": "'real', 'integer'", "TEXT": "'text'", "BLOB": "'blob'"}
+
+
+class Checkable(Protocol):
+    path: Path
+
+    def damage(self) -> str | None: ...
+
+
+@contextmanager
+def damage_explained(session: Checkable) -> Iterator[None]:
+    """Turns an error that damage explains into a MageError. Any other is a bug of ours, and passes as it is."""
+    try:
+        yield
+    except (*_OF_THE_FILE, *_OF_EITHER) as error:
+        damage = str(error) if isinstance(error, _OF_THE_FILE) else session.damage()
+        if damage is None:
+            raise
+        raise MageError(f"{session.path} is damaged ({damage}). Copy or record it again.") from error
 
 
 def damage_in(connection: sqlite3.Connection) -> str | None:
     """Reads the whole session, and says what is wrong with it first. None if it is sound."""
     try:
         return next(_faults(connection), None)
-    except (*OF_THE_FILE, *OF_EITHER) as error:
+    except (*_OF_THE_FILE, *_OF_EITHER) as error:
         return str(error)
 
 
@@ -29,34 +52,30 @@ def _faults(connection: sqlite3.Connection) -> Iterator[str]:
     # Listing the history starts without NumPy.
     import numpy as np
 
-    from mage_tui.analysis.aggregate.totals import TREND_SLICES
     from mage_tui.store.format import chunks
-    from mage_tui.store.format.output_times import output_times
-    from mage_tui.store.read.contents import Contents
+    from mage_tui.store.read.table_cache import TableCache
 
     columns = "SELECT t.name, c.name, c.type FROM sqlite_master t, pragma_table_info(t.name) c WHERE t.type = 'table'"
     for table, column, kind in connection.execute(columns).fetchall():
-        wrong = f"SELECT 1 FROM {quoted(table)} WHERE typeof({quoted(column)}) NOT IN ('null', {_STORED_AS.get(kind)})"
-        if kind in _STORED_AS and connection.execute(wrong).fetchone():
+        stored_as = _STORED_AS.get(kind.removeprefix("JSON_"))
+        wrong = f"SELECT 1 FROM {quoted(table)} WHERE typeof({quoted(column)}) NOT IN ('null', {stored_as})"
+        if stored_as and connection.execute(wrong).fetchone():
             yield f"{table}.{column} holds a value of another type"
-    if (row := connection.execute("SELECT * FROM session").fetchone()) is None:
+    if (row := next(rows_of(connection, "session"), None)) is None:
         yield "it describes no session"
-    from_row(row, SessionInfo)
-    unfinished_of(row, None)
-    output_times(connection)
-    devices = {from_row(each, Device).id for each in connection.execute("SELECT * FROM devices")}
-    for sample in connection.execute("SELECT * FROM gpu_samples"):
+        return
+    devices = {from_row(each, Device).id for each in rows_of(connection, "devices")}
+    for sample in rows_of(connection, "gpu_samples"):
         from_row(sample, GpuSample)
-    contents = Contents()
-    contents.catch_up(connection, row["revision"])
-    if {variant.device for _, _, variant in contents.variants.values()} - {None, *devices}:
+    tables = TableCache()
+    tables.catch_up(connection, header_of(row).revision)
+    if {variant.device for _, _, variant in tables.variants.values()} - {None, *devices}:
         yield "a GPU is missing"
-    for key, totals in contents.totals.items():
-        step_ns = totals.trend_step_ns
-        if key not in contents.variants or len(totals.trend) != TREND_SLICES or step_ns <= 0 or step_ns & (step_ns - 1):
+    for key, totals in tables.totals.items():
+        if key not in tables.variants or totals.trend_step_ns & (totals.trend_step_ns - 1):
             yield "its totals are impossible"
     for stored in connection.execute("SELECT data, orders FROM launch_chunks"):
-        if not np.isin(chunks.decode_ordered(*stored)["variant"], list(contents.variants)).all():
+        if not np.isin(chunks.decode(*stored)["variant"], list(tables.variants)).all():
             yield "a launch is of no kernel"
     names = [key for (key,) in connection.execute("SELECT id FROM range_names")]
     for (data,) in connection.execute("SELECT data FROM range_chunks"):

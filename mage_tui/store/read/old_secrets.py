@@ -13,8 +13,8 @@ from mage_tui import masking
 from mage_tui.masking.masker import Masker, secrets_in, split
 from mage_tui.masking.stream import MaskedStream
 from mage_tui.records import Listing
+from mage_tui.store.format.database import quoted
 from mage_tui.store.format.output_times import output_times
-from mage_tui.store.format.schema import quoted
 
 
 def mask_stored(copy: sqlite3.Connection) -> None:
@@ -23,7 +23,7 @@ def mask_stored(copy: sqlite3.Connection) -> None:
     masker = masking.current().knowing(each for command in commands for each in secrets_in(split(command) or ()))
     for (table,) in copy.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall():
         for column, kind in copy.execute("SELECT name, type FROM pragma_table_info(?)", [table]).fetchall():
-            if kind == "TEXT":
+            if kind.endswith("TEXT"):
                 _mask_column(copy, masker, table, column)
     _mask_listings(copy, masker)
     _mask_output(copy, masker)

@@ -1,128 +1,122 @@
-"""The single launches and the ranges that a query chooses."""
+"""Applies a query to a state: which single launches count, over what time, and what is missing from them."""
 
-import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from mage_tui.analysis.launches.arrays import OPEN, ORDERED_LAUNCH, Array, by_start, concatenated, taken, union
-from mage_tui.analysis.launches.named_ranges import inside, on_gpu
-from mage_tui.records import Gap, SessionInfo
+from mage_tui import text
+from mage_tui.analysis.launches.arrays import (
+    OPEN,
+    ORDERED_LAUNCH,
+    Array,
+    Chunk,
+    LoadChunk,
+    by_start,
+    concatenated,
+    taken,
+    union,
+)
+from mage_tui.analysis.launches.intervals import Intervals
+from mage_tui.analysis.launches.named_ranges import inside, matching, on_gpu
+from mage_tui.errors import MageError
+from mage_tui.records import Gap
 from mage_tui.snapshot import Query
-from mage_tui.store.format import chunks
-from mage_tui.store.read.range_index import Ranges
+from mage_tui.store.read.state import State
+from mage_tui.store.write.edge_writer import FULL_CHUNK
 
 CLOCK_SLACK_NS = 10**7
 """The GPU's clock is only roughly the host's."""
-MOST_KEPT_DECODED = 1_000_000
-
-
-class Chunk(NamedTuple):
-    id: int
-    last_end_ns: int
-    size: int
-    """How many of its launches to take, since the last chunk grows."""
-
-
-Load = Callable[[Chunk], Array | None]
-"""None for a chunk that the cap has taken since it was listed."""
-
-
-def read_chunk(connection: sqlite3.Connection, chunk: Chunk) -> tuple[bytes, bytes | None] | None:
-    found = connection.execute("SELECT data, orders FROM launch_chunks WHERE id = ?", [chunk.id]).fetchone()
-    return found and (found[0], found[1])
-
-
-def decode_chunk(columns: tuple[bytes, bytes | None] | None, chunk: Chunk) -> Array | None:
-    return None if columns is None else chunks.decode_ordered(*columns)[: chunk.size]
-
-
-class Decoded:
-    """The newest chunks of one read, kept for the next, since a live window moves on by little."""
-
-    def __init__(self) -> None:
-        self._kept: dict[Chunk, Array | None] = {}
-
-    def loader(self, connection: sqlite3.Connection, listed: Sequence[Chunk]) -> Load:
-        kept, room = {}, MOST_KEPT_DECODED
-        for chunk in listed:
-            if (room := room - chunk.size) < 0:
-                break
-            kept[chunk] = self._kept.get(chunk)
-        self._kept = kept
-
-        def load(chunk: Chunk) -> Array | None:
-            launches = kept.get(chunk)
-            if launches is None:
-                launches = decode_chunk(read_chunk(connection, chunk), chunk)
-            if chunk in kept:
-                kept[chunk] = launches
-            return launches
-
-        return load
+MOST_NAMES_LISTED = 12
+CUT_WINDOW = "The oldest launches of this window are past the cap on raw launches, and are missing from it."
 
 
 @dataclass(frozen=True, eq=False)
 class Selection:
+    """The launches that end between two moments, of one process if `pid` is given, and inside `ranges` if those are."""
+
+    state: State
     start_ns: int
     end_ns: int
-    pid: int | None = None
-    ranges: Array | None = None
+    pid: int | None
+    range_name: str | None
+    ranges: Array | None
 
     @classmethod
-    def of(cls, query: Query, now_ns: int, ranges: Ranges) -> "Selection":
+    def of(cls, state: State, query: Query) -> "Selection":
         start_ns, end_ns = query.window_ns or (-OPEN, OPEN)
         if query.recent_s is not None:
-            start_ns = max(start_ns, now_ns - round(query.recent_s * 1e9))
-        return cls(start_ns, end_ns, query.pid, None if query.range is None else ranges.named(query.range))
+            start_ns = max(start_ns, state.header.counted_until_ns - round(query.recent_s * 1e9))
+        ranges = None if query.range is None else state.ranges.named(query.range)
+        earliest_ns, latest_ns = state.bounds_ns
+        return cls(state, max(start_ns, earliest_ns), min(end_ns, latest_ns), query.pid, query.range, ranges)
 
-    def launches(self, connection: sqlite3.Connection, last_chunk: int, most: int = OPEN) -> tuple[Array, bool]:
-        """ORDERED_LAUNCH by start: about the latest `most`, and whether earlier ones were left out."""
-        listed = self.chunks(connection, last_chunk)
-        return self.gather(listed, lambda chunk: decode_chunk(read_chunk(connection, chunk), chunk), most)
+    @property
+    def gaps(self) -> tuple[Gap, ...]:
+        """Those from which chosen launches may be missing."""
+        return tuple(gap for gap in self.state.header.info.gaps if gap.touches(self.start_ns, self.end_ns, self.pid))
 
-    def chunks(self, connection: sqlite3.Connection, last_chunk: int, last_count: int = OPEN) -> list[Chunk]:
-        """Those that may hold its launches, newest first. `last_count` is what the last had at the chosen moment."""
-        earliest_ns = self.start_ns
-        if self.ranges is not None:
-            earliest_ns = max(earliest_ns, int(self.ranges["begin"].min(initial=OPEN)) - CLOCK_SLACK_NS)
-        select = (
-            "SELECT id, last_end_ns, count FROM launch_chunks "
-            "WHERE last_end_ns >= ? AND first_start_ns <= ? AND +id <= ? ORDER BY last_end_ns DESC"
-        )
-        return [
-            Chunk(chunk_id, last_end_ns, min(count, last_count) if chunk_id == last_chunk else count)
-            for chunk_id, last_end_ns, count in connection.execute(select, [earliest_ns, self.end_ns, last_chunk])
+    def chunks(self) -> list[Chunk]:
+        """Those that may hold its launches, newest first."""
+        earliest_ns = self._earliest_ns()
+        near = [
+            each for each in self.state.chunks if each.last_end_ns >= earliest_ns and each.first_start_ns <= self.end_ns
         ]
+        return sorted(near, key=lambda chunk: chunk.last_end_ns)[::-1]
 
-    def gather(self, listed: Sequence[Chunk], load: Load, most: int = OPEN) -> tuple[Array, bool]:
-        """As `launches`."""
+    def launches(self, load: LoadChunk | None = None) -> Array:
+        """ORDERED_LAUNCH, by start."""
+        return self.gather(self.chunks(), load=load)[0]
+
+    def gather(self, chunks: Sequence[Chunk], most: int = OPEN, load: LoadChunk | None = None) -> tuple[Array, bool]:
+        """About the latest `most` of its launches in these chunks, and whether earlier ones were left out."""
         parts, count, cut_ns = [np.empty(0, ORDERED_LAUNCH)], 0, None
-        for chunk in listed:
-            if count >= most or (loaded := load(chunk)) is None:
+        for chunk in chunks:
+            if count >= most or (loaded := (load or self.state.bulk.launches)(chunk)) is None:
                 cut_ns = chunk.last_end_ns
                 break
             parts.append(self._in_window(loaded))
             count += len(parts[-1]) if most == OPEN else len(self._in_ranges(parts[-1]))
         if cut_ns is not None:
-            # Chunks overlap in time, and a stretch with only some of its launches would look idle.
+            # Chunks overlap in time, and an interval with only some of its launches would look idle.
             parts = [_where(part, part["start"] + part["duration"] > cut_ns) for part in parts]
         return by_start(self._in_ranges(concatenated(parts[::-1]))), cut_ns is not None
 
-    def spans(self, launches: Array, first_ns: int, last_ns: int) -> tuple[Array, Array]:
-        """The chosen time between these two moments: the window, or where the ranges' launches ran."""
+    def spans(self, launches: Array, first_ns: int) -> Intervals:
+        """The chosen time from `first_ns` on: the window, or where the ranges' launches ran."""
         start_ns = max(self.start_ns, first_ns)
-        end_ns = max(start_ns, min(self.end_ns, last_ns))
+        end_ns = max(start_ns, min(self.end_ns, self.state.header.counted_until_ns))
         if self.ranges is None:
             return np.array([start_ns]), np.array([end_ns])
         starts, ends, counts = on_gpu(launches, self.ranges)
         return union(np.clip(starts[counts > 0], start_ns, end_ns), np.clip(ends[counts > 0], start_ns, end_ns))
 
-    def gaps(self, session: SessionInfo) -> list[Gap]:
-        """Those from which chosen launches may be missing."""
-        return [gap for gap in session.gaps if gap.touches(self.start_ns, self.end_ns, self.pid)]
+    def cut_edges(self, first_ns: int) -> tuple[bool, bool]:
+        """Whether launches come before the chosen ones from `first_ns` on, and whether others come after."""
+        header = self.state.header
+        before = max(first_ns, self.start_ns) > (header.first_launch_ns or 0)
+        after = header.is_live or self.end_ns < (header.last_end_ns or 0)
+        return before or header.begins_late, after or header.ends_early
+
+    def notes(self) -> list[str]:
+        """What is missing of the launches and ranges that were asked for."""
+        cut_ns = self.state.header.launches_cut_ns
+        notes = [CUT_WINDOW] if cut_ns is not None and self._earliest_ns() < cut_ns else []
+        if self.range_name is not None:
+            name, begun = text.printable(self.range_name), _begun(self.state, self.range_name)
+            kept = len(self.state.bulk.ranges().named(self.range_name))
+            # In a live run a few always wait for an edge.
+            waiting = FULL_CHUNK if self.state.header.is_live and self.state.bounds_ns[1] == OPEN else 0
+            if not begun:
+                notes.append(f"No range '{name}' is recorded.")
+            elif begun - kept > waiting:
+                notes.append(f"Only {kept:,} of the {begun:,} ranges '{name}' are kept whole, and counted.")
+        return notes
+
+    def _earliest_ns(self) -> int:
+        if self.ranges is None:
+            return self.start_ns
+        return max(self.start_ns, int(self.ranges["begin"].min(initial=OPEN)) - CLOCK_SLACK_NS)
 
     def _in_window(self, launches: Array) -> Array:
         """Those that end in it, so that a long kernel shows among the recent ones."""
@@ -134,6 +128,21 @@ class Selection:
 
     def _in_ranges(self, launches: Array) -> Array:
         return launches if self.ranges is None else _where(launches, inside(launches, self.ranges))
+
+
+def require_ranges(state: State, pattern: str) -> None:
+    """Raises MageError unless some range has this name."""
+    if matching(dict(enumerate(state.range_counts)), pattern):
+        return
+    names = [f"'{text.printable(name)}'" for name in sorted(state.range_counts, key=str.casefold)]
+    listed = text.first_of(names, MOST_NAMES_LISTED)
+    choice = f"It has {listed}." if names else "Mark some with NVTX or `record_function`."
+    raise MageError(f"The session has no range '{text.printable(pattern)}'. {choice}")
+
+
+def _begun(state: State, pattern: str) -> int:
+    counts = list(state.range_counts.values())
+    return sum(counts[place] for place in matching(dict(enumerate(state.range_counts)), pattern))
 
 
 def _where(launches: Array, wanted: Array) -> Array:

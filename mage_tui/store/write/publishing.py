@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 
-from mage_tui.store.format import schema
+from mage_tui.store.format.database import connect_read_only
 from mage_tui.store.format.totals_table import settle
 from mage_tui.store.live.live_folder import Unsaved
 from mage_tui.system.atomic_files import replacing
@@ -14,7 +14,7 @@ from mage_tui.system.atomic_files import replacing
 def publish(live: Path, target: Path, amend: Callable[[sqlite3.Connection], None] | None = None) -> None:
     with (
         replacing(target, draft_prefix(live)) as draft,
-        closing(schema.connect_read_only(live)) as source,
+        closing(connect_read_only(live)) as source,
         closing(sqlite3.connect(draft)) as copy,
     ):
         # Exclusive locking lets the copy leave WAL mode without the shared memory that NFS lacks.

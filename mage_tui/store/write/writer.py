@@ -10,44 +10,36 @@ from typing import Any
 
 import msgspec
 import numpy as np
-from sqlite_utils import Database, Migrations
 
 from mage_tui.analysis.launches.arrays import Array, concatenated, with_order
 from mage_tui.masking import mask
 from mage_tui.records import (
-    Compilation,
     Cost,
     Device,
+    Event,
     Gap,
     GpuSample,
     Kernel,
     Listing,
     Op,
     Provenance,
+    RecordedInterval,
     SessionInfo,
-    Tuning,
     Variant,
 )
-from mage_tui.store.format import chunks, process_totals, schema
+from mage_tui.store.format import chunks, schema
+from mage_tui.store.format.database import insert_rows, update_row, values_then_keys
 from mage_tui.store.format.gaps import with_gap
-from mage_tui.store.format.record_rows import cost_columns, insert_rows, to_row, values_then_keys
-from mage_tui.store.read.range_index import KEPT_RANGES, EdgeWriter
+from mage_tui.store.format.record_rows import cost_columns, to_row
+from mage_tui.store.write.edge_writer import KEPT_RANGES, EdgeWriter
 from mage_tui.store.write.launch_writer import KEPT_LAUNCHES, LaunchWriter
 from mage_tui.store.write.retrying_connection import PatientConnection
 
 TOTALS_BYTES_PER_S = 10e6
 LONGEST_REST_S = 0.3
 KEPT_EVENTS = 20_000
-"""Of tunings, and of compilations."""
+"""Of each kind."""
 KEPT_OUTPUT_BYTES = 4 << 20
-
-migrations = Migrations("session")
-
-
-@migrations()
-def create_tables(database: Database) -> None:
-    for statement in [*schema.TABLES.split(";")[:-1], *process_totals.TABLES]:
-        database.execute(statement)
 
 
 class SessionWriter:
@@ -55,18 +47,15 @@ class SessionWriter:
         self, path: Path, session: SessionInfo, *, kept_launches: int = KEPT_LAUNCHES, kept_ranges: int = KEPT_RANGES
     ) -> None:
         self.connection = sqlite3.connect(path, factory=PatientConnection)
-        self._database = Database(self.connection)
-        self._database.execute(f"PRAGMA application_id = {schema.APPLICATION_ID}")
-        self._database.execute(f"PRAGMA user_version = {schema.FORMAT_VERSION}")
-        migrations.apply(self._database)
-        self._database.enable_wal()
-        self._database.execute("PRAGMA synchronous = NORMAL")
-        self._database.table("session").insert(to_row(session))
+        schema.create(self.connection)
+        insert_rows(self.connection, "session", [to_row(session)])
+        self.connection.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL")
         self.session = session
         """As it began, with what `describe` has added."""
         self.devices: dict[int, Device] = {}
         self._fields: dict[str, Any] = {"revision": 0, "calls": 0, "total_ns": 0}
         self._new_rows: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
+        self._new_devices: dict[int, Device] = {}
         self._new_launches: list[Array] = []
         self._kernel_ids: dict[Kernel, int] = {}
         self._variant_ids: dict[tuple[int, Variant], int] = {}
@@ -102,8 +91,6 @@ class SessionWriter:
     ) -> None:
         """What another profiler's file tells of the run. It fills only what the session does not know yet."""
         known, provenance = self.session, self.session.provenance or Provenance()
-        if stored := self._fields.get("provenance"):
-            provenance = msgspec.json.decode(stored, type=Provenance)
         self.session = replace(
             known,
             command=known.command or command or "",
@@ -117,7 +104,6 @@ class SessionWriter:
 
     def update_provenance(self, *, versions: Mapping[str, str] | None = None, **fields: Any) -> None:
         """Unlike `describe`, it replaces what is known. Other versions and fields stay."""
-        self.describe()
         known = self.session.provenance or Provenance()
         merged = tuple(sorted({**dict(known.versions), **(versions or {})}.items()))
         self.session = replace(self.session, provenance=replace(known, versions=merged, **fields))
@@ -162,14 +148,14 @@ class SessionWriter:
         """One for each GPU, since kernels share their op's cost by time, and one GPU may be slower."""
         if (op, device) not in self._op_ids:
             self._op_ids[op, device] = len(self._op_ids) + 1
-            self._new_rows["ops"].append({"id": self._op_ids[op, device], **to_row(op), "calls": 0})
+            self._new_rows["ops"].append({"id": self._op_ids[op, device], **to_row(op)})
         return self._op_ids[op, device]
 
     def add_listings(self, code: str, listings: Sequence[Listing]) -> None:
         self._new_rows["listings"].append({"code": code, "data": chunks.encode_listings(listings)})
 
-    def add_event(self, event: Tuning | Compilation) -> None:
-        table = "tunings" if isinstance(event, Tuning) else "compilations"
+    def add_event(self, event: Event) -> None:
+        table = schema.EVENT_TABLES[type(event)]
         self._event_counts[table] += 1
         if self._event_counts[table] <= KEPT_EVENTS:
             self._new_rows[table].append(to_row(event))
@@ -196,8 +182,7 @@ class SessionWriter:
             self._new_launches.append(with_order(launches))
 
     def put_device(self, device: Device) -> None:
-        self.devices[device.id] = device
-        self._new_rows["devices"].append(to_row(device))
+        self.devices[device.id] = self._new_devices[device.id] = device
 
     def add_sample(self, device_id: int, sample: GpuSample) -> None:
         self._new_rows["gpu_samples"].append(
@@ -209,7 +194,11 @@ class SessionWriter:
         self._new_rows["output"].append({"start": start, "data": data})
 
     def add_note(self, text: str) -> None:
-        self._new_rows["notes"].append({"text": mask(text)})
+        self._new_rows["notes"].append(to_row({"text": text}))
+
+    def add_recorded(self, interval: RecordedInterval) -> None:
+        """A session that is given any covers only those intervals."""
+        self._new_rows["recorded"].append(interval._asdict())
 
     def put_gap(self, gap: Gap) -> None:
         """Replaces the gap with the same pid and start, so that an open one can be closed or extended."""
@@ -218,27 +207,15 @@ class SessionWriter:
 
     def commit(self, *, hurried: bool = False) -> None:
         """After a `hurried` one, histograms may trail the other figures. The last must not be."""
-        database = self._database
+        connection = self.connection
         self._fields["revision"] += 1
-        with database.atomic():
-            for table, rows in self._new_rows.items():
-                if table == "devices":
-                    database.table(table).upsert_all(rows, pk="id")
-                else:
-                    insert_rows(database.conn, table, rows)
-            self._write_costs()
-            if self._new_edges:
-                self._edges.write(database.conn, np.concatenate(self._new_edges))
-            if output := self._new_rows.get("output"):
-                end = output[-1]["start"] + len(output[-1]["data"])
-                database.execute("DELETE FROM output WHERE start + length(data) <= ?", [end - KEPT_OUTPUT_BYTES])
-            changed = np.zeros(0, np.intp)
-            if self._new_launches:
-                changed = self._launches.write(concatenated(self._new_launches))
-            size = self._launches.totals.write(database.conn, changed, self._fields["revision"], hurried=hurried)
-            self.rest_s = min(size / TOTALS_BYTES_PER_S, LONGEST_REST_S)
-            fields = {**self._fields, "heartbeat_at": time.time()}
-            database.execute(f"UPDATE session SET {', '.join(f'{name} = :{name}' for name in fields)}", fields)
+        connection.execute("BEGIN")
+        try:
+            self._write(hurried)
+        except BaseException:
+            connection.rollback()
+            raise
+        connection.execute("COMMIT")
         for news in (self._new_rows, self._new_launches, self._new_costs, self._new_op_calls, self._new_edges):
             news.clear()
 
@@ -249,14 +226,31 @@ class SessionWriter:
         self._new_rows.pop("gpu_samples", None)
 
     def close(self) -> None:
-        self._database.close()
+        self.connection.close()
+
+    def _write(self, hurried: bool) -> None:
+        connection = self.connection
+        for key, device in self._new_devices.items():
+            connection.execute("INSERT OR IGNORE INTO devices (id, used) VALUES (?, 0)", [key])
+            update_row(connection, "devices", to_row(device), key)
+        self._new_devices.clear()
+        for table, rows in self._new_rows.items():
+            insert_rows(connection, table, rows)
+        self._write_costs()
+        if self._new_edges:
+            self._edges.write(connection, np.concatenate(self._new_edges))
+        if output := self._new_rows.get("output"):
+            end = output[-1]["start"] + len(output[-1]["data"])
+            connection.execute("DELETE FROM output WHERE start + length(data) <= ?", [end - KEPT_OUTPUT_BYTES])
+        changed = self._launches.write(concatenated(self._new_launches)) if self._new_launches else np.zeros(0, np.intp)
+        size = self._launches.totals.write(connection, changed, self._fields["revision"], hurried=hurried)
+        self.rest_s = min(size / TOTALS_BYTES_PER_S, LONGEST_REST_S)
+        update_row(connection, "session", {**self._fields, "heartbeat_at": time.time()})
 
     def _write_costs(self) -> None:
-        connection = self._database.conn
+        connection = self.connection
         for variant_id, cost in self._new_costs.items():
-            fields = {**cost_columns(cost), "revision": self._fields["revision"]}
-            settings = ", ".join(f"{name} = ?" for name in fields)
-            connection.execute(f"UPDATE variants SET {settings} WHERE id = ?", [*fields.values(), variant_id])
+            update_row(connection, "variants", {**cost_columns(cost), "revision": self._fields["revision"]}, variant_id)
         connection.executemany("UPDATE ops SET calls = calls + ? WHERE id = ?", values_then_keys(self._new_op_calls))
         connection.executemany("UPDATE ops SET unshared = ? WHERE id = ?", values_then_keys(self._withdrawn))
         self._withdrawn.clear()

@@ -1,21 +1,15 @@
 """Reads what a query counts in the order of time, in bounded memory. It implements EventStream."""
 
-import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from mage_tui.analysis.launches.arrays import NO_STREAM, OPEN, ORDERED_LAUNCH, Array, by_start, concatenated
+from mage_tui.analysis.launches.arrays import NO_STREAM, OPEN, ORDERED_LAUNCH, Array, Chunk, by_start, concatenated
 from mage_tui.analysis.launches.named_ranges import on_gpu
-from mage_tui.records import Compilation, Device, GpuSample, Kernel, SessionInfo, Tuning, Unfinished, Variant
+from mage_tui.records import Device, Event, GpuSample, Unfinished, Variants
 from mage_tui.snapshot.event_stream import Launch, Stretch
-from mage_tui.store.format.record_rows import from_row, unfinished_of
-from mage_tui.store.read.contents import Contents
-from mage_tui.store.read.range_index import Ranges
-from mage_tui.store.read.selection import Chunk, Selection, decode_chunk, read_chunk
+from mage_tui.store.read.selection import Selection
 
 BATCH = 250_000
 MOST_HELD_BACK = 1_000_000
@@ -23,46 +17,32 @@ MOST_HELD_BACK = 1_000_000
 PAGE = 8192
 OVERTAKEN = "Some launches are missing: the cap on single launches took them while they were being read."
 
-Reading = Callable[[], AbstractContextManager[tuple[sqlite3.Connection, sqlite3.Row, SessionInfo]]]
 
-
-class Stream:
-    """Each read is short, since a long one would keep a live recorder from shortening its log."""
-
-    def __init__(
-        self,
-        moment: tuple[sqlite3.Connection, sqlite3.Row, SessionInfo],
-        reading: Reading,
-        selection: Selection,
-        contents: Contents,
-        ranges: Ranges,
-        notes: Sequence[str],
-    ) -> None:
-        connection, row, self.session = moment
-        self._reading, self._selection, self._notes = reading, selection, list(notes)
-        self.variants: Mapping[int, tuple[int, Kernel, Variant]] = contents.variants
-        devices = (from_row(each, Device) for each in connection.execute("SELECT * FROM devices ORDER BY id"))
-        self.devices: Mapping[int, Device] = {device.id: device for device in devices}
-        self.ranks: Mapping[int, int] = {int(pid): int(rank) for pid, rank in connection.execute("SELECT * FROM ranks")}
-        self._starts = {key: int(ns) for key, ns in connection.execute("SELECT id, first_start_ns FROM launch_chunks")}
-        listed = selection.chunks(connection, contents.last_chunk, contents.last_chunk_count)
-        self._chunks = sorted(listed, key=lambda chunk: self._starts[chunk.id])
-        self.stored = sum(chunk.size for chunk in listed)
+class OrderedStream:
+    def __init__(self, selection: Selection) -> None:
+        state = self._state = selection.state
+        self._selection, self._notes = selection, selection.notes()
+        self.session = state.header.info
+        self.variants: Variants = state.variants
+        self.devices: Mapping[int, Device] = state.devices
+        self.ranks: Mapping[int, int] = state.ranks
+        self._chunks = sorted(selection.chunks(), key=lambda chunk: (chunk.first_start_ns, chunk.id))
+        self.stored = sum(chunk.size for chunk in self._chunks)
         """How many launches there are to look through."""
         self.on_progress: Callable[[float], None] = lambda _: None
-        self.earliest_ns = min([0, *self._starts.values()])
-        now_ns = max(self.session.elapsed_ns, int(row["last_end_ns"] or 0))
+        self.earliest_ns = min([0, *(chunk.first_start_ns for chunk in state.chunks)])
+        now_ns = max(self.session.elapsed_ns, state.header.last_end_ns or 0)
         self._span = max(selection.start_ns, self.earliest_ns), min(selection.end_ns, now_ns)
         self.unfinished: Sequence[Unfinished] = [
-            each for each in unfinished_of(row, selection.pid) if self._span[0] <= each.since_ns <= selection.end_ns
+            each
+            for each in state.header.unfinished
+            if selection.pid in (None, each.pid) and self._span[0] <= each.since_ns <= selection.end_ns
         ]
-        self._events: list[Tuning | Compilation] = [*contents.tunings, *contents.compilations]
-        self._names = ranges.names
-        self._ranges = ranges.all if selection.pid is None else ranges.all[ranges.all["pid"] == selection.pid]
+        self._names, self._ranges = state.ranges.names, state.ranges.of_process(selection.pid)
         self._on_gpu = np.zeros((3, len(self._ranges)), np.int64)
         """For each range: the start of its first launch, the end of its last, and their number."""
         self._on_gpu[0], self._on_gpu[1] = OPEN, -OPEN
-        self._cards: set[int | None] = set()
+        self._used_devices: set[int | None] = set()
         self._ran = OPEN, -OPEN
 
     def launches(self) -> Iterator[Launch]:
@@ -81,10 +61,10 @@ class Stream:
         begins = np.maximum(ranges["begin"], first_ns)
         yield from self._stretches(is_inside, begins, np.clip(ranges["end"], begins, last_ns), reaches_out, None)
 
-    def events(self) -> Sequence[Tuning | Compilation]:
+    def events(self) -> Sequence[Event]:
         first_ns, last_ns = self._counted_span()
         chosen = []
-        for each in self._events:
+        for each in (event for events in self._state.events.values() for event in events):
             start_ns, end_ns = max(each.start_ns, self.earliest_ns), each.start_ns + each.duration_ns
             if self._selection.pid in (None, each.pid) and start_ns <= last_ns and end_ns >= first_ns:
                 chosen.append(replace(each, start_ns=start_ns, duration_ns=end_ns - start_ns))
@@ -92,19 +72,14 @@ class Stream:
 
     def samples(self) -> Iterator[tuple[int, GpuSample]]:
         is_own = self._selection.pid is not None
-        select = "SELECT * FROM gpu_samples WHERE device = ? AND number > ? AND time_ns BETWEEN ? AND ? ORDER BY number"
-        for device in (key for key, each in self.devices.items() if (key in self._cards if is_own else each.used)):
-            last = -1
-            while True:
-                with self._reading() as (connection, _, _):
-                    rows = connection.execute(
-                        f"{select} LIMIT {PAGE}", [device, last, *self._counted_span()]
-                    ).fetchall()
-                    page = [from_row(row, GpuSample) for row in rows]
-                if not rows:
-                    break
-                yield from ((device, sample) for sample in page)
-                last = rows[-1]["number"]
+        first_ns, last_ns = self._counted_span()
+        for device in (
+            key for key, each in self.devices.items() if (key in self._used_devices if is_own else each.used)
+        ):
+            numbers = self._state.sample_numbers(device, (first_ns, last_ns + 1))
+            for first in range(0, len(numbers), PAGE):
+                page = self._state.bulk.samples(device, numbers[first : first + PAGE])
+                yield from ((device, sample) for sample in page if first_ns <= sample.time_ns <= last_ns)
 
     def notes(self) -> list[str]:
         return list(dict.fromkeys(self._notes))
@@ -119,13 +94,10 @@ class Stream:
             size += chunk.size
             if size < BATCH and following is not None:
                 continue
-            with self._reading() as (connection, _, _):
-                launches, is_cut = self._selection.gather(group[::-1], partial(_load, connection))
-                if not self.variants.keys() >= set(np.unique(launches["variant"]).tolist()):
-                    raise ValueError("variants are missing")
+            launches, is_cut = self._selection.gather(group[::-1])
             self._notes += [OVERTAKEN] * is_cut
             held = by_start(concatenated([held, launches]))
-            ready = len(held) if following is None else int(np.searchsorted(held["start"], self._starts[following.id]))
+            ready = len(held) if following is None else int(np.searchsorted(held["start"], following.first_start_ns))
             ready = max(ready, len(held) - MOST_HELD_BACK)
             if ready:
                 yield held[:ready]
@@ -133,7 +105,7 @@ class Stream:
             self.on_progress(read / max(self.stored, 1))
 
     def _take_note(self, batch: Array) -> None:
-        self._cards.update(self.variants[key][2].device for key in np.unique(batch["variant"]).tolist())
+        self._used_devices.update(self.variants[key][2].device for key in np.unique(batch["variant"]).tolist())
         last_end_ns = int((batch["start"] + batch["duration"]).max())
         self._ran = min(self._ran[0], int(batch["start"][0])), max(self._ran[1], last_end_ns)
         ranges, orders = self._ranges, batch["order"]
@@ -164,7 +136,3 @@ class Stream:
             held = [None] * len(page) if counts is None else counts[page].tolist()
             columns = (each[page].tolist() for each in (ranges["pid"], starts, ends))
             yield from map(Stretch, names, *columns, held, is_cut[page].tolist())
-
-
-def _load(connection: sqlite3.Connection, chunk: Chunk) -> Array | None:
-    return decode_chunk(read_chunk(connection, chunk), chunk)

@@ -4,7 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from mage_tui.store.format import schema
+from mage_tui.store.format.database import connect_read_only
 
 
 def has_log(database: Path) -> bool:
@@ -15,7 +15,7 @@ def has_log(database: Path) -> bool:
 def progress_in(database: Path) -> str | None:
     """None until the first commit. Empty where nothing is in progress."""
     try:
-        with closing(schema.connect_read_only(database)) as connection:
+        with closing(connect_read_only(database)) as connection:
             row = connection.execute("SELECT progress FROM session WHERE revision > 0").fetchone()
     except sqlite3.Error:
         return None
