@@ -45,8 +45,7 @@ class Saver:
             return
         # Asked first: a range that began before the moment of arrival is then among those that are read.
         now_ns, arrived_ns = self._session.now_ns(), self._session.arrived_ns()
-        with self._session.reading() as state:
-            ranges = state.bulk.ranges().named(RANGE_NAME)
+        ranges = self._session.source.bulk.ranges().named(RANGE_NAME)
         for window in overlapping(ranges[[key not in self._done for key in _keys(ranges)]]):
             if self.count == MOST_WINDOWS:
                 self.count += 1

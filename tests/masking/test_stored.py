@@ -55,8 +55,7 @@ def test_a_session_stored_before_masking_is_masked_in_all_that_is_made_from_it(t
     for each in (path, tmp_path / "copy.mage"):
         with SessionReader(each) as session:
             assert session.output().data == b"a HIDDEN b c"
-            with session.reading() as state:
-                assert state.bulk.output_times() == [(10, 2), (20, 10), (30, 12)]
+            assert session.source.bulk.output_times() == [(10, 2), (20, 10), (30, 12)]
     assert path.read_bytes() == before
     (tmp_path / "home/sessions").mkdir(parents=True, exist_ok=True)
     shutil.copy(path, tmp_path / "home/sessions")

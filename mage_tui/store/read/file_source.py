@@ -15,7 +15,7 @@ from mage_tui.store.live.live_folder import LiveFolder
 from mage_tui.store.read.damage import damage_explained
 from mage_tui.store.read.range_index import RangeIndex, Ranges
 from mage_tui.store.read.session_file import SessionFile
-from mage_tui.store.read.state import State, by_rank
+from mage_tui.store.read.state import Bulk, State, by_rank
 from mage_tui.store.read.table_cache import TableCache
 
 
@@ -31,9 +31,11 @@ class FileSource:
             self.file.damage,
             self.file.reopen,
         )
+        self.bulk: Bulk = self
         self.range_index = RangeIndex()
         self._pairing = threading.Lock()
         self._tables = TableCache()
+        self._connection: sqlite3.Connection | None = None
         self._latest: tuple[object, State] | None = None
         self._samples: dict[int, dict[int, GpuSample]] = {}
         """The last that were read, by device and number. A live screen asks for nearly the same ones again."""
@@ -59,6 +61,9 @@ class FileSource:
         def by_key(select: str) -> dict[int, int]:
             return {int(key): int(value) for key, value in connection.execute(select)}
 
+        if connection is not self._connection:
+            # The upgrade of a newer copy may have cut its launches into other chunks.
+            self._connection, self._tables.chunks = connection, chunks.listed(connection)
         self._tables.catch_up(connection, header.revision)
         ranks, range_counts = by_key("SELECT pid, rank FROM ranks"), dict[str, int]()
         for name, count in connection.execute("SELECT name, count FROM range_names ORDER BY id"):
@@ -135,7 +140,7 @@ class FileSource:
         first = "SELECT coalesce(max(start), 0) FROM output WHERE start <= ?"
         select = f"SELECT start, data FROM output WHERE start >= ({first}) ORDER BY start"
         start, parts, end = offset, list[bytes](), -1
-        with self.file.connected() as connection:
+        with self.file.reading() as (connection, _):
             for piece_start, data in connection.execute(select, [offset]):
                 if piece_start != end:
                     start, parts = piece_start, []

@@ -20,7 +20,7 @@ from mage_tui.store.read.damage import damage_explained
 from mage_tui.store.read.folder_members import Member, Members
 from mage_tui.store.read.range_index import Ranges, by_begin
 from mage_tui.store.read.renumbering import Merged
-from mage_tui.store.read.state import State, by_rank
+from mage_tui.store.read.state import Bulk, State, by_rank
 from mage_tui.store.write.edge_writer import KEPT_RANGES
 
 FOLLOW_PERIOD_S = 1.0
@@ -39,6 +39,7 @@ class FolderSource:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.bulk: Bulk = self
         self._merged = Merged()
         self._members = Members(path, self._merged)
         self._lock = threading.RLock()

@@ -121,28 +121,22 @@ class SessionReader:
         return list(self.launches(autotune=autotune, query=query))
 
     def listings(self, variant: Variant) -> tuple[Listing, ...]:
-        with self.reading() as state:
-            return state.bulk.listings(variant.code) if variant.code else ()
+        return self.source.bulk.listings(variant.code) if variant.code else ()
 
     def range_names(self) -> tuple[RangeName, ...]:
-        with self.reading() as state:
-            return tuple(RangeName(name, count) for name, count in state.range_counts.items() if count)
+        return tuple(RangeName(name, count) for name, count in self.source.state().range_counts.items() if count)
 
     def processes(self) -> tuple[Process, ...]:
-        with self.reading() as state:
-            return tuple(state.processes)
+        return tuple(self.source.state().processes)
 
     def output(self, offset: int = 0) -> Output:
-        with self.reading() as state:
-            return state.bulk.output(offset)
+        return self.source.bulk.output(offset)
 
     def check_ranges(self, query: Query) -> None:
         """Raises MageError if the session has ended without a range that `query` names."""
         for pattern in (query.range, query.step):
-            if pattern is not None:
-                with self.reading() as state:
-                    if not state.header.is_live:
-                        require_ranges(state, pattern)
+            if pattern is not None and not self.source.header().is_live:
+                require_ranges(self.source.state(), pattern)
 
     def analysis(self, query: Query = Query()) -> Analysis:
         from mage_tui.analysis.findings.analyze import analyze

@@ -34,6 +34,7 @@ class ReplaySource:
 
     def __init__(self, stored: Source) -> None:
         self.stored, self.path, self.damage, self.close = stored, stored.path, stored.damage, stored.close
+        self.bulk = stored.bulk
         self.earlier: State | None = None
         """None at the end."""
         self._moving = threading.Lock()
@@ -110,8 +111,7 @@ class Replay(SessionReader):
         try:
             with damage_explained(stored):
                 self._replayed = ReplaySource(stored)
-                bulk = stored.state().bulk
-                self._output_times, self._has_output = bulk.output_times(), bool(bulk.output(0).data)
+                self._output_times, self._has_output = stored.bulk.output_times(), bool(stored.bulk.output(0).data)
         except BaseException:
             stored.close()
             raise

@@ -102,6 +102,7 @@ class State:
 
 class Source(Protocol):
     path: Path
+    bulk: Bulk
 
     @property
     def live_folder(self) -> LiveFolder | None:
