@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from mage_tui.records import Argument, Dim3, SessionInfo
+from mage_tui.records import Argument, Cost, Dim3, SessionInfo
 
 UNKNOWN = "-"
 
@@ -119,6 +119,10 @@ def byte_rate(per_second: float | None) -> str:
 
 def intensity(flops_per_byte: float | None) -> str:
     return _scaled(flops_per_byte, ("FLOP/B", "kFLOP/B", "MFLOP/B"))
+
+
+def cost_source(cost: Cost) -> str:
+    return (cost.source or UNKNOWN).replace("_", " ")
 
 
 def reading(value: float | None, unit: str) -> str:

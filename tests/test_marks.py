@@ -8,9 +8,9 @@ from mage_tui.analysis.roofline.placement import place
 from mage_tui.devices.peaks import prediction_for
 from mage_tui.mcp.figures import row_figures
 from mage_tui.records import Cost, Kernel, Variant
-from mage_tui.report.columns import FIELDS
+from mage_tui.report.columns import COLUMNS
 from mage_tui.snapshot import Row
-from mage_tui.ui.columns import COLUMNS
+from mage_tui.ui.columns import SCREEN_COLUMNS
 
 COST = Cost(1e12, 1e6, "exact")
 EXACT = Row(
@@ -37,6 +37,6 @@ def marks_of(cells):
     ids=["exact", "upper bound", "share of an op", "only some calls", "unknown operand types"],
 )
 def test_the_screen_the_reports_and_mcp_agree(row, marks):
-    assert marks_of(FIELDS[name].cell(row) for name in NAMES) == marks
-    assert marks_of("".join(words for words, _ in COLUMNS[name].cell(row, 16)) for name in NAMES) == marks
+    assert marks_of(COLUMNS[name].cell(row) for name in NAMES) == marks
+    assert marks_of("".join(words for words, _ in SCREEN_COLUMNS[name].cell(row, 16)) for name in NAMES) == marks
     assert {f"roof_share{SUFFIXES[marks[3]]}", f"win_back_us{SUFFIXES[marks[4]]}"} <= row_figures(row).keys()

@@ -24,7 +24,7 @@ def screen_options(function: Function) -> Function:
 def chosen_columns(columns: str | None) -> tuple[str, ...] | None:
     if columns is None:
         return None
-    from mage_tui.ui.columns import parse_columns
+    from mage_tui.report.columns import parse_columns
 
     return parse_columns(columns)
 

@@ -30,12 +30,12 @@ def command(defaults: bool) -> None:
 
 
 def _lines(config: "Config") -> Iterator[str]:
-    from mage_tui.ui.columns import DEFAULT_COLUMNS, ROOF_COLUMNS
+    from mage_tui.report.columns import ESSENTIAL_COLUMNS, RATE_COLUMNS, ROOF_COLUMNS, screen_defaults
     from mage_tui.ui.keymap import rebindable, written
     from mage_tui.ui.theme import DEFAULT_THEME
 
     yield _setting("theme", config.theme or DEFAULT_THEME, config.theme is not None)
-    usual = (*DEFAULT_COLUMNS[:4], *ROOF_COLUMNS, *DEFAULT_COLUMNS[4:])
+    usual = list(dict.fromkeys((*ESSENTIAL_COLUMNS, *ROOF_COLUMNS, *RATE_COLUMNS, *screen_defaults(()))))
     yield _setting(
         "columns", usual if config.columns is None else config.columns or ["name"], config.columns is not None
     )

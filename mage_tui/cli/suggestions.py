@@ -72,9 +72,9 @@ def _values(parameter: click.Parameter, command: str, typed: str) -> list[Comple
 
 def _names(parameter: str | None) -> Offers:
     if parameter in ("columns", "sort"):
-        from mage_tui.ui.columns import COLUMNS
+        from mage_tui.report.columns import COLUMNS
 
-        return {name: column.about for name, column in COLUMNS.items()}
+        return {name: column.description for name, column in COLUMNS.items()}
     if parameter == "theme":
         from mage_tui.system.folders import themes_folder
         from mage_tui.ui.theme import load_themes

@@ -6,7 +6,7 @@ from mage_tui import text
 from mage_tui.records import Device, Roofs
 from mage_tui.report.facts import stake_of, step_facts
 from mage_tui.report.text_columns import Column, fill, room_beside, tabulate, wrap
-from mage_tui.snapshot import Analysis, Finding, Rank, Snapshot, Steps
+from mage_tui.snapshot import Analysis, Finding, Rank, Snapshot, Steps, phrases
 
 MOST_STEP_KERNELS = 8
 _LEAST_NAME_WIDTH = 16
@@ -72,11 +72,10 @@ def _roofs(roofs: Roofs | None, width: int) -> list[str]:
 
 def _steps(steps: Steps, width: int) -> list[str]:
     shown, hidden = steps.kernels[:MOST_STEP_KERNELS], steps.kernels[MOST_STEP_KERNELS:]
-    shares = [each.time_ns / steps.mean_ns if steps.mean_ns else None for each in shown]
     columns = [
-        Column("CALLS/STEP", [_calls(each.calls) for each in shown], True),
+        Column("CALLS/STEP", [phrases.calls_per_step(each.calls) for each in shown], True),
         Column("TIME/STEP", [text.duration(each.time_ns) for each in shown], True),
-        Column("OF STEP", [text.percent(share) for share in shares], True),
+        Column("OF STEP", [text.percent(phrases.share_of_step(each.time_ns, steps)) for each in shown], True),
     ]
     names = Column("KERNEL", [text.printable(each.name) for each in shown])
     lines = [*fill(step_facts(steps), " · ", width)]
@@ -84,10 +83,6 @@ def _steps(steps: Steps, width: int) -> list[str]:
     if hidden:
         lines.append(f"… {text.count(len(hidden))} more, {text.duration(sum(each.time_ns for each in hidden))} a step")
     return lines
-
-
-def _calls(mean: float) -> str:
-    return text.count(round(mean)) if mean == round(mean) or mean >= 100 else f"{mean:.3g}"
 
 
 def _ranks(ranks: tuple[Rank, ...]) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from mage_tui import text
 from mage_tui.report import facts
-from mage_tui.report.columns import FIELDS
+from mage_tui.report.columns import COLUMNS
 from mage_tui.report.escaping import markdown_code, markdown_prose, markdown_table, markdown_text
 from mage_tui.report.unfinished_text import unfinished_lines
 from mage_tui.snapshot import Analysis, Detail, Row, Snapshot, phrases
@@ -84,14 +84,14 @@ def _table(rows: Sequence[Row], count: int, ids: Sequence[str], snapshot: Snapsh
     lines = [
         [
             "Kind" if snapshot.query.group == "kind" else "Kernel",
-            *(markdown_text(facts.title_of(each)) for each in ids),
+            *(markdown_text(COLUMNS[each].document_title) for each in ids),
         ],
-        [":--", *(":--" if FIELDS[name].left_aligned else "--:" for name in ids)],
+        [":--", *(":--" if COLUMNS[name].is_left_aligned else "--:" for name in ids)],
     ]
     for row in rows[:count]:
         name = markdown_code(_short(facts.name_of(row), _NAME))
         clock = "" if row.clock == snapshot.session.clock else f" (clock: {row.clock})"
-        lines.append([name + clock, *(_cell(FIELDS[each].cell(row)) for each in ids)])
+        lines.append([name + clock, *(_cell(COLUMNS[each].cell(row)) for each in ids)])
     yield markdown_table(lines)
     if hidden := rows[count:]:
         total = "" if snapshot.prediction else f", {text.duration(sum(row.total_ns for row in hidden))} in all"

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from mage_tui import text
 from mage_tui.report import facts
-from mage_tui.report.columns import BARS, FIELDS, field_named
+from mage_tui.report.columns import BARS, COLUMNS, ESSENTIAL_COLUMNS, ROOF_COLUMNS, column_named, report_defaults
 from mage_tui.report.text_columns import Column, clip, fill, room_beside, tabulate, wrap
 from mage_tui.report.unfinished_text import unfinished_lines
 from mage_tui.snapshot import Row, Snapshot, phrases
 
-COLUMN_IDS = tuple(FIELDS)
+COLUMN_IDS = tuple(COLUMNS)
 
 _COMFORTABLE_NAME_WIDTH = 34
 _LEAST_NAME_WIDTH = 16
@@ -31,7 +31,7 @@ def render_table(
     `sort` is a column's id, or "name".
     """
     for column in columns or ():
-        field_named(column)
+        column_named(column)
     rows = facts.ordered_rows(snapshot, sort)
     shown = rows if limit is None else rows[: max(limit, 0)]
     lines = [*_heading(snapshot, width), ""]
@@ -80,11 +80,11 @@ def _columns(
 ) -> list[Column]:
     labels = [text.printable(facts.name_of(row)) for row in rows]
     names = Column("KIND" if snapshot.query.group == "kind" else "KERNEL", labels)
-    ids = facts.usual_columns(rows, snapshot, sort) if chosen is None else list(chosen)
+    ids = report_defaults(rows, snapshot, sort) if chosen is None else list(chosen)
     columns = [_column(name, rows) for name in ids]
-    while chosen is None and (spare := [name for name in ids[len(facts.ESSENTIAL_COLUMNS) :] if name != sort]):
+    while chosen is None and (spare := [name for name in ids[len(ESSENTIAL_COLUMNS) :] if name != sort]):
         # What to fix first is worth a shorter name.
-        wanted = _LEAST_NAME_WIDTH if spare[-1] in facts.ROOF_COLUMNS else _COMFORTABLE_NAME_WIDTH
+        wanted = _LEAST_NAME_WIDTH if spare[-1] in ROOF_COLUMNS else _COMFORTABLE_NAME_WIDTH
         if room_beside(columns, width) >= min(names.width, wanted):
             break
         at = ids.index(spare[-1])
@@ -93,13 +93,14 @@ def _columns(
 
 
 def _column(name: str, rows: Sequence[Row]) -> Column:
-    field = FIELDS[name]
-    column = Column(field.title or name.upper(), [field.cell(row) for row in rows], not field.left_aligned)
-    return column.clipped(_MOST_WORDS_WIDTH)
+    column = COLUMNS[name]
+    return Column(column.table_title, list(map(column.cell, rows)), not column.is_left_aligned).clipped(
+        _MOST_WORDS_WIDTH
+    )
 
 
 def _above_the_roof(rows: Sequence[Row], columns: Sequence[Column]) -> list[str]:
-    if not any(column.title == FIELDS["roof"].title for column in columns):
+    if not any(column.title == COLUMNS["roof"].table_title for column in columns):
         return []
     above = [row for row in rows if (row.roof_share or 0) > 1 and row.roof_note]
     return [f"{clip(row.name, _COMFORTABLE_NAME_WIDTH)}: {row.roof_note}" for row in above[:_MOST_ROOF_NOTES]]

@@ -1,4 +1,4 @@
-"""The columns of the plain-text table. Their ids are the same as on screen."""
+"""The kernel table's columns, for the screen and every report. A new column is one entry in COLUMNS."""
 
 import math
 import os
@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from mage_tui import text
 from mage_tui.errors import MageError
-from mage_tui.snapshot import Row
+from mage_tui.records import clocks
+from mage_tui.snapshot import Row, Snapshot
 from mage_tui.snapshot.estimate_marks import (
     Mark,
     cost_mark,
@@ -19,69 +20,87 @@ from mage_tui.snapshot.estimate_marks import (
     with_mark,
 )
 
+MIXED_MARK = "*"
 BARS = "▁▂▃▄▅▆▇█"
 _TREND_WIDTH = 16
 
 
-class Field(NamedTuple):
+class KernelColumn(NamedTuple):
+    key: str
+    """What `--columns`, `--sort` and the config file call it."""
+    description: str
     value: Callable[[Row], Any]
-    """What it sorts by. None is unknown."""
-    cell: Callable[[Row], str]
-    title: str | None = None
+    """Gives what the column sorts by, or None for unknown."""
+    format: Callable[[Any], str] | None = None
+    """Writes a known number. Without it the value is text, which aligns to the left and sorts from A."""
+    width: int = 10
+    """On the screen, in cells. It must hold the title and a sort arrow."""
+    priority: int = 0
+    """A narrow screen drops the lowest first."""
+    title: str = ""
+    """Where it is not the key. Tables write a lower-case title in capitals."""
+    long_title: str = ""
+    """For Markdown and HTML, where it is not the title."""
+    mark: Callable[[Row], Mark] | None = None
+    """Tells whether the number is a bound or an estimate."""
+    mixed: str = ""
+    """The name in `Row.mixed` that says that it differs between calls."""
+    shown: Callable[[Row], Any] | None = None
+    """Gives what is written, where that is not the value."""
     left_aligned: bool = False
+    """For a number that is written as words or a graph."""
+
+    @property
+    def is_left_aligned(self) -> bool:
+        return self.left_aligned or self.format is None
+
+    @property
+    def table_title(self) -> str:
+        title = self.title or self.key
+        return title.upper() if title.islower() else title
+
+    @property
+    def document_title(self) -> str:
+        title = self.title or self.key
+        return self.long_title or (title.capitalize() if title.islower() else title)
+
+    def marked_text(self, row: Row) -> str:
+        """Writes the row's value, with its estimate mark."""
+        if (shown := (self.shown or self.value)(row)) is None:
+            return text.UNKNOWN
+        return with_mark((self.format or text.printable)(shown), self.mark(row) if self.mark else "")
+
+    def mixed_mark(self, row: Row) -> str:
+        return MIXED_MARK if self.mixed and self.mixed in row.mixed else ""
+
+    def cell(self, row: Row) -> str:
+        return self.marked_text(row) + self.mixed_mark(row)
 
 
 def intensity(row: Row) -> float | None:
-    """FLOPs a byte."""
     return flops_per_byte(row.cost)
 
 
 def caller(row: Row) -> str | None:
-    """The module that called its op, or else the line."""
+    """Returns the module that called the row's op, or else the file and line."""
     if row.op is None or row.op.module or not row.op.file:
         return row.op.module if row.op else None
     return ":".join(map(str, filter(None, (os.path.basename(row.op.file), row.op.line))))
 
 
-def _plain(name: str, show: Callable[[Any], str]) -> Field:
-    value = attrgetter(name)
-    return Field(value, lambda row: _varying(row, name, show(value(row))))
+def _if_called(field: str) -> Callable[[Row], Any]:
+    """Reads a time. A row that ran only in tuning has no time, rather than a time of 0."""
+    return lambda row: getattr(row, field) if row.calls else None
 
 
-def _of_calls(name: str, show: Callable[[Any], str]) -> Field:
-    """A row that ran only in tuning has no time, rather than a time of 0."""
-
-    def value(row: Row) -> Any:
-        return getattr(row, name) if row.calls else None
-
-    return Field(value, lambda row: show(value(row)))
+def _volume(field: str) -> Callable[[Row], int | None]:
+    return lambda row: (sides := getattr(row, field)) and math.prod(sides)
 
 
-def _sides(name: str) -> Field:
-    return _plain(name, text.dim3)._replace(value=lambda row: (sides := getattr(row, name)) and math.prod(sides))
+def _in_units_of(unit: float) -> Callable[[float], str]:
+    """Keeps one unit down a column, so that rows compare at a glance."""
 
-
-def _costed(
-    value: Callable[[Row], Any],
-    show: Callable[[Any], str],
-    title: str | None = None,
-    mark: Callable[[Row], Mark] = lambda row: cost_mark(row.cost),
-) -> Field:
-    return Field(value, lambda row: with_mark(show(value(row)), mark(row)), title)
-
-
-def _words(value: Callable[[Row], str | None], mixed: str = "") -> Field:
-    return Field(value, lambda row: _varying(row, mixed, text.printable(value(row) or text.UNKNOWN)), left_aligned=True)
-
-
-def _varying(row: Row, field: str, cell: str) -> str:
-    return f"{cell}*" if field in row.mixed else cell
-
-
-def _in_units_of(unit: float) -> Callable[[float | None], str]:
-    def show(rate: float | None) -> str:
-        if rate is None:
-            return text.UNKNOWN
+    def show(rate: float) -> str:
         scaled = rate / unit
         decimals = 2 if 0 < scaled < 9.995 else 1 if 0 < scaled < 99.95 else 0
         return "<0.01" if 0 < scaled < 0.005 else f"{scaled:,.{decimals}f}"
@@ -89,62 +108,125 @@ def _in_units_of(unit: float) -> Callable[[float | None], str]:
     return show
 
 
-def _occupancy(row: Row) -> str:
-    if row.occupancy is None:
-        return text.UNKNOWN
-    return _varying(row, "occupancy", f"{text.percent(row.occupancy.share, 0):>4} {row.occupancy.limiter}")
-
-
-def _trend(row: Row) -> str:
-    if not any(row.trend):
-        return text.UNKNOWN
-    step = math.ceil(len(row.trend) / _TREND_WIDTH)
-    groups = [row.trend[start : start + step] for start in range(0, len(row.trend), step)]
+def _bars(trend: Sequence[int]) -> str:
+    step = math.ceil(len(trend) / _TREND_WIDTH)
+    groups = [trend[start : start + step] for start in range(0, len(trend), step)]
     means = [sum(group) / len(group) for group in groups]
     return "".join(BARS[math.ceil(mean / max(means) * len(BARS)) - 1] if mean else " " for mean in means)
 
 
-FIELDS: dict[str, Field] = {
-    "share": _of_calls("share", text.percent),
-    "calls": _plain("calls", text.count),
-    "total": _of_calls("total_ns", text.duration),
-    "median": _plain("median_ns", text.duration),
-    "p99": _plain("p99_ns", text.duration),
-    "trend": Field(lambda row: row.trend[-1] if any(row.trend) else None, _trend, left_aligned=True),
-    "grid": _sides("grid"),
-    "block": _sides("block"),
-    "kind": _words(attrgetter("kind")),
-    "min": _plain("min_ns", text.duration),
-    "max": _plain("max_ns", text.duration),
-    "tuning": _plain("autotune_calls", text.count),
-    "variants": _plain("variant_count", text.count),
-    "regs": _plain("registers", text.count),
-    "shared": _plain("shared_bytes", text.capacity),
-    "flops": _costed(attrgetter("cost.flops"), text.flops),
-    "bytes": _costed(attrgetter("cost.bytes"), text.size),
-    "bound": _words(attrgetter("bound")),
-    "gbps": _costed(attrgetter("bytes_per_s"), _in_units_of(1e9), "GB/s"),
-    "tflops": _costed(attrgetter("flops_per_s"), _in_units_of(1e12), "TFLOP/s"),
-    "roof": _costed(attrgetter("roof_share"), lambda share: text.percent(share, 0), "OF ROOF", roof_mark),
-    "occupancy": Field(lambda row: row.occupancy and row.occupancy.share, _occupancy, left_aligned=True),
-    "winback": _costed(attrgetter("win_back_ns"), text.duration, "WIN BACK", win_back_mark),
-    "intensity": _costed(intensity, _in_units_of(1), "FLOP/B", lambda row: intensity_mark(row.cost)),
-    "best": _costed(attrgetter("best_ns"), text.duration, mark=roof_mark),
-    "source": _words(attrgetter("cost.source")),
-    "op": _words(lambda row: row.op.name if row.op else None, "op"),
-    "caller": _words(caller, "op"),
-}
+def _of_cost(row: Row) -> Mark:
+    return cost_mark(row.cost)
 
 
-def field_named(column: str) -> Field:
-    if column not in FIELDS:
-        raise MageError(f"There is no column '{text.printable(column)}'. Choose from: {', '.join(FIELDS)}.")
-    return FIELDS[column]
+_field, _Column = attrgetter, KernelColumn
+# fmt: off
+COLUMNS = {column.key: column for column in (
+    _Column("share", "Share of GPU time", _if_called("share"), text.percent, width=13, priority=16),
+    _Column("calls", "Launches, without tuning trials", _field("calls"), text.count, width=9, priority=8),
+    _Column("total", "GPU time of all calls", _if_called("total_ns"), text.duration, width=7, priority=11),
+    _Column("median", "Time of the middle call", _field("median_ns"), text.duration, width=8, priority=7,
+            mixed="median_ns"),
+    _Column("p99", "Time that 99% of calls stay within", _field("p99_ns"), text.duration, width=7, priority=6,
+            long_title="p99"),
+    _Column("trend", "GPU time, oldest first", lambda row: row.trend[-1] if any(row.trend) else None, _bars,
+            width=8, priority=5, shown=lambda row: row.trend if any(row.trend) else None, left_aligned=True),
+    _Column("grid", "Blocks in a launch", _volume("grid"), text.dim3, width=11, priority=3,
+            shown=_field("grid"), mixed="grid"),
+    _Column("block", "Threads in a block", _volume("block"), text.dim3, width=8, priority=2,
+            shown=_field("block"), mixed="block"),
+    _Column("kind", "Triton, Inductor, library, copy and so on", _field("kind"), width=13),
+    _Column("min", "Shortest call", _field("min_ns"), text.duration, width=7),
+    _Column("max", "Longest call", _field("max_ns"), text.duration, width=7),
+    _Column("tuning", "Tuning trials and cache flushes", _field("autotune_calls"), text.count, width=8,
+            long_title="Tuning trials"),
+    _Column("variants", "Distinct ways it was launched", _field("variant_count"), text.count),
+    _Column("regs", "Registers a thread", _field("registers"), text.count, width=6,
+            long_title="Registers", mixed="registers"),
+    _Column("shared", "Shared memory a block", _field("shared_bytes"), text.capacity, width=9, mixed="shared_bytes"),
+    _Column("flops", "Floating-point operations a call", _field("cost.flops"), text.flops, width=11,
+            long_title="FLOPs", mark=_of_cost),
+    _Column("bytes", "Distinct bytes read and written a call", _field("cost.bytes"), text.size, width=8, mark=_of_cost),
+    _Column("bound", "What limits it: memory, compute or latency", _field("bound"), width=7, priority=13),
+    _Column("gbps", "Distinct bytes over time taken", _field("bytes_per_s"), _in_units_of(1e9), width=6, priority=10,
+            title="GB/s", mark=_of_cost),
+    _Column("tflops", "Operations over time taken", _field("flops_per_s"), _in_units_of(1e12), width=9, priority=9,
+            title="TFLOP/s", mark=_of_cost),
+    _Column("roof", "Time at the roof over time taken", _field("roof_share"), lambda share: text.percent(share, 0),
+            width=6, priority=14, title="of roof", mark=roof_mark),
+    _Column("occupancy", "Warps that an SM can hold, and what limits them",
+            lambda row: row.occupancy and row.occupancy.share,
+            lambda occupancy: f"{text.percent(occupancy.share, 0):>4} {occupancy.limiter}",
+            width=12, priority=4, shown=_field("occupancy"), mixed="occupancy", left_aligned=True),
+    _Column("winback", "Total time less time at the roof", _field("win_back_ns"), text.duration, priority=15,
+            title="win back", mark=win_back_mark),
+    _Column("intensity", "Operations a byte", intensity, _in_units_of(1), width=8, priority=14,
+            title="FLOP/B", mark=lambda row: intensity_mark(row.cost)),
+    _Column("best", "Time of a call at the roof", _field("best_ns"), text.duration, width=8, priority=17,
+            mark=roof_mark),
+    _Column("source", "Where its cost comes from", lambda row: row.cost.source and text.cost_source(row.cost),
+            width=11, priority=1, long_title="Cost from"),
+    _Column("op", "The PyTorch op that launched it", lambda row: row.op and row.op.name, width=22, priority=1,
+            mixed="op"),
+    _Column("caller", "The module or line that called that op", caller, width=24, mixed="op"),
+)}
+# fmt: on
+
+ESSENTIAL_COLUMNS = ("share", "calls", "total", "median")
+ROOF_COLUMNS = ("roof", "bound", "winback")
+RATE_COLUMNS = ("gbps", "tflops")
+_PREDICTED_COLUMNS = ("calls", "intensity", "best", "bound")
+_COST_COLUMNS = ("flops", "bytes", "source", "grid")
 
 
-def sorted_rows(rows: Sequence[Row], column: str) -> tuple[Row, ...]:
-    """Figures from the largest down and words from A, with the unknown last. Equals keep their order."""
-    value = (lambda row: row.name) if column == "name" else field_named(column).value
+def known_columns(rows: Sequence[Row], *keys: str) -> list[str]:
+    """Returns those of the columns for which some row has a value."""
+    return [key for key in keys if any(value is not None for value in map(COLUMNS[key].value, rows))]
+
+
+def screen_defaults(rows: Sequence[Row], *, is_prediction: bool = False) -> tuple[str, ...]:
+    """Chooses the screen's columns. It gets more than a report does, and drops them by priority."""
+    if is_prediction:
+        return *_PREDICTED_COLUMNS, *_COST_COLUMNS
+    explaining, occupancy, op = (
+        known_columns(rows, *keys) for keys in (ROOF_COLUMNS + RATE_COLUMNS, ["occupancy"], ["op"])
+    )
+    return *ESSENTIAL_COLUMNS, *explaining, "p99", "trend", *occupancy, "grid", "block", *op
+
+
+def report_defaults(rows: Sequence[Row], snapshot: Snapshot, sort: str | None) -> list[str]:
+    """Chooses a report's columns. The most useful come first, since a narrow table drops the last."""
+    if snapshot.prediction:
+        timed = ["median"] if any(clocks.traits(row.clock).on_gpu for row in rows) else []
+        keys = [*_PREDICTED_COLUMNS, *timed, *known_columns(rows, *_COST_COLUMNS)]
+    else:
+        keys = [*ESSENTIAL_COLUMNS, *known_columns(rows, *ROOF_COLUMNS), "p99"]
+        keys += ["tuning"] if any(row.autotune_calls for row in rows) else []
+        keys += known_columns(rows, "op", "grid", "block") + ([] if snapshot.query.group == "kind" else ["kind"])
+    return [*keys, sort] if sort in COLUMNS and sort not in keys else keys
+
+
+def column_named(key: str) -> KernelColumn:
+    if key not in COLUMNS:
+        raise MageError(f"There is no column '{text.printable(key)}'. Choose from: {', '.join(COLUMNS)}.")
+    return COLUMNS[key]
+
+
+def parse_columns(listed: str) -> tuple[str, ...]:
+    """Reads `--columns A,B`. The kernel's name always shows, so it may be given or left out."""
+    keys = [key.strip().lower() for key in listed.split(",") if key.strip()]
+    valid = f"Choose from: {', '.join(COLUMNS)}."
+    if not keys:
+        raise MageError(f"No columns given. {valid}")
+    for key in keys:
+        if key not in COLUMNS and key != "name":
+            raise MageError(f"Unknown column '{text.printable(key)}'. {valid}")
+    return tuple(dict.fromkeys(key for key in keys if key != "name"))
+
+
+def sorted_rows(rows: Sequence[Row], key: str) -> tuple[Row, ...]:
+    """Sorts numbers from the largest down and text from A, with the unknown last. Ties keep their order."""
+    value = (lambda row: row.name) if key == "name" else column_named(key).value
 
     def order(row: Row) -> tuple[bool, Any]:
         found = value(row)

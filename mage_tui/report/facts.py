@@ -3,30 +3,17 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from mage_tui import text
-from mage_tui.records import Counters, SessionInfo, clocks
+from mage_tui.records import Counters, SessionInfo
 from mage_tui.report.caveats import caveats, window_of
-from mage_tui.report.columns import FIELDS, field_named, sorted_rows
-from mage_tui.snapshot import Finding, Query, Row, Snapshot, Steps
+from mage_tui.report.columns import COLUMNS, column_named, report_defaults, sorted_rows
+from mage_tui.snapshot import Finding, Query, Row, Snapshot, Steps, phrases
 
 MOST_STALLS = 3
-ESSENTIAL_COLUMNS = ("share", "calls", "total", "median")
-ROOF_COLUMNS = ("roof", "bound", "winback")
-_PREDICTED_COLUMNS = ("calls", "intensity", "best", "bound")
 _LEGEND = {
     "*": "* differs between calls; --group variant parts them. Launch settings are the costliest variant's.",
     "~": "~ is an estimate. Where an op launches several kernels, each has the rates of the whole op.",
     "≤": "≤ is an upper bound.",
     "≥": "≥ is a lower bound.",
-}
-
-_TITLES = {
-    "roof": "Of roof",
-    "winback": "Win back",
-    "regs": "Registers",
-    "p99": "p99",
-    "flops": "FLOPs",
-    "tuning": "Tuning trials",
-    "source": "Cost from",
 }
 
 
@@ -71,7 +58,7 @@ def why_empty(snapshot: Snapshot) -> str:
 
 
 def legend_of(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:
-    return legend_for(FIELDS[name].cell(row) for name in columns for row in rows)
+    return legend_for(COLUMNS[name].cell(row) for name in columns for row in rows)
 
 
 def legend_for(cells: Iterable[str]) -> list[str]:
@@ -90,29 +77,8 @@ def ordered_rows(snapshot: Snapshot, sort: str | None) -> tuple[Row, ...]:
 def columns_of(snapshot: Snapshot, chosen: Sequence[str] | None, sort: str | None) -> list[str]:
     """Those that were chosen, or else the usual ones."""
     for name in chosen or ():
-        field_named(name)
-    return usual_columns(snapshot.rows, snapshot, sort) if chosen is None else list(chosen)
-
-
-def usual_columns(rows: Sequence[Row], snapshot: Snapshot, sort: str | None) -> list[str]:
-    """The most useful first, leaving out those that would say nothing."""
-
-    def known(*names: str) -> list[str]:
-        return [name for name in names if any(FIELDS[name].value(row) is not None for row in rows)]
-
-    if snapshot.prediction:
-        timed = ["median"] if any(clocks.traits(row.clock).on_gpu for row in rows) else []
-        ids = [*_PREDICTED_COLUMNS, *timed, *known("flops", "bytes", "source", "grid")]
-    else:
-        tuning = ["tuning"] if any(row.autotune_calls for row in rows) else []
-        kind = [] if snapshot.query.group == "kind" else ["kind"]
-        ids = [*ESSENTIAL_COLUMNS, *known(*ROOF_COLUMNS), "p99", *tuning, *known("op", "grid", "block"), *kind]
-    return [*ids, sort] if sort in FIELDS and sort not in ids else ids
-
-
-def title_of(column: str) -> str:
-    title = FIELDS[column].title
-    return _TITLES.get(column) or title or column.capitalize()
+        column_named(name)
+    return report_defaults(snapshot.rows, snapshot, sort) if chosen is None else list(chosen)
 
 
 def name_of(row: Row) -> str:
@@ -155,8 +121,8 @@ def counter_facts(counters: Counters) -> list[tuple[str, str]]:
 def step_facts(steps: Steps) -> list[str]:
     warm_up = f", after {text.count(steps.warm_up)} of warm-up" if steps.warm_up else ""
     times = [f"median {text.duration(steps.median_ns)}", f"mean {text.duration(steps.mean_ns)}"]
-    if steps.idle_ns is not None and steps.mean_ns:
-        times.append(f"idle {text.duration(steps.idle_ns)} a step ({text.percent(steps.idle_ns / steps.mean_ns)})")
+    if (share := phrases.idle_share(steps)) is not None:
+        times.append(f"idle {text.duration(steps.idle_ns)} a step ({text.percent(share)})")
     return [f"{text.count(steps.count)} counted{warm_up}", *times]
 
 

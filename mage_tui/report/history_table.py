@@ -3,9 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from mage_tui import text
-from mage_tui.records import clocks
 from mage_tui.report.text_columns import Column, clip, room_beside, tabulate, wrap
-from mage_tui.snapshot import HistoryEntry
+from mage_tui.snapshot import HistoryEntry, phrases
 from mage_tui.snapshot.browsing import Removal, short_commit
 
 _COMFORTABLE_COMMAND_WIDTH = 24
@@ -31,7 +30,7 @@ def render_history(entries: Sequence[HistoryEntry], width: int = 120) -> str:
         column("STATE", lambda entry: "unreadable" if entry.error else text.state(entry.session)),
         figure("ELAPSED", lambda entry: text.elapsed(entry.session.elapsed_ns)),
         figure("CALLS", lambda entry: text.count(None if entry.session.is_result else entry.session.calls)),
-        figure("GPU TIME", _gpu_time),
+        figure("GPU TIME", lambda entry: text.duration(phrases.gpu_time_ns(entry.session))),
         column("GPU", lambda entry: entry.gpu and entry.gpu.removeprefix("NVIDIA ")),
         column("COMMIT", lambda entry: short_commit(entry.session)),
     ]
@@ -54,8 +53,3 @@ def render_removals(removals: Sequence[Removal], width: int = 120) -> str:
     fates = [fate for removal in removals for fate in removal.fates]
     table = render_history([removal.entry for removal in removals], width)
     return "\n".join([table, *([""] if fates else []), *(line for fate in fates for line in wrap(fate, width))])
-
-
-def _gpu_time(entry: HistoryEntry) -> str:
-    timed_on_gpu = entry.session.clock and clocks.traits(entry.session.clock).on_gpu
-    return text.duration(entry.session.total_ns if timed_on_gpu else None)

@@ -1,8 +1,9 @@
 """Plain-text columns, measured in terminal cells."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+
+from rich.cells import cell_len, set_cell_size
 
 from mage_tui import text
 
@@ -17,22 +18,18 @@ class Column:
 
     @property
     def width(self) -> int:
-        return max(map(cell_width, (self.title, *self.cells)))
+        return max(map(cell_len, (self.title, *self.cells)))
 
     def clipped(self, width: int) -> "Column":
         return replace(self, cells=[clip(cell, width) for cell in self.cells])
 
 
-def cell_width(line: str) -> int:
-    return len(line) if line.isascii() else sum(map(_character_width, line))
-
-
 def clip(line: str, width: int) -> str:
     """Cuts out the middle, since generated names and paths differ at their ends."""
-    if cell_width(line) <= width:
+    if cell_len(line) <= width:
         return line
-    tail = _fitting(reversed(line), (width - 1) // 3)[::-1]
-    return f"{_fitting(line, width - 1 - cell_width(tail))}…{tail}"
+    tail = _head(line[::-1], (width - 1) // 3)[::-1]
+    return f"{_head(line, width - 1 - cell_len(tail))}…{tail}"
 
 
 def room_beside(columns: Iterable[Column], width: int) -> int:
@@ -44,7 +41,7 @@ def tabulate(columns: Sequence[Column]) -> list[str]:
     padded = []
     for column in columns:
         width = column.width
-        cells = ((cell, " " * (width - cell_width(cell))) for cell in (column.title, *column.cells))
+        cells = ((cell, " " * (width - cell_len(cell))) for cell in (column.title, *column.cells))
         padded.append([padding + cell if column.right_aligned else cell + padding for cell, padding in cells])
     return [_GAP.join(line).rstrip() for line in zip(*padded, strict=True)]
 
@@ -57,24 +54,14 @@ def wrap(sentence: str, width: int) -> list[str]:
 def fill(pieces: Iterable[str], separator: str, width: int) -> list[str]:
     lines: list[str] = []
     for piece in pieces:
-        if lines and cell_width(joined := lines[-1] + separator + piece) <= width:
+        if lines and cell_len(joined := lines[-1] + separator + piece) <= width:
             lines[-1] = joined
         else:
             lines.append(piece)
     return lines
 
 
-def _character_width(character: str) -> int:
-    if unicodedata.category(character) in ("Mn", "Me", "Cf"):
-        return 0
-    return 2 if unicodedata.east_asian_width(character) in ("W", "F") else 1
-
-
-def _fitting(characters: Iterable[str], width: int) -> str:
-    kept = []
-    for character in characters:
-        width -= _character_width(character)
-        if width < 0:
-            break
-        kept.append(character)
-    return "".join(kept)
+def _head(line: str, width: int) -> str:
+    """Returns as much as fits. Rich would write a space for half of a wide character."""
+    head = set_cell_size(line, max(0, width))
+    return head if line.startswith(head) else head[:-1]

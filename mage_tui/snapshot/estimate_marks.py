@@ -48,3 +48,7 @@ def marked(figure: str, cost: Cost) -> str:
 
 def flops_per_byte(cost: Cost) -> float | None:
     return cost.flops / cost.bytes if cost.flops is not None and cost.bytes else None
+
+
+def marked_intensity(cost: Cost) -> str:
+    return with_mark(text.intensity(flops_per_byte(cost)), intensity_mark(cost))

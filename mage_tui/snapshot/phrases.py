@@ -1,8 +1,8 @@
 """Figures that the screen, the reports and MCP put in the same words."""
 
 from mage_tui import text
-from mage_tui.records import Overlap
-from mage_tui.snapshot import Snapshot
+from mage_tui.records import Overlap, SessionInfo, clocks
+from mage_tui.snapshot import Snapshot, Steps
 from mage_tui.snapshot.estimate_marks import AT_LEAST, with_mark
 
 
@@ -26,3 +26,20 @@ def raw_span(overlap: Overlap) -> str:
     span, counted = (text.duration(total_ns / overlap.calls) for total_ns in (overlap.span_ns, overlap.counted_ns))
     calls = "1 call" if overlap.calls == 1 else f"{text.count(overlap.calls)} calls"
     return f"{span}, counted as {counted}: the mean of the run's {calls} that overlapped other kernels on the stream"
+
+
+def idle_share(steps: Steps) -> float | None:
+    return steps.idle_ns / steps.mean_ns if steps.idle_ns is not None and steps.mean_ns else None
+
+
+def share_of_step(time_ns: float, steps: Steps) -> float | None:
+    return time_ns / steps.mean_ns if steps.mean_ns else None
+
+
+def calls_per_step(mean: float) -> str:
+    return f"{mean:,.0f}" if mean >= 100 else f"{mean:.3g}"
+
+
+def gpu_time_ns(session: SessionInfo) -> int | None:
+    """Returns the session's total time, unless that is a CPU's, under Triton's interpreter."""
+    return session.total_ns if session.clock and clocks.traits(session.clock).on_gpu else None

@@ -7,7 +7,7 @@ from typing import Any
 from textual.app import SystemCommand
 from textual.screen import Screen
 
-from mage_tui.ui.columns import COLUMNS, NAME
+from mage_tui.ui.columns import NAME, SCREEN_COLUMNS
 from mage_tui.ui.look import ThemedApp
 from mage_tui.ui.screens.paned_screen import DeckScreen
 from mage_tui.ui.screens.session import SessionScreen
@@ -27,7 +27,7 @@ def commands_for(app: ThemedApp, screen: Screen[Any]) -> Iterator[SystemCommand]
                 title = f"Replay: {title[0].lower()}{title[1:]}"
             yield SystemCommand(title, "", partial(app.run_action, binding.action, node))
     if isinstance(screen, SessionScreen):
-        for column in (NAME, *COLUMNS.values()):
+        for column in (NAME, *SCREEN_COLUMNS.values()):
             if column.order:
                 yield SystemCommand(f"Sort by {column.name}", "", partial(screen.action_sort_by, column.name), False)
     for name in app.themes.usable:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mage_tui.errors import MageError
+from mage_tui.report.columns import parse_columns
 from mage_tui.system.toml_files import read_toml
 from mage_tui.text import printable
-from mage_tui.ui.columns import parse_columns
 from mage_tui.ui.theme import check_theme
 
 _SETTINGS = ("theme", "columns", "keys")

@@ -6,10 +6,10 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
+from mage_tui.report.caveats import window_of
 from mage_tui.snapshot import Process, Query, RangeName
 
 RECENT_S = 5.0
-_NO_END_NS = 1 << 60
 _MOST_PATTERNS = 20
 
 
@@ -45,9 +45,9 @@ def rank_of(pid: int | None, processes: Sequence[Process]) -> int | None:
 def report_flags(query: Query, rank: int | None = None) -> str:
     flags: list[str] = []
     if query.window_ns:
-        start_ns, end_ns = query.window_ns
-        flags += ["--from", seconds(start_ns)] if start_ns > 0 or end_ns >= _NO_END_NS else []
-        flags += ["--to", seconds(end_ns)] if end_ns < _NO_END_NS else []
+        start_ns, end_ns = window_of(query)
+        flags += ["--from", seconds(query.window_ns[0])] if start_ns or end_ns is None else []
+        flags += [] if end_ns is None else ["--to", seconds(end_ns)]
     if query.pid is not None:
         flags += ["--pid", str(query.pid)] if rank is None else ["--rank", str(rank)]
     for flag, value in (("--range", query.range), ("--step", query.step), ("--gpu", query.gpu)):
@@ -56,9 +56,8 @@ def report_flags(query: Query, rank: int | None = None) -> str:
 
 
 def length_ns(query: Query) -> int | None:
-    if query.window_ns is None or query.window_ns[1] >= _NO_END_NS:
-        return None
-    return query.window_ns[1] - max(0, query.window_ns[0])
+    start_ns, end_ns = window_of(query)
+    return None if end_ns is None else end_ns - (start_ns or 0)
 
 
 def with_patterns(names: Sequence[RangeName]) -> list[RangeName]:

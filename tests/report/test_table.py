@@ -1,11 +1,12 @@
 from dataclasses import replace
 
 import pytest
+from rich.cells import cell_len
 
 from mage_tui.errors import MageError
 from mage_tui.records.clocks import CLOCKS
-from mage_tui.report.as_table import COLUMN_IDS, render_table, to_ascii
-from mage_tui.report.text_columns import cell_width
+from mage_tui.report.as_table import render_table, to_ascii
+from mage_tui.report.columns import COLUMNS
 from mage_tui.snapshot import Prediction, Query
 
 
@@ -42,7 +43,7 @@ def test_a_wide_table_adds_the_launch_and_explains_its_mark(sample):
 def test_nothing_is_wider_than_asked(sample, width):
     wide = replace(sample.rows[0], name="行列積" * 40)
     sample = with_session(replace(sample, rows=(wide, *sample.rows)), command="python " + "x" * 300, clock="events")
-    assert max(map(cell_width, render_table(sample, width=width).splitlines())) <= width
+    assert max(map(cell_len, render_table(sample, width=width).splitlines())) <= width
 
 
 def test_wide_characters_keep_the_columns_straight(sample):
@@ -103,7 +104,7 @@ def test_users_text_cannot_steer_the_terminal(sample):
 
 
 def test_ascii_keeps_the_layout(sample):
-    report = render_table(sample, columns=COLUMN_IDS)
+    report = render_table(sample, columns=tuple(COLUMNS))
     plain = to_ascii(report)
     assert plain.isascii()
     assert "1.06 us" in plain
@@ -117,17 +118,17 @@ def test_roof_figures_are_shown_by_default_even_at_80_columns(explained):
     assert cells(report, 1)[5:] == ["70%", "compute", "7.30 ms"]
     assert cells(report, 2)[5:] == ["≤2%", "latency", "≥9.80 ms"]
     assert "≥ is a lower bound." in report
-    assert max(map(cell_width, report.splitlines())) <= 80
+    assert max(map(cell_len, report.splitlines())) <= 80
     assert ">9.80 ms" in to_ascii(report)
 
 
 def test_the_columns_that_explain_a_kernel(explained):
     ids = ("gbps", "tflops", "roof", "occupancy", "winback", "intensity", "best", "source", "op", "caller")
     report = render_table(explained, width=200, columns=ids)
-    assert COLUMN_IDS[COLUMN_IDS.index("bound") + 1 :] == ids
+    assert tuple(COLUMNS)[list(COLUMNS).index("bound") + 1 :] == ids
     assert "|".join(cells(report, 0)[1:]) == "GB/s|TFLOP/s|OF ROOF|OCCUPANCY|WIN BACK|FLOP/B|BEST|SOURCE|OP|CALLER"
     assert "|".join(cells(report, 1)[1:]) == "503|687|70%|12% registers|7.30 ms|1,365|139 µs|exact|aten.mm|blocks.0.mlp"
-    assert cells(report, 2)[6:] == ["~0.50", "≤1.20 ns", "upper_bound", "aten.sum", "loss.py:7"]
+    assert cells(report, 2)[6:] == ["~0.50", "≤1.20 ns", "upper bound", "aten.sum", "loss.py:7"]
     assert cells(report, 3)[1:] == ["-"] * len(ids)
 
 
@@ -153,7 +154,7 @@ def test_sorting_puts_the_unknown_last(explained, sort, order):
 
 def test_sorting_comes_before_the_limit_and_shows_its_column(explained):
     assert "2 more, 240 ms in all" in render_table(explained, sort="winback", limit=1)
-    for sort in COLUMN_IDS:
+    for sort in COLUMNS:
         (title,) = cells(render_table(explained, columns=[sort]), 0)[1:]
         assert title in cells(render_table(explained, sort=sort, width=80), 0)
     with pytest.raises(MageError, match="no column 'speed'"):

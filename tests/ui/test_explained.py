@@ -6,8 +6,8 @@ from ui.explained import EXPLAINED, ROOFS, ROWS, ExplainedView, costed
 from ui.fakes import FakeHistory, FakeView, gpu, row, with_shares
 
 from mage_tui.records import Roofs
+from mage_tui.report.columns import COLUMNS
 from mage_tui.snapshot import Prediction, Query
-from mage_tui.ui.columns import COLUMNS
 
 
 def header_of(user):

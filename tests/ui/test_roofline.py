@@ -4,12 +4,12 @@ import pytest
 from ui.fakes import SESSION, FakeView, row, with_shares
 
 from mage_tui.records import Cost
-from mage_tui.ui.panes.roofline import point_of
+from mage_tui.report.roofline_points import position_of
 
 
 def test_a_point_is_intensity_and_flops_over_the_mean_time():
-    point = point_of(row("k", total_ms=2, calls=4, median_ns=1.0, cost=Cost(1e9, 1e7, "declared")))
-    assert (point.flops_per_byte, point.flops_per_s) == pytest.approx((100, 2e12))
+    position = position_of(row("k", total_ms=2, calls=4, median_ns=1.0, cost=Cost(1e9, 1e7, "declared")))
+    assert position == pytest.approx((100, 2e12))
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ def test_a_point_is_intensity_and_flops_over_the_mean_time():
     ids=lambda item: item.name,
 )
 def test_rows_without_a_point(item):
-    assert point_of(item) is None
+    assert position_of(item) is None
 
 
 async def test_follows_the_cursor_and_moves_it(start):

@@ -5,8 +5,8 @@ from dataclasses import replace
 from ui.fakes import ENTRIES, ROWS, FakeHistory, FakeView, gpu
 
 from mage_tui.records import Cost
+from mage_tui.report.columns import COLUMNS
 from mage_tui.snapshot import RangeName
-from mage_tui.ui.columns import COLUMNS
 from mage_tui.ui.draw.spans import joined, shed
 
 

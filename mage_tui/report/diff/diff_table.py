@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 
+from rich.cells import cell_len
+
 from mage_tui import text
 from mage_tui.report.diff import diff_words as words
-from mage_tui.report.text_columns import Column, cell_width, clip, fill, room_beside, tabulate, wrap
+from mage_tui.report.text_columns import Column, clip, fill, room_beside, tabulate, wrap
 from mage_tui.snapshot.comparison import Comparison, Gate, KernelChange
 
 MOST_ROWS = 40
@@ -52,7 +54,7 @@ def render_diff_brief(comparison: Comparison, way_there: str, *, width: int = 12
         if kernel.verdict != "noise" and abs(kernel.effect or 0) >= 10 * words.LEAST_EFFECT:
             change = words.cells_of(kernel).change if kernel.verdict in ("faster", "slower") else kernel.verdict
             longer = [*named, f"{clip(text.printable(kernel.name), _MOST_BRIEF_NAME_WIDTH)} {change}"]
-            if cell_width(f"{', '.join(longer)}. {ending}") <= width:
+            if cell_len(f"{', '.join(longer)}. {ending}") <= width:
                 named = longer
     return "\n".join(fill([first, f"{', '.join(named)}. {ending}" if named else ending], " ", width))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mage_tui import text
 from mage_tui.records import Source
 from mage_tui.report import facts
-from mage_tui.report.columns import FIELDS, caller
+from mage_tui.report.columns import COLUMNS, RATE_COLUMNS, caller, known_columns
 from mage_tui.report.page.markup import Content, Markup, definitions, joined, prose, tag
 from mage_tui.snapshot import Detail, Row, Snapshot, VariantDetail, phrases
 
@@ -19,7 +19,6 @@ FULLY_SHOWN = 200
 FEW_VARIANTS = 4
 MOST_SOURCE_LINES = 400
 _NAME_TAIL = 12
-_ALSO = ("gbps", "tflops")
 _LEFT_OUT = ("grid", "block", "kind", "tuning")
 """Of the table's usual columns. A kernel's own part has them."""
 
@@ -54,7 +53,7 @@ class KernelTable:
         ]
         ids = facts.columns_of(snapshot, columns, sort)
         if columns is None and not snapshot.prediction:
-            rates = [name for name in _ALSO if any(FIELDS[name].value(row) is not None for row in rows)]
+            rates = known_columns(rows, *RATE_COLUMNS)
             ids = [name for name in ids if name == sort or name not in _LEFT_OUT]
             at = ids.index("p99")
             ids[at + 1 : at + 1] = [name for name in rates if name not in ids]
@@ -77,7 +76,7 @@ class KernelTable:
             hidden=True,
         )
         titles = [self._title("name", "Kind" if snapshot.query.group == "kind" else "Kernel")]
-        titles += [self._title(name, facts.title_of(name)) for name in self._ids]
+        titles += [self._title(name, COLUMNS[name].document_title) for name in self._ids]
         bodies = (self._body(entry, at < FULLY_SHOWN) for at, entry in enumerate(entries))
         table = tag("table", tag("thead", tag("tr", titles)), bodies, id="table")
         legend = [f"{text.UNKNOWN} is unknown. Open a row for the reason, and for its variants."]
@@ -91,9 +90,9 @@ class KernelTable:
         return facts.legend_of([entry.row for entry in self.entries], self._ids)
 
     def _title(self, column: str, title: str) -> Markup:
-        is_words = column == "name" or any(isinstance(FIELDS[column].value(each.row), str) for each in self.entries)
+        is_words = column == "name" or any(isinstance(COLUMNS[column].value(each.row), str) for each in self.entries)
         order = ("ascending" if is_words else "descending") if column == self._sort else None
-        style = "left" if column == "name" or FIELDS[column].left_aligned else None
+        style = "left" if column == "name" or COLUMNS[column].is_left_aligned else None
         return tag("th", title, scope="col", class_=style, aria_sort=order, data_column=column, data_words=is_words)
 
     def _body(self, entry: Entry, is_full: bool) -> Markup:
@@ -121,15 +120,15 @@ class KernelTable:
 
     def _cells(self, row: Row) -> Iterator[Markup]:
         for name in self._ids:
-            field = FIELDS[name]
-            value, cell = field.value(row), field.cell(row)
+            column = COLUMNS[name]
+            value, cell = column.value(row), column.cell(row)
             is_known = isinstance(value, str) or (value is not None and math.isfinite(value))
             bar = (
                 tag("meter", value=value / self._most_share, aria_hidden="true")
                 if name == "share" and is_known
                 else None
             )
-            style = " ".join(["left"] * field.left_aligned + ["unknown"] * (not is_known))
+            style = " ".join(["left"] * column.is_left_aligned + ["unknown"] * (not is_known))
             yield tag("td", cell, bar, class_=style or None, data_value=str(value) if is_known else None)
 
     def _about(self, entry: Entry, is_full: bool) -> Iterator[Content]:
@@ -139,9 +138,8 @@ class KernelTable:
         first, tried = entry.variants[0], len(detail.variants) - len(_called(detail))
         known = ["kind", "min", "max", "grid", "block", "regs", "shared", "occupancy", "flops", "bytes", "source"]
         figures: list[tuple[str, Content]] = [
-            (facts.title_of(name), FIELDS[name].cell(row))
-            for name in [*known, *["tuning"] * bool(row.autotune_calls)]
-            if FIELDS[name].value(row) is not None
+            (COLUMNS[name].document_title, COLUMNS[name].cell(row))
+            for name in known_columns([row], *known, *["tuning"] * bool(row.autotune_calls))
         ]
         yield definitions(
             [*figures, ("Variants only tried", str(tried or "")), ("Clock", row.clock), ("Roof", row.roof)]

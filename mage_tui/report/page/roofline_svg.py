@@ -8,9 +8,10 @@ from typing import NamedTuple
 from mage_tui import text
 from mage_tui.records import Roofs, clocks
 from mage_tui.report import facts
-from mage_tui.report.columns import FIELDS
+from mage_tui.report.columns import COLUMNS, known_columns
 from mage_tui.report.page.kernel_rows import Entry
 from mage_tui.report.page.markup import Markup, joined, prose, tag
+from mage_tui.report.roofline_points import LEAST_SHARE_OF_TOP, compute_roof_of, position_of
 from mage_tui.report.text_columns import clip
 from mage_tui.snapshot import Row, Snapshot
 from mage_tui.snapshot.estimate_marks import cost_mark
@@ -19,8 +20,6 @@ WIDTH, HEIGHT = 880, 460
 LEFT, RIGHT, TOP, BOTTOM = 58, 872, 10, 418
 MOST_POINTS = 300
 MOST_LABELS = 8
-LEAST_OF_COSTLIEST = 0.001
-"""A trifle is often so slow that it would squeeze the rest into the top of the plot."""
 _CHARACTER, _LINE = 6.7, 14
 _READOUT = ("share", "median", "intensity", "tflops", "gbps", "roof", "bound", "winback", "best", "source")
 
@@ -84,27 +83,17 @@ def roofline(snapshot: Snapshot, entries: Sequence[Entry]) -> Markup | None:
     return joined(tag("div", tag("div", plots), readout, class_="roofline"), tag("p", remarks, class_="aid"))
 
 
-def _place(row: Row, is_predicted: bool) -> tuple[float, float] | None:
-    """FLOP/B and FLOP/s. A prediction puts a kernel where it would be at its best."""
-    flops, moved = row.cost.flops, row.cost.bytes
-    is_timed = row.calls and clocks.traits(row.clock).on_gpu
-    call_ns = row.best_ns if is_predicted else row.total_ns / row.calls if is_timed else None
-    if not (flops and moved and call_ns):
-        return None
-    place = flops / moved, flops / call_ns * 1e9
-    # A program can declare any cost.
-    return place if all(1e-30 < value < 1e30 for value in place) else None
-
-
 def _points(entries: Sequence[Entry], devices: set[int | None] | None, is_predicted: bool) -> Iterator[Point]:
     """A kernel that also ran on GPUs of another kind is shown by its variants on these."""
     for entry in entries:
         is_all_here = devices is None or all(each.variant.device in devices for each in entry.detail.variants)
-        whole = _place(entry.row, is_predicted) if is_all_here else None
+        whole = position_of(entry.row, predicted=is_predicted) if is_all_here else None
         if whole:
             yield Point(entry, entry.row, *whole)
         for each in entry.variants if len(entry.variants) > 1 or not is_all_here else ():
-            if (devices is None or each.variant.device in devices) and (place := _place(each.row, is_predicted)):
+            if (devices is None or each.variant.device in devices) and (
+                place := position_of(each.row, predicted=is_predicted)
+            ):
                 yield Point(entry, each.row, *place, is_minor=whole is not None)
 
 
@@ -112,7 +101,7 @@ def _worth_showing(points: list[Point], is_predicted: bool) -> list[Point]:
     """Costliest first."""
     points.sort(key=lambda point: -point.row.total_ns)
     major = [point for point in points if not point.is_minor][:MOST_POINTS]
-    least_ns = LEAST_OF_COSTLIEST * major[0].row.total_ns if major and not is_predicted else 0
+    least_ns = LEAST_SHARE_OF_TOP * major[0].row.total_ns if major and not is_predicted else 0
     major = [point for point in major if point.row.total_ns >= least_ns]
     owners = {point.entry.id for point in major}
     return major + [
@@ -121,10 +110,7 @@ def _worth_showing(points: list[Point], is_predicted: bool) -> list[Point]:
 
 
 def _own_roof(row: Row, roofs: Roofs) -> float | None:
-    """The rate at which its arithmetic would take longest."""
-    rates = {label: rate for label, rate in roofs.compute if rate > 0}
-    slowest_first = sorted(row.cost.flops_by_type, key=lambda part: -part[1] / rates.get(part[0], math.inf))
-    return next((rates[name] for name in [row.roof, *(label for label, _ in slowest_first)] if name in rates), None)
+    return dict(roofs.compute).get(compute_roof_of(row, roofs) or "")
 
 
 def _ceilings(roofs: Roofs, points: Sequence[Point]) -> dict[float, str]:
@@ -221,9 +207,7 @@ def _mark(axes: Axes, point: Point, radius: float, roofs: Roofs | None, is_predi
     row, entry = point.row, point.entry
     is_rough = bool(cost_mark(row.cost))
     names = [name for name in _READOUT if not is_predicted or name in ("intensity", "bound", "best", "source")]
-    figures = [
-        f"{facts.title_of(name)}: {FIELDS[name].cell(row)}" for name in names if FIELDS[name].value(row) is not None
-    ]
+    figures = [f"{COLUMNS[name].document_title}: {COLUMNS[name].cell(row)}" for name in known_columns([row], *names)]
     figures += [f"Roof: {row.roof}"] * bool(row.roof) + [f"Clock: {row.clock}"] * (not is_predicted)
     title = Markup("\n".join(joined(line) for line in [facts.name_of(row), *figures]))
     rate = _own_roof(row, roofs) if roofs else None

@@ -8,7 +8,7 @@ from mage_tui.records import GpuSample
 from mage_tui.report import facts
 from mage_tui.report.page.kernel_rows import Entry
 from mage_tui.report.page.markup import Markup, definitions, joined, plain_table, prose, tag
-from mage_tui.snapshot import Analysis, Gpu, Rank, Snapshot, Steps
+from mage_tui.snapshot import Analysis, Gpu, Rank, Snapshot, Steps, phrases
 
 MOST_STEP_KERNELS = 12
 MOST_CARDS = 16
@@ -56,9 +56,8 @@ def steps(found: Steps | None, entries: Sequence[Entry]) -> Markup | None:
         sums = sum(each.calls for each in hidden), sum(each.time_ns for each in hidden)
         parts.append((joined(f"{text.count(len(hidden))} more"), *sums))
     rows = [
-        (name, f"{calls:,.0f}" if calls >= 100 else f"{calls:.3g}", text.duration(ns), text.percent(share))
+        (name, phrases.calls_per_step(calls), text.duration(ns), text.percent(phrases.share_of_step(ns, found)))
         for name, calls, ns in parts
-        for share in [ns / found.mean_ns if found.mean_ns else None]
     ]
     return joined(
         tag("p", f"By {found.origin}: {' · '.join(facts.step_facts(found))}"),

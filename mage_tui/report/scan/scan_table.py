@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from rich.cells import cell_len
+
 from mage_tui.report.scan import scan_words
-from mage_tui.report.text_columns import Column, cell_width, clip, room_beside, tabulate, wrap
+from mage_tui.report.text_columns import Column, clip, room_beside, tabulate, wrap
 from mage_tui.scanned import Scan, ScannedKernel
 from mage_tui.text import UNKNOWN, printable
 
@@ -77,4 +79,4 @@ def _details(kernel: ScannedKernel, width: int) -> list[str]:
 
 def _hanging(start: str, text: str, indent: int, width: int) -> list[str]:
     first, *rest = wrap(text, width - indent)
-    return [start + " " * (indent - cell_width(start)) + first, *(" " * indent + line for line in rest)]
+    return [start + " " * (indent - cell_len(start)) + first, *(" " * indent + line for line in rest)]

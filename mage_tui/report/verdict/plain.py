@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from mage_tui.report.text_columns import Column, cell_width, room_beside, tabulate, wrap
+from rich.cells import cell_len
+
+from mage_tui.report.text_columns import Column, room_beside, tabulate, wrap
 from mage_tui.report.verdict import verdict_words
 from mage_tui.report.verdict.blocks import Block, Code, Facts, Grid, Heading, Sentence, summary
 from mage_tui.text import printable
@@ -37,7 +39,7 @@ def _lines(block: Block, width: int) -> Iterator[Toned]:
         # With no indent of ours, so that it can be pasted.
         yield from ((printable(line.expandtabs(4)), "") for line in block.text.split("\n"))
     elif isinstance(block, Facts):
-        indent = max(cell_width(label) for label, _ in block.pairs) + 2
+        indent = max(cell_len(label) for label, _ in block.pairs) + 2
         for label, value in block.pairs:
             for at, line in enumerate(wrap(value, max(width - indent, LEAST_WIDTH))):
                 yield f"{'' if at else label:{indent}}{line}", "muted"
@@ -65,4 +67,4 @@ def _grid(grid: Grid, width: int) -> Iterator[Toned]:
         cell = "" if prose is None else prose.cells[number - 1] if number else prose.title
         for at, part in enumerate(wrap(cell, max(width - indent, LEAST_WIDTH))):
             start = "" if at else line
-            yield f"{start}{' ' * (indent - cell_width(start))}{part}".rstrip(), tone
+            yield f"{start}{' ' * (indent - cell_len(start))}{part}".rstrip(), tone

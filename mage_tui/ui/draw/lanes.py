@@ -6,8 +6,8 @@ import zlib
 from mage_tui import text
 from mage_tui.snapshot import Bar, Lane, Timeline
 from mage_tui.ui.draw.graphs import RAMP_STEPS
+from mage_tui.ui.draw.kernel_kinds import COMMUNICATION_MARK
 from mage_tui.ui.draw.spans import Line, abridged, blank, cut, elide, fit, shorten, width_of
-from mage_tui.ui.marks import COMMUNICATION_MARK
 
 _SOLID = 0.7
 """A bar that is filled this far is a box with its name in it. An emptier one is as tall as it is full."""

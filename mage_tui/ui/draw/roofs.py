@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from mage_tui import text
 from mage_tui.records import Roofs
+from mage_tui.report.roofline_points import compute_roof_of
 from mage_tui.snapshot import Row
 from mage_tui.ui.draw.plot import LogPlot
 
@@ -16,15 +17,6 @@ class Ceiling(NamedTuple):
     name: str
     rate: float
     stressed: bool
-
-
-def compute_roof_of(row: Row, roofs: Roofs) -> str | None:
-    """The roof that holds it, or for a memory-bound kernel the one at which its arithmetic would take longest."""
-    rates = dict(roofs.compute)
-    if row.roof in rates:
-        return row.roof
-    times = {label: flops / rates[label] for label, flops in row.cost.flops_by_type if flops and rates.get(label)}
-    return max(times, key=times.__getitem__, default=None)
 
 
 def ceilings_for(rows: Sequence[Row], chosen: Row | None, roofs: Roofs) -> list[Ceiling]:

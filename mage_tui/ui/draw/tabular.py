@@ -27,7 +27,6 @@ class Column(Generic[Item]):
     """How many spare cells it can use."""
     elastic: bool = False
     """The one column that always shows, and takes whatever width is left over."""
-    about: str = ""
     comfort: tuple[int, int] = (0, 0)
     """A greater width, and the priority under which other columns give way to it."""
     title: str = ""

@@ -4,8 +4,7 @@ from itertools import groupby
 
 from mage_tui import text
 from mage_tui.report.diff.diff_words import signed
-from mage_tui.snapshot.kernel_history import Point as Point
-from mage_tui.snapshot.kernel_history import points_of as points_of
+from mage_tui.snapshot.kernel_history import Point
 from mage_tui.ui.draw.spans import Line, blank, fit, joined, placard, spread
 from mage_tui.ui.draw.tabular import Column
 from mage_tui.ui.panes.canvas import Pane

@@ -2,11 +2,12 @@
 
 from mage_tui import text
 from mage_tui.records import Cost
+from mage_tui.report.columns import COLUMNS
 from mage_tui.snapshot import Detail, Prediction, Row, VariantDetail
-from mage_tui.snapshot.estimate_marks import flops_per_byte, marked
+from mage_tui.snapshot.estimate_marks import flops_per_byte, marked, marked_intensity
+from mage_tui.ui.columns import short_roof_share
 from mage_tui.ui.draw.graphs import gauge
 from mage_tui.ui.draw.spans import Line, blank, joined
-from mage_tui.ui.marks import best_of, intensity_of, roof_share_of, source_of, win_back_of
 from mage_tui.ui.panes.canvas import Entry, TextPane, entry_lines, facts
 
 
@@ -18,7 +19,7 @@ def _roof_entries(row: Row, prediction: Prediction | None) -> list[Entry]:
     cost = row.cost
     best: Line = []
     if row.best_ns is not None:
-        best = [(best_of(row), "bold" if prediction else ""), (" a call", "muted")]
+        best = [(COLUMNS["best"].cell(row), "bold" if prediction else ""), (" a call", "muted")]
         best += [(f" at the {text.printable(row.roof or '')} roof", "muted")]
     bound: Line = [(f"{row.bound} bound", "")] if row.bound else []
     if prediction:
@@ -26,7 +27,7 @@ def _roof_entries(row: Row, prediction: Prediction | None) -> list[Entry]:
         return [("prediction", joined([best or [("unknown", "")], bound, card])), ("", _prose(row.roof_note))]
     entries: list[Entry] = []
     if row.roof_share is not None:
-        share: Line = [(f"{roof_share_of(row)} ", "bold"), *gauge(row.roof_share, 20)]
+        share: Line = [(f"{short_roof_share(row)} ", "bold"), *gauge(row.roof_share, 20)]
         entries.append(("of roof", joined([share, bound], blank(2))))
     else:
         entries.append(("of roof", joined([[("unknown", "")], bound])))
@@ -34,7 +35,9 @@ def _roof_entries(row: Row, prediction: Prediction | None) -> list[Entry]:
         best += [(f"; it takes {text.duration(row.total_ns / row.calls)}", "muted")]
     entries.append(("best", best))
     if row.win_back_ns is not None:
-        entries.append(("win back", [(win_back_of(row), "bold"), (f" of {text.duration(row.total_ns)}", "muted")]))
+        entries.append(
+            ("win back", [(COLUMNS["winback"].cell(row), "bold"), (f" of {text.duration(row.total_ns)}", "muted")])
+        )
     rates = (text.byte_rate(row.bytes_per_s), text.flop_rate(row.flops_per_s))
     entries.append(("speed", joined([(marked(rate, cost), "")] for rate in rates if rate != text.UNKNOWN)))
     return [*entries, ("", _prose(row.roof_note) if row.roof_note != cost.note else [])]
@@ -57,13 +60,13 @@ def _work_entries(cost: Cost) -> list[Entry]:
         ("work", work),
         ("", facts(*((text.printable(label), marked(text.flops(count), cost)) for label, count in by_type))),
         ("bytes", traffic),
-        ("intensity", [(intensity_of(cost), "")] if flops_per_byte(cost) else []),
+        ("intensity", [(marked_intensity(cost), "")] if flops_per_byte(cost) else []),
     ]
     if strided := cost.strided:
         used = f" uses {text.percent(strided.used_share, 0)} of each sector, at a stride of"
         words = f"{used} {text.count(strided.stride_bytes)} B ({text.size(strided.requested_bytes)} requested)"
         entries.append(("strided", [*_prose(strided.argument, "warning bold"), (words, "warning")]))
-    return [*entries, ("source", joined([[(source_of(cost), "")], _prose(cost.note)], (": ", "muted")))]
+    return [*entries, ("source", joined([[(text.cost_source(cost), "")], _prose(cost.note)], (": ", "muted")))]
 
 
 class CostPane(TextPane):

@@ -7,11 +7,11 @@ from operator import attrgetter
 from mage_tui import text
 from mage_tui.records import Argument, Cost, Op, clocks
 from mage_tui.snapshot import Detail, Occupancy, Row, VariantDetail, phrases
-from mage_tui.snapshot.estimate_marks import marked
-from mage_tui.ui.columns import COLUMNS, KIND_INKS, NAME
+from mage_tui.snapshot.estimate_marks import marked, marked_intensity
+from mage_tui.ui.columns import NAME, SCREEN_COLUMNS
 from mage_tui.ui.draw.graphs import histogram, log_bins, log_slot
+from mage_tui.ui.draw.kernel_kinds import KIND_INKS
 from mage_tui.ui.draw.spans import Line, blank, joined, placard, spread
-from mage_tui.ui.marks import intensity_of, source_of
 from mage_tui.ui.panes.canvas import Entry, Pane, TextPane, entry_lines, facts
 from mage_tui.ui.panes.table import Table
 
@@ -78,10 +78,13 @@ def _share_figure(row: Row, _: int) -> Line:
 class VariantsPane(Table[Row]):
     def __init__(self) -> None:
         # A number alone: the room is better spent on the labels, which often differ only at their ends.
-        share = replace(COLUMNS["share"], width=6, stretch=0, cell=_share_figure)
-        figures = [COLUMNS["calls"], replace(COLUMNS["total"], priority=COLUMNS["p99"].priority)]
-        figures += [COLUMNS["median"], replace(COLUMNS["roof"], priority=COLUMNS["median"].priority, stretch=0)]
-        figures += [COLUMNS[name] for name in ("p99", "grid", "block", "regs")]
+        share = replace(SCREEN_COLUMNS["share"], width=6, stretch=0, cell=_share_figure)
+        figures = [SCREEN_COLUMNS["calls"], replace(SCREEN_COLUMNS["total"], priority=SCREEN_COLUMNS["p99"].priority)]
+        figures += [
+            SCREEN_COLUMNS["median"],
+            replace(SCREEN_COLUMNS["roof"], priority=SCREEN_COLUMNS["median"].priority, stretch=0),
+        ]
+        figures += [SCREEN_COLUMNS[name] for name in ("p99", "grid", "block", "regs")]
         super().__init__(
             "variants",
             [replace(NAME, width=38, cell=self._variant_name), share, *figures],
@@ -113,8 +116,8 @@ def _cost(cost: Cost) -> Line:
     figures = [marked(text.flops(cost.flops), cost) if cost.flops is not None else "FLOPs unknown"]
     figures.append(marked(text.size(cost.bytes), cost) if cost.bytes is not None else "bytes unknown")
     if cost.flops and cost.bytes:
-        figures.append(intensity_of(cost))
-    return [(" · ".join(figures), ""), (f" ({source_of(cost)})", "muted")]
+        figures.append(marked_intensity(cost))
+    return [(" · ".join(figures), ""), (f" ({text.cost_source(cost)})", "muted")]
 
 
 def _occupancy(occupancy: Occupancy | None) -> Line:

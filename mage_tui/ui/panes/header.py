@@ -7,7 +7,6 @@ from mage_tui.ui.draw.spans import Line, blank, cut, elide, joined, labelled, sh
 from mage_tui.ui.feed import Feed
 from mage_tui.ui.keys import key_for
 from mage_tui.ui.panes.canvas import Canvas, key_hints
-from mage_tui.ui.panes.steps import idle_share
 from mage_tui.ui.panes.unfinished import brief_lines
 from mage_tui.ui.window import is_narrowed, length_ns, rank_of, report_flags
 
@@ -117,7 +116,7 @@ class SessionHeader(Canvas):
         fresh = answer and (answer.final or self._feed.analysis.wanted is not None)
         if not (answer and fresh and answer.result and (steps := answer.result.steps)):
             return []
-        idle = "" if (share := idle_share(steps)) is None else f" ({text.percent(share, 0)} idle)"
+        idle = "" if (share := phrases.idle_share(steps)) is None else f" ({text.percent(share, 0)} idle)"
         return [("step ", "muted"), (text.duration(steps.median_ns), "bold"), (idle, "muted")]
 
     def _status(self, width: int) -> Line:

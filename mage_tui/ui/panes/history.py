@@ -5,10 +5,10 @@ from itertools import zip_longest
 from operator import attrgetter
 
 from mage_tui import text
-from mage_tui.records import Provenance, clocks
-from mage_tui.snapshot import HistoryEntry
+from mage_tui.records import Provenance
+from mage_tui.snapshot import HistoryEntry, phrases
 from mage_tui.snapshot.browsing import KernelSum, Preview, search, short_commit
-from mage_tui.ui.columns import KIND_INKS
+from mage_tui.ui.draw.kernel_kinds import KIND_INKS
 from mage_tui.ui.draw.spans import Line, blank, clip, fit, joined, labelled, placard, shorten
 from mage_tui.ui.draw.tabular import GAP, Column, fit_columns
 from mage_tui.ui.keys import key_for
@@ -61,11 +61,9 @@ def commit_cell(entry: HistoryEntry, _: int) -> Line:
 def _figure(name: str, width: int, field: str, show: Callable[[int], str], priority: int) -> Column[HistoryEntry]:
     def value(entry: HistoryEntry) -> int | None:
         session = entry.session
-        is_unknown = entry.error or (session.is_result and field != "elapsed_ns")
-        # The interpreter's time is a CPU's, and this column ranks sessions by their GPU time.
-        if is_unknown or (field == "total_ns" and not (session.clock and clocks.traits(session.clock).on_gpu)):
+        if entry.error or (session.is_result and field != "elapsed_ns"):
             return None
-        return int(getattr(session, field))
+        return phrases.gpu_time_ns(session) if field == "total_ns" else int(getattr(session, field))
 
     def cell(entry: HistoryEntry, _: int) -> Line:
         figure = value(entry)

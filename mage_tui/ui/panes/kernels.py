@@ -4,23 +4,24 @@ from dataclasses import replace
 from operator import attrgetter
 
 from mage_tui import text
+from mage_tui.report.columns import COLUMNS, MIXED_MARK, screen_defaults
 from mage_tui.snapshot import Row, Snapshot
 from mage_tui.snapshot.estimate_marks import AT_LEAST, AT_MOST, ROUGH, marked, roof_mark, win_back_mark
-from mage_tui.ui.columns import COLUMNS, DEFAULT_COLUMNS, ROOF_COLUMNS, default_columns, leading_rows, table_columns
+from mage_tui.ui.columns import SCREEN_COLUMNS, leading_rows, table_columns
 from mage_tui.ui.draw.spans import Line, elide, joined, placard
 from mage_tui.ui.draw.tabular import Column
 from mage_tui.ui.keys import key_for
-from mage_tui.ui.marks import MIXED_MARK, source_of
 from mage_tui.ui.panes.table import Table
 from mage_tui.ui.window import is_narrowed
 
-_MIXED_FIELDS = {"median": "median_ns", "grid": "grid", "block": "block", "regs": "registers", "shared": "shared_bytes"}
-_MIXED_FIELDS |= {"occupancy": "occupancy", "op": "op", "caller": "op"}
-_COST_COLUMNS = {*ROOF_COLUMNS, "flops", "bytes", "intensity", "best", "source"}
+_COST_COLUMNS = {"bound", "source", *(key for key, column in COLUMNS.items() if column.mark)}
 _LEGEND = {AT_MOST: "at most", AT_LEAST: "at least", ROUGH: "estimate"}
 
 _BEST_IN_ALL = replace(
-    COLUMNS["best"], name="best in all", title="calls × best", order=lambda row: row.best_ns and row.best_ns * row.calls
+    SCREEN_COLUMNS["best"],
+    name="best in all",
+    title="calls × best",
+    order=lambda row: row.best_ns and row.best_ns * row.calls,
 )
 
 _NAMES_MEASURED = 20
@@ -36,7 +37,7 @@ def _remark(row: Row) -> Line:
     if row.best_ns is None and (row.roof_note or cost.source is None):
         return [(text.printable(row.roof_note or cost.note or "Its cost is unknown."), "muted")]
     work = [marked(figure, cost) for figure in (text.flops(cost.flops or None), text.size(cost.bytes))]
-    words = f"{', '.join(figure for figure in work if figure != text.UNKNOWN)} a call ({source_of(cost)})"
+    words = f"{', '.join(figure for figure in work if figure != text.UNKNOWN)} a call ({text.cost_source(cost)})"
     parts = [words, f"{row.roof} roof" if row.roof else "", row.roof_note or ""]
     if cost.source == "upper_bound":
         parts.append(cost.note or "")
@@ -46,13 +47,13 @@ def _remark(row: Row) -> Line:
 class KernelPane(Table[Row]):
     def __init__(self, names: tuple[str, ...] | None) -> None:
         self.given_names = names
-        self.names = DEFAULT_COLUMNS if names is None else names
+        self.names = screen_defaults(()) if names is None else names
         self._hidden: frozenset[str] = frozenset()
         self._added: tuple[str, ...] = ()
         self._asked_for = frozenset(names or ())
         self._largest_share, self._name_width = 1.0, 0
         super().__init__("kernels", self._columns_now(), attrgetter("key"))
-        self.sort_column = COLUMNS["share"]
+        self.sort_column = SCREEN_COLUMNS["share"]
         self.filter_text = ""
         self._snapshot: Snapshot | None = None
         self._failed = False
@@ -107,7 +108,10 @@ class KernelPane(Table[Row]):
         self.redraw()
 
     def _choose_columns(self) -> None:
-        base = default_columns(self._snapshot) if self.given_names is None else self.given_names
+        base, snapshot = self.given_names, self._snapshot
+        if base is None:
+            rows, is_prediction = (leading_rows(snapshot), snapshot.prediction is not None) if snapshot else ((), False)
+            base = screen_defaults(rows, is_prediction=is_prediction)
         self.names = tuple(name for name in dict.fromkeys((*base, *self._added)) if name not in self._hidden)
         self.columns = self._columns_now()
 
@@ -119,7 +123,7 @@ class KernelPane(Table[Row]):
             return
         if not there and "winback" not in self.names:
             self.toggle_column("winback")
-        self.sort_column, self.descending = COLUMNS["share" if there else "winback"], True
+        self.sort_column, self.descending = SCREEN_COLUMNS["share" if there else "winback"], True
         self.hold(None)
 
     def below(self, width: int, height: int) -> list[Line]:
@@ -156,7 +160,7 @@ class KernelPane(Table[Row]):
             position += f" of {text.count(len(self._snapshot.rows))}"
         parts: list[Line] = [[(position, "muted")], self._tuning]
         shown = self.names_in_view
-        fields = {field for name, field in _MIXED_FIELDS.items() if name in shown}
+        fields = {column.mixed for key, column in COLUMNS.items() if key in shown}
         if any(row.mixed & fields for row in self.items[first : first + in_view]):
             parts.append([(f"{MIXED_MARK} differs between calls", "muted")])
         costed = self.items[first : first + in_view] if shown & _COST_COLUMNS else ()

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from textual.events import Click
 from textual.message import Message
 
-from mage_tui.ui.draw.spans import Line, blank, cut, fit, fold, fold_code, width_of  # noqa: F401 (importable)
+from mage_tui.ui.draw.spans import Line, blank, fit, fold_code
 from mage_tui.ui.panes.canvas import Pane
 
 _CONTEXT_LINES = 2

@@ -3,23 +3,25 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import islice
 from operator import attrgetter
+from typing import NamedTuple
 
 from textual.events import Click
 from textual.timer import Timer
 
 from mage_tui import text
 from mage_tui.records import Cost, Roofs, clocks
+from mage_tui.report.columns import COLUMNS
+from mage_tui.report.roofline_points import LEAST_SHARE_OF_TOP, position_of
 from mage_tui.snapshot import Row, Snapshot
-from mage_tui.snapshot.estimate_marks import cost_mark, marked
-from mage_tui.ui.columns import KIND_INKS
+from mage_tui.snapshot.estimate_marks import cost_mark, marked, marked_intensity
+from mage_tui.ui.columns import short_roof_share
+from mage_tui.ui.draw.kernel_kinds import KIND_INKS
 from mage_tui.ui.draw.plot import AXIS_WIDTH, Cell, LogPlot, log_range
 from mage_tui.ui.draw.roofs import ceilings_for, draw_roofs, label_ceiling, label_slopes, under
 from mage_tui.ui.draw.spans import Line, blank, clip, joined, labelled, placard, shorten, width_of, wrap
 from mage_tui.ui.keys import key_for
-from mage_tui.ui.marks import best_of, intensity_of, roof_share_of, source_of
 from mage_tui.ui.panes.canvas import Pane
 from mage_tui.ui.panes.gpu import card_name
 from mage_tui.ui.panes.kernels import KernelPane
@@ -32,34 +34,16 @@ _AFTER_THE_TABLE_S = 0.04
 """So that a key's own frame need not wait for the plot."""
 _MANY_ROWS, _LAG_S = 1000, 1.2
 """The plot is half the cost of drawing, so beside a live table this long it follows only every third update."""
-_LEAST_OF_COSTLIEST = 0.001
 _LABEL_CELLS = 20
 _READOUT_LINES = 2
 _NO_POINTS = "No kernel here has a known cost"
 ABOVE_ROOF = "Above the roof: data in L2, or a rough cost, can do that."
 
 
-@dataclass(frozen=True, slots=True)
-class Point:
+class Point(NamedTuple):
     row: Row
     flops_per_byte: float
     flops_per_s: float
-
-    def is_above(self, roofs: Roofs) -> bool:
-        highest = (rate for _, rate in roofs.compute[-1:])
-        return self.flops_per_s > min([roofs.dram_bytes_per_s * self.flops_per_byte, *highest])
-
-
-def point_of(row: Row, *, predicted: bool = False) -> Point | None:
-    """A prediction puts the kernel where it would be at its best."""
-    flops, moved = row.cost.flops, row.cost.bytes
-    if not (flops and moved and row.calls) or not (predicted or clocks.traits(row.clock).on_gpu):
-        return None
-    if not (call_ns := row.best_ns if predicted else row.total_ns / row.calls):
-        return None
-    point = Point(row, flops / moved, flops / call_ns * 1e9)
-    # A program can declare any cost, and a logarithmic axis has no place for some.
-    return point if all(1e-30 < value < 1e30 for value in (point.flops_per_byte, point.flops_per_s)) else None
 
 
 def why_no_point(row: Row) -> str:
@@ -153,7 +137,7 @@ class RooflinePane(Pane):
     def footing(self) -> Line:
         sources: dict[str, list[str]] = {}
         costs = (point.row.cost for point in self._points)
-        kinds = {("share of an op" if each.is_shared else source_of(each), self._mark(each)) for each in costs}
+        kinds = {("share of an op" if each.is_shared else text.cost_source(each), self._mark(each)) for each in costs}
         for source, mark in sorted(kinds):
             sources.setdefault(mark, []).append(source)
         parts: list[Line] = [[(mark, ""), (f" {', '.join(names)}", "muted")] for mark, names in sources.items()]
@@ -170,11 +154,10 @@ class RooflinePane(Pane):
             self._costed = list(islice(costed, _MOST_COUNTED + 1))
         rows = self._costed[:MAX_POINTS]
         if rows and not self._predicted:
-            # A trifle is often so slow that it would squeeze the rest into the top of the plot.
-            rows = [row for row in rows if row.total_ns >= _LEAST_OF_COSTLIEST * rows[0].total_ns]
+            rows = [row for row in rows if row.total_ns >= LEAST_SHARE_OF_TOP * rows[0].total_ns]
         if (current := self._table.current) and all(row is not current for row in rows):
             rows.append(current)
-        return [point for row in rows if (point := point_of(row, predicted=self._predicted))]
+        return [Point(row, *position) for row in rows if (position := position_of(row, predicted=self._predicted))]
 
     def body(self, width: int, height: int) -> list[Line]:
         self._points, self._marks = [] if self._interpreted else self._choose_points(), {}
@@ -200,23 +183,30 @@ class RooflinePane(Pane):
         cost, note = row.cost, text.printable(row.roof_note or "")
         bound = f"{row.bound} bound" if row.bound else ""
         if self._predicted and row.best_ns is not None:
-            best = f"at best {best_of(row)} a call"
-            return _two_parts(name, [best, intensity_of(cost)], [bound, f"{row.roof} roof", note], width)
+            best = f"at best {COLUMNS['best'].cell(row)} a call"
+            return _two_parts(name, [best, marked_intensity(cost)], [bound, f"{row.roof} roof", note], width)
         if (self._interpreted or not clocks.traits(row.clock).on_gpu) and cost.flops and cost.bytes:
-            figures = [intensity_of(cost), marked(text.flops(cost.flops), cost), marked(text.size(cost.bytes), cost)]
-            return _two_parts(name, figures, [f"a call ({source_of(cost)})", note], width)
-        share = f"{roof_share_of(row)} of the {row.roof} roof" if row.roof_share is not None else ""
-        if (point := point_of(row, predicted=self._predicted)) is None:
+            figures = [
+                marked_intensity(cost),
+                marked(text.flops(cost.flops), cost),
+                marked(text.size(cost.bytes), cost),
+            ]
+            return _two_parts(name, figures, [f"a call ({text.cost_source(cost)})", note], width)
+        share = f"{short_roof_share(row)} of the {row.roof} roof" if row.roof_share is not None else ""
+        if (position := position_of(row, predicted=self._predicted)) is None:
             reason = f"Not plotted. {note if self._predicted and note else text.printable(why_no_point(row))}"
             if row.bytes_per_s is None:
                 return wrap([*name, (reason, "muted")], width)
             return _two_parts(name, [marked(text.byte_rate(row.bytes_per_s), cost), share], [reason], width)
+        point = Point(row, *position)
         rates = text.flop_rate(point.flops_per_s), text.byte_rate(point.flops_per_s / point.flops_per_byte)
-        figures = [intensity_of(cost), *(marked(rate, cost) for rate in rates)]
+        figures = [marked_intensity(cost), *(marked(rate, cost) for rate in rates)]
         if self._roofs and _is_above(point, self._roofs):
             warning = note if row.roof_share is not None and note else ABOVE_ROOF
             return _two_parts(name, figures, [], width) + wrap([(warning, "warning")], width)
-        return _two_parts(name, figures, [share, bound, f"cost: {source_of(cost)}" if cost.source else ""], width)
+        return _two_parts(
+            name, figures, [share, bound, f"cost: {text.cost_source(cost)}" if cost.source else ""], width
+        )
 
     def _plot(self, width: int, height: int) -> list[Line]:
         xs, ys = [p.flops_per_byte for p in self._points], [p.flops_per_s for p in self._points]

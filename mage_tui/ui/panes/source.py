@@ -4,7 +4,7 @@ from functools import lru_cache
 
 from mage_tui import text
 from mage_tui.records import Kernel, Source
-from mage_tui.ui.draw.spans import Line, blank, fold, paragraph
+from mage_tui.ui.draw.spans import Line, paragraph
 from mage_tui.ui.panes.lines import LinesPane
 
 _INKS = (
@@ -35,16 +35,6 @@ def highlighted_lines(source: Source) -> list[Line]:
     return lines[:-1]  # The lexer ends the last line too.
 
 
-def numbered_lines(source: Source, width: int) -> list[Line]:
-    lines = highlighted_lines(source)
-    digits = len(str(source.line + len(lines) - 1))
-    return [
-        [blank(digits + 2) if at else (f"{number:>{digits}}  ", "muted"), *row]
-        for number, line in enumerate(lines, source.line)
-        for at, row in enumerate(fold(line, width - digits - 2))
-    ]
-
-
 class SourcePane(LinesPane):
     def __init__(self) -> None:
         super().__init__("source")
@@ -67,11 +57,6 @@ class SourcePane(LinesPane):
     def footing(self) -> Line:
         first, in_view, length = self.extent()
         return [(f"↓ {length - first - in_view} more", "muted")] if first + in_view < length else []
-
-    def text_lines(self, width: int) -> list[Line]:
-        """All of it, and not only what is in view."""
-        source = self._kernel and self._kernel.source
-        return numbered_lines(source, width) if source else self.placeholder(width, 0)
 
     def code_of(self, index: int) -> Line:
         return self._lines[index]

@@ -3,7 +3,7 @@
 from mage_tui import text
 from mage_tui.report.diff.diff_words import hunks
 from mage_tui.snapshot.comparison import KernelChange, SourceLine
-from mage_tui.ui.draw.spans import Line, blank, fold, fold_code, joined, paragraph, shorten  # noqa: F401 (importable)
+from mage_tui.ui.draw.spans import Line, blank, fold_code, joined, paragraph, shorten
 from mage_tui.ui.keys import key_for
 from mage_tui.ui.panes.canvas import TextPane, key_hints
 

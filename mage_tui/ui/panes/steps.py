@@ -1,21 +1,16 @@
 """A step of training or inference, and the ranks that communicate."""
 
 from mage_tui import text
-from mage_tui.snapshot import Analysis, Rank, StepKernel, Steps
-from mage_tui.ui.columns import KIND_INKS
+from mage_tui.snapshot import Analysis, Rank, StepKernel, Steps, phrases
 from mage_tui.ui.draw.graphs import bar, histogram
+from mage_tui.ui.draw.kernel_kinds import COMMUNICATION_MARK, KIND_INKS
 from mage_tui.ui.draw.spans import Line, blank, clip, elide, fit, joined, paragraph, placard, shorten, wrap
 from mage_tui.ui.draw.tabular import Column
 from mage_tui.ui.keys import key_for
-from mage_tui.ui.marks import COMMUNICATION_MARK
 from mage_tui.ui.panes.analysis import AnalysisTable
 from mage_tui.ui.panes.canvas import facts, key_hints
 
 _SCALE_WIDTH = 8
-
-
-def idle_share(steps: Steps) -> float | None:
-    return steps.idle_ns / steps.mean_ns if steps.idle_ns is not None and steps.mean_ns else None
 
 
 def _name(kernel: StepKernel, width: int) -> Line:
@@ -59,7 +54,7 @@ class StepsPane(AnalysisTable[StepKernel]):
         return self.analysis.steps if self.analysis else None
 
     def _share(self, kernel: StepKernel, width: int) -> Line:
-        return _portion(kernel.time_ns / self._steps.mean_ns if self._steps and self._steps.mean_ns else None, width)
+        return _portion(phrases.share_of_step(kernel.time_ns, self._steps) if self._steps else None, width)
 
     def items_of(self, analysis: Analysis) -> tuple[StepKernel, ...]:
         return analysis.steps.kernels if analysis.steps else ()
@@ -79,7 +74,7 @@ class StepsPane(AnalysisTable[StepKernel]):
         if (steps := self._steps) is None:
             return []
         idle = text.duration(steps.idle_ns)
-        if (share := idle_share(steps)) is not None:
+        if (share := phrases.idle_share(steps)) is not None:
             idle += f" ({text.percent(share, 0)})"
         times = facts(("mean", text.duration(steps.mean_ns)), ("idle", idle))
         lines = wrap([("median ", "muted"), (text.duration(steps.median_ns), "bold"), blank(2), *times], width)

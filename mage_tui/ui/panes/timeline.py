@@ -1,35 +1,21 @@
 """Draws the timeline: a lane for each stream, for idle time and for ranges, with a cursor."""
 
-# What only the navigator uses stays importable from here.
-# ruff: noqa: F401
-
 import time
 
 from textual.events import Click, MouseScrollDown, MouseScrollUp
-from textual.message import Message
 
 from mage_tui import text
-from mage_tui.snapshot import Bar, Lane, Query, Timeline
+from mage_tui.snapshot import Lane, Timeline
 from mage_tui.ui.draw.lanes import is_one, lane_rows, overlay, overview, ruler, with_cursor
 from mage_tui.ui.draw.ranges import ranges_at
 from mage_tui.ui.draw.spans import Line, blank, clip, cut, fit, joined, paragraph, placard, shorten, wrap
 from mage_tui.ui.keys import key_for
-from mage_tui.ui.lookup import Answer
-from mage_tui.ui.panes.canvas import Pane, key_hints
+from mage_tui.ui.panes.canvas import key_hints
 from mage_tui.ui.panes.navigator import Navigator
 from mage_tui.ui.viewport import (
-    LEAST_SPAN_NS,
-    Seek,
-    Sight,
     Span,
-    Viewport,
-    bar_at,
     column_of,
-    is_plain_gap,
     moment_of,
-    placed,
-    rounded,
-    with_lane,
 )
 from mage_tui.ui.window import seconds
 

@@ -11,8 +11,7 @@ from textual.events import Click
 from textual.screen import ModalScreen
 
 from mage_tui import text
-from mage_tui.snapshot import Row
-from mage_tui.ui.columns import COLUMNS
+from mage_tui.report.columns import COLUMNS, KernelColumn
 from mage_tui.ui.draw.spans import Line, labelled
 from mage_tui.ui.draw.tabular import Column
 from mage_tui.ui.feed import Feed
@@ -78,10 +77,6 @@ class TextDialog(Dialog):
         return len(self._write(width))
 
 
-def notes_dialog(feed: Feed) -> TextDialog:
-    return NotesDialog(feed)
-
-
 class NotesDialog(TextDialog):
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
@@ -102,7 +97,7 @@ class NotesDialog(TextDialog):
         return lines or [[("Nothing to note.", "muted")]]
 
 
-class _Choices(Table[Column[Row]]):
+class _Choices(Table[KernelColumn]):
     def heading(self) -> Line:
         return [("[-] has no room", "muted")]
 
@@ -114,19 +109,19 @@ class ColumnDialog(Dialog):
     ]
 
     def __init__(self, kernels: KernelPane) -> None:
-        def tick(column: Column[Row], _: int) -> Line:
-            if column.name in kernels.names_in_view:
-                return [("[x] ", "accent"), (column.name, "")]
-            return [("[-] " if column.name in kernels.names else "[ ] ", "muted"), (column.name, "")]
+        def tick(column: KernelColumn, _: int) -> Line:
+            if column.key in kernels.names_in_view:
+                return [("[x] ", "accent"), (column.key, "")]
+            return [("[-] " if column.key in kernels.names else "[ ] ", "muted"), (column.key, "")]
 
         self._kernels = kernels
         self._table = _Choices(
             "columns",
             [
                 Column("column", 13, tick, numeric=False),
-                Column("shows", 10, lambda column, _: [(column.about, "muted")], numeric=False, elastic=True),
+                Column("shows", 10, lambda column, _: [(column.description, "muted")], numeric=False, elastic=True),
             ],
-            attrgetter("name"),
+            attrgetter("key"),
         )
         super().__init__(self._table, 68)
         self._table.neighbours = key_hints((key_for("columns.toggle", "space"), "show or hide"), (close_key(), "close"))

@@ -17,7 +17,7 @@ from mage_tui.ui.panes.canvas import Pane
 from mage_tui.ui.panes.footer import KeyBar
 from mage_tui.ui.panes.header import SessionHeader
 from mage_tui.ui.panes.kernels import KernelPane
-from mage_tui.ui.screens.dialogs import notes_dialog
+from mage_tui.ui.screens.dialogs import NotesDialog
 from mage_tui.ui.screens.paned_screen import DeckScreen
 from mage_tui.ui.screens.processes import ProcessDialog
 from mage_tui.ui.screens.ranges import RangeDialog
@@ -139,4 +139,4 @@ class FedScreen(DeckScreen):
         self.feed.toggle_pause()
 
     def action_notes(self) -> None:
-        self.app.push_screen(notes_dialog(self.feed))
+        self.app.push_screen(NotesDialog(self.feed))

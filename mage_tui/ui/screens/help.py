@@ -8,9 +8,10 @@ from typing import Any
 from textual.binding import Binding, BindingType
 from textual.screen import Screen
 
+from mage_tui.report.columns import MIXED_MARK
 from mage_tui.snapshot.estimate_marks import AT_LEAST, AT_MOST, ROUGH
+from mage_tui.ui.draw.kernel_kinds import COMMUNICATION_MARK
 from mage_tui.ui.draw.spans import Line, blank, fit, labelled
-from mage_tui.ui.marks import COMMUNICATION_MARK, MIXED_MARK
 from mage_tui.ui.panes.canvas import Pane
 from mage_tui.ui.screens.across import AcrossScreen
 from mage_tui.ui.screens.detail import DetailScreen

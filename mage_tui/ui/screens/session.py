@@ -11,7 +11,7 @@ from textual.geometry import Size
 
 from mage_tui.errors import MageError
 from mage_tui.snapshot import Grouping, Snapshot
-from mage_tui.ui.columns import COLUMNS, NAME, leading_rows
+from mage_tui.ui.columns import NAME, SCREEN_COLUMNS, leading_rows
 from mage_tui.ui.draw.layout import Box, session_layout
 from mage_tui.ui.feed import Feed
 from mage_tui.ui.notices import complain
@@ -197,7 +197,7 @@ class SessionScreen(FedScreen):
         self.kernels.sort_by_neighbour(step)
 
     def action_sort_by(self, name: str) -> None:
-        self.kernels.sort_by(COLUMNS.get(name, NAME))
+        self.kernels.sort_by(SCREEN_COLUMNS.get(name, NAME))
 
     def action_reverse(self) -> None:
         self.kernels.sort_by(self.kernels.sort_column or NAME)

@@ -1,0 +1,13 @@
+"""How the kinds of kernel are told apart on the screen."""
+
+from mage_tui.records import Kind
+
+COMMUNICATION_MARK = "⇄"
+KIND_INKS: dict[Kind, str] = {
+    "triton": "triton",
+    "inductor": "triton",
+    "library": "",
+    "communication": "transfer",
+    "memcpy": "transfer",
+    "memset": "transfer",
+}
