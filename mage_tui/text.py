@@ -72,8 +72,8 @@ def by_number(name: str) -> str:
     return re.sub("[0-9]+", lambda digits: digits[0].zfill(20), name)
 
 
-def mean_of(cards: int) -> str:
-    return f" (mean of {cards})" if cards > 1 else ""
+def mean_of(gpus: int) -> str:
+    return f" (mean of {gpus})" if gpus > 1 else ""
 
 
 def dim3(dimensions: Dim3 | None) -> str:

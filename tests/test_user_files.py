@@ -7,8 +7,8 @@ import pytest
 from mage_tui.devices import calibration
 from mage_tui.errors import MageError
 from mage_tui.records import Device
-from mage_tui.ui.config import load_config
-from mage_tui.ui.theme import check_theme
+from mage_tui.ui.config_file import load_config
+from mage_tui.ui.theme.theme_files import check_theme
 
 BROKEN = {
     "arrays": ("dark = " + "[" * 5000 + "]" * 5000, "nested deeper"),

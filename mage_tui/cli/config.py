@@ -8,7 +8,7 @@ import click
 from mage_tui.cli.common import quick_imports, write, write_document
 
 if TYPE_CHECKING:
-    from mage_tui.ui.config import Config
+    from mage_tui.ui.config_file import Config
 
 COMMENT_COLUMN = 44
 
@@ -20,7 +20,7 @@ def command(defaults: bool) -> None:
     with quick_imports():
         from mage_tui.system.folders import config_file, themes_folder
         from mage_tui.text import printable
-        from mage_tui.ui.config import Config, load_config
+        from mage_tui.ui.config_file import Config, load_config
 
     path = config_file()
     config = Config() if defaults else load_config(path, themes_folder())
@@ -31,8 +31,8 @@ def command(defaults: bool) -> None:
 
 def _lines(config: "Config") -> Iterator[str]:
     from mage_tui.report.columns import ESSENTIAL_COLUMNS, RATE_COLUMNS, ROOF_COLUMNS, screen_defaults
-    from mage_tui.ui.keymap import rebindable, written
-    from mage_tui.ui.theme import DEFAULT_THEME
+    from mage_tui.ui.key_rebinding import rebindable, written
+    from mage_tui.ui.theme.theme_files import DEFAULT_THEME
 
     yield _setting("theme", config.theme or DEFAULT_THEME, config.theme is not None)
     usual = list(dict.fromkeys((*ESSENTIAL_COLUMNS, *ROOF_COLUMNS, *RATE_COLUMNS, *screen_defaults(()))))

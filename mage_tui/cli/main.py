@@ -12,7 +12,6 @@ import click
 from mage_tui.cli.common import screen_options, write
 from mage_tui.errors import MageError
 from mage_tui.launch.inheritance import reserve_standard_descriptors, undo_locale_coercion
-from mage_tui.snapshot import counter_runs
 
 COMMANDS = {
     "run": "Run a program and watch its kernels.",
@@ -94,7 +93,6 @@ def main() -> None:
     atexit.register(lambda: _end_by(fatal[0]) if fatal else None)
     if instruction := os.environ.get(COMPLETE_VARIABLE):
         sys.exit(import_module("mage_tui.cli.completion").answer_shell(instruction))
-    counter_runs.make_profiler = lambda: import_module("mage_tui.api.counters").NcuProfiler()
     try:
         status = cli.main(prog_name="mage-tui", standalone_mode=False)
     except (MageError, click.ClickException) as error:

@@ -11,6 +11,7 @@ from mage_tui.system.folders import config_file, themes_folder
 if TYPE_CHECKING:
     from mage_tui.scanned import Scan
     from mage_tui.snapshot.comparison import Comparison
+    from mage_tui.snapshot.counter_runs import Profiler
     from mage_tui.verdicts import Verdict
 
 
@@ -22,6 +23,12 @@ def has_terminal() -> bool:
         return False
 
 
+def _ncu_profiler() -> "Profiler":
+    from mage_tui.api.counters import NcuProfiler
+
+    return NcuProfiler()
+
+
 class Screen:
     """Checks its options when it is made, so that a mistake shows before a program starts."""
 
@@ -31,24 +38,24 @@ class Screen:
         self._appearance: dict[str, Any] | None = None
         self._theme = theme or os.environ.get("MAGE_TUI_THEME") or None
         if self._theme is not None:
-            from mage_tui.ui.theme import check_theme
+            from mage_tui.ui.theme.theme_files import check_theme
 
             check_theme(self._theme, themes_folder())
 
     def appearance(self) -> dict[str, Any]:
-        """The app's arguments. Only this reads the config file, so a mistake in that never stops a batch job."""
+        """Gives the app's arguments. Only this reads the config file, so a mistake there never stops a batch job."""
         if self._appearance is None:
             theme, columns, keys = self._theme, self.columns, None
             if os.path.exists(config_file()):
                 with quick_imports():
-                    from mage_tui.ui.config import load_config
+                    from mage_tui.ui.config_file import load_config
 
                     config = load_config(config_file(), themes_folder())
                 theme, keys = theme or config.theme, config.keys
                 # A prediction has columns of its own.
                 columns = config.columns if columns is None and self.query.gpu is None else columns
             self._appearance = {"theme": theme, "theme_folder": themes_folder(), "columns": columns, "keys": keys}
-        return self._appearance
+        return self._appearance | {"make_profiler": _ncu_profiler}
 
     def show(
         self,

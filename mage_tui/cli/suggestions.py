@@ -77,7 +77,7 @@ def _names(parameter: str | None) -> Offers:
         return {name: column.description for name, column in COLUMNS.items()}
     if parameter == "theme":
         from mage_tui.system.folders import themes_folder
-        from mage_tui.ui.theme import load_themes
+        from mage_tui.ui.theme.theme_files import load_themes
 
         return dict.fromkeys(load_themes(themes_folder()).usable)
     if parameter == "gpu":

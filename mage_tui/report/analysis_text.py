@@ -15,7 +15,7 @@ _INDENT = "  "
 
 def render_analysis(snapshot: Snapshot, analysis: Analysis, *, width: int = 120) -> str:
     inner = max(width - len(_INDENT), 1)
-    sections = [*_cards(snapshot, inner)]
+    sections = [*_gpus(snapshot, inner)]
     if analysis.steps:
         sections.append((f"Steps, by {analysis.steps.origin}", _steps(analysis.steps, inner)))
     if analysis.ranks:
@@ -26,7 +26,7 @@ def render_analysis(snapshot: Snapshot, analysis: Analysis, *, width: int = 120)
     return "\n\n".join("\n".join(block) for block in blocks if block)
 
 
-def _cards(snapshot: Snapshot, width: int) -> Iterator[tuple[str, list[str]]]:
+def _gpus(snapshot: Snapshot, width: int) -> Iterator[tuple[str, list[str]]]:
     if prediction := snapshot.prediction:
         yield f"Predicted for {prediction.card}", _roofs(prediction.roofs, width)
         yield "What follows is of the run as it was recorded, not a prediction.", []

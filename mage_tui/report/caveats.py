@@ -11,9 +11,9 @@ def caveats(snapshot: Snapshot) -> list[str]:
     clocks = {snapshot.session.clock, *(row.clock for row in snapshot.rows)}
     limits = [clock.caveat for name, clock in CLOCKS.items() if name in clocks and clock.caveat]
     if snapshot.prediction:
-        card = snapshot.prediction.card
+        gpu_name = snapshot.prediction.card
         meaning = "a call's time at the data sheet's roofs, which real kernels seldom reach"
-        limits.insert(0, f"Best time and bound are a prediction for the {card}, not a measurement: {meaning}.")
+        limits.insert(0, f"Best time and bound are a prediction for the {gpu_name}, not a measurement: {meaning}.")
     return list(dict.fromkeys([*limits, *snapshot.notes]))
 
 

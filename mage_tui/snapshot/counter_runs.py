@@ -1,6 +1,5 @@
 """What the screen needs to rerun a kernel under ncu. It starts no programs, so the command line lends the means."""
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 if TYPE_CHECKING:
@@ -38,6 +37,3 @@ class Profiler(Protocol):
     def offer(self, view: "SessionView", session: "SessionInfo", kernel: "Kernel") -> Offer: ...
 
     def start(self, view: "SessionView", session: "SessionInfo", kernel: "Kernel") -> CounterRun: ...
-
-
-make_profiler: Callable[[], Profiler] | None = None

@@ -1,7 +1,7 @@
 """The app: it moves between the screens, and decides what leaving means."""
 
 import asyncio
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -13,19 +13,21 @@ from textual.screen import Screen
 from mage_tui.errors import MageError
 from mage_tui.snapshot import Controllable, History, HistoryEntry, Query, SessionView
 from mage_tui.snapshot.browsing import ResultArchive
-from mage_tui.ui.commands import commands_for
-from mage_tui.ui.feed import POLL_INTERVAL_S, Feed
-from mage_tui.ui.look import ThemedApp
-from mage_tui.ui.notices import complain, is_complaining
-from mage_tui.ui.screens.dialogs import Palette
-from mage_tui.ui.screens.history import HistoryScreen
-from mage_tui.ui.screens.quit import QuitDialog
-from mage_tui.ui.screens.session import SessionScreen
+from mage_tui.ui.command_palette import commands_for
+from mage_tui.ui.history.history_screen import HistoryScreen
+from mage_tui.ui.overview.overview_screen import OverviewScreen
+from mage_tui.ui.session.polled_screen import PolledScreen
+from mage_tui.ui.session.poller import POLL_INTERVAL_S, SessionPoller
+from mage_tui.ui.session.quit_dialog import QuitDialog
+from mage_tui.ui.theme.themed_app import ThemedApp
+from mage_tui.ui.widgets.dialogs import Palette
+from mage_tui.ui.widgets.notifications import notify_error, shows_error
 
 if TYPE_CHECKING:
     from mage_tui.scanned import Scan
     from mage_tui.snapshot.comparison import Comparer, Comparison
-    from mage_tui.ui.comparing import Comparing
+    from mage_tui.snapshot.counter_runs import Profiler
+    from mage_tui.ui.compare_workflow import CompareWorkflow
     from mage_tui.verdicts import Verdict
 
 
@@ -54,6 +56,7 @@ class MageApp(ThemedApp, inherit_bindings=False):
         poll_interval_s: float = POLL_INTERVAL_S,
         query: Query = Query(),
         comparer: "Comparer | None" = None,
+        make_profiler: "Callable[[], Profiler] | None" = None,
         comparison: "Comparison | None" = None,
         result: "Verdict | Scan | None" = None,
         keys: Mapping[str, tuple[str, ...]] | None = None,
@@ -66,12 +69,12 @@ class MageApp(ThemedApp, inherit_bindings=False):
         super().__init__(theme, theme_folder)
         self._history, self._columns, self._interval_s = history, columns, poll_interval_s
         self._owns_run = owns_run
-        self._home = None if view is None else Feed(view, poll_interval_s, query)
+        self._home = None if view is None else SessionPoller(view, poll_interval_s, query)
         self._lasting_query = Query(step=query.step, gpu=query.gpu)
         self._opening = False
         self._comparer, self._first_comparison = comparer, comparison
-        self._comparing: Comparing | None = None
-        self._first_result = result
+        self._workflow: CompareWorkflow | None = None
+        self._first_result, self._make_profiler = result, make_profiler
         self.rebound = keys or {}
         self.has_interrupted = False
 
@@ -79,9 +82,9 @@ class MageApp(ThemedApp, inherit_bindings=False):
         if self.rebound:
             self.set_keymap({name: ",".join(keys) for name, keys in self.rebound.items()})
         if self._home is not None:
-            self.push_screen(SessionScreen(self._home, self._columns))
+            self.push_screen(OverviewScreen(self._home, self._columns))
         elif self._first_comparison is not None:
-            from mage_tui.ui.screens.diff import DiffScreen
+            from mage_tui.ui.diff.diff_screen import DiffScreen
 
             self.push_screen(DiffScreen(self._first_comparison, can_go_back=False))
         elif self._first_result is not None:
@@ -90,38 +93,46 @@ class MageApp(ThemedApp, inherit_bindings=False):
             self.push_screen(HistoryScreen(self._history, can_go_back=False))
 
     def _show_result(self, result: "Verdict | Scan", *, can_go_back: bool) -> None:
-        from mage_tui.ui.screens.result import ResultScreen
+        from mage_tui.ui.result.result_screen import ResultScreen
 
         self.push_screen(ResultScreen(result, can_go_back=can_go_back))
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         return self._comparer is not None if action in ("diff", "rerun") else super().check_action(action, parameters)
 
-    def _compare(self) -> "Comparing | None":
+    def _compare(self) -> "CompareWorkflow | None":
         """Loaded when it is first needed, which is never for the first frame."""
-        if self._comparing is None and self._comparer is not None:
-            from mage_tui.ui.comparing import Comparing
+        if self._workflow is None and self._comparer is not None:
+            from mage_tui.ui.compare_workflow import CompareWorkflow
 
-            self._comparing = Comparing(self, self._comparer, self._rerun_screen)
-        return self._comparing
+            self._workflow = CompareWorkflow(self, self._comparer, self._rerun_screen)
+        return self._workflow
 
-    def _rerun_screen(self, view: SessionView) -> SessionScreen:
-        return SessionScreen(Feed(view, self._interval_s, self._lasting_query), self._columns, is_rerun=True)
+    def _rerun_screen(self, view: SessionView) -> OverviewScreen:
+        return OverviewScreen(SessionPoller(view, self._interval_s, self._lasting_query), self._columns, is_rerun=True)
 
     def action_diff(self) -> None:
-        if isinstance(self.screen, SessionScreen) and (comparing := self._compare()):
-            comparing.with_previous(self.screen)
+        if isinstance(self.screen, OverviewScreen) and (workflow := self._compare()):
+            workflow.with_previous(self.screen)
 
     def action_rerun(self) -> None:
-        if comparing := self._compare():
-            self.run_worker(comparing.offer_rerun(), group="rerun", exclusive=True)
+        if workflow := self._compare():
+            self.run_worker(workflow.offer_rerun(), group="rerun", exclusive=True)
+
+    def action_counters(self) -> None:
+        from mage_tui.ui.session.counters_dialog import propose
+
+        if isinstance(screen := self.screen, PolledScreen) and (chosen := screen.chosen_row()):
+            self.run_worker(propose(self, self._make_profiler, screen.poller, *chosen))
+        else:
+            self.notify("Choose a kernel first.")
 
     def on_history_screen_compare(self, event: HistoryScreen.Compare) -> None:
-        if comparing := self._compare():
-            comparing.compare(event.old, event.new, Query(step=self._lasting_query.step))
+        if workflow := self._compare():
+            workflow.compare(event.old, event.new, Query(step=self._lasting_query.step))
 
     def action_history(self) -> None:
-        if isinstance(self.screen, SessionScreen) and self.screen.from_history:
+        if isinstance(self.screen, OverviewScreen) and self.screen.from_history:
             self.pop_screen()
         else:
             self.push_screen(HistoryScreen(self._history, can_go_back=True))
@@ -130,10 +141,10 @@ class MageApp(ThemedApp, inherit_bindings=False):
         entry, home = event.entry, self._home.session if self._home else None
         if self._opening or not isinstance(self.screen, HistoryScreen):
             return
-        if is_complaining(self):
+        if shows_error(self):
             self.clear_notifications()
         if entry.error:
-            complain(self, "Cannot open the session", entry.error)
+            notify_error(self, "Cannot open the session", entry.error)
         elif home and (home.id, home.started_at) == (entry.session.id, entry.session.started_at):
             self.pop_screen()
         else:
@@ -149,19 +160,19 @@ class MageApp(ThemedApp, inherit_bindings=False):
                 return
             view = await asyncio.to_thread(self._history.open, entry)
             if self.screen is origin:
-                feed = Feed(view, self._interval_s, self._lasting_query)
-                self.push_screen(SessionScreen(feed, self._columns, from_history=True))
+                poller = SessionPoller(view, self._interval_s, self._lasting_query)
+                self.push_screen(OverviewScreen(poller, self._columns, from_history=True))
             else:
                 await asyncio.to_thread(view.close)
         except MageError as error:
-            complain(self, "Cannot open the session", error)
+            notify_error(self, "Cannot open the session", error)
         finally:
             self._opening = False
 
     async def on_event(self, event: Event) -> None:
         # Whoever presses Esc at an error wants it gone, not the screen under it.
         is_escape = isinstance(event, Key) and event.key == "escape" and not event.is_forwarded
-        if is_escape and is_complaining(self) and not (self.screen.is_modal or self.screen.has_class("prompting")):
+        if is_escape and shows_error(self) and not (self.screen.is_modal or self.screen.has_class("prompting")):
             self.clear_notifications()
         else:
             await super().on_event(event)
@@ -172,13 +183,13 @@ class MageApp(ThemedApp, inherit_bindings=False):
 
     async def _leave(self) -> None:
         """Ask about our own run first, wherever the user is; otherwise about the session on the screen."""
-        feeds = [self._home] if self._home and self._owns_run else []
-        feeds += await self._comparing.running() if self._comparing else []
-        shown = [screen for screen in self.screen_stack if isinstance(screen, SessionScreen | HistoryScreen)]
-        feeds += [screen.feed for screen in shown[-1:] if isinstance(screen, SessionScreen)]
-        for feed in feeds:
-            if feed.live and feed.control and await asyncio.to_thread(_can_control, feed.control):
-                self.push_screen(QuitDialog(feed))
+        pollers = [self._home] if self._home and self._owns_run else []
+        pollers += await self._workflow.running() if self._workflow else []
+        shown = [screen for screen in self.screen_stack if isinstance(screen, OverviewScreen | HistoryScreen)]
+        pollers += [screen.poller for screen in shown[-1:] if isinstance(screen, OverviewScreen)]
+        for poller in pollers:
+            if poller.live and poller.control and await asyncio.to_thread(_can_control, poller.control):
+                self.push_screen(QuitDialog(poller))
                 return
         self.exit()
 
@@ -194,7 +205,7 @@ class MageApp(ThemedApp, inherit_bindings=False):
         return {}
 
     def action_help(self) -> None:
-        from mage_tui.ui.screens.help import help_for
+        from mage_tui.ui.help_dialog import help_for
 
         self.push_screen(
             help_for(self.screen, self.leading_keys(), MageApp.BINDINGS, self.get_key_display, self.rebound)

@@ -7,10 +7,10 @@ from operator import attrgetter
 from mage_tui import text
 from mage_tui.report.columns import COLUMNS, KernelColumn
 from mage_tui.snapshot import Row, Snapshot
-from mage_tui.ui.draw.graphs import bar, gauge, sparkline
-from mage_tui.ui.draw.kernel_kinds import COMMUNICATION_MARK, KIND_INKS
+from mage_tui.ui.draw.charts import bar, gauge, sparkline
+from mage_tui.ui.draw.kernel_kinds import COMMUNICATION_MARK, KIND_STYLES
 from mage_tui.ui.draw.spans import Line, elide, fit, shorten, width_of
-from mage_tui.ui.draw.tabular import Column
+from mage_tui.ui.draw.table_layout import Column
 
 _MUTED = ("grid", "block", "regs", "shared")
 _COMFORTABLE_NAME = 40
@@ -32,7 +32,7 @@ def _name(row: Row, width: int) -> Line:
         label.insert(0, (f" {COMMUNICATION_MARK}", "transfer bold"))
     # The label is all that tells two such rows apart, so a long name must leave room for it.
     name = shorten(text.printable(row.name), max(width // 2, width - width_of(label)))
-    return [(name, KIND_INKS[row.kind] if row.calls else "muted"), *label]
+    return [(name, KIND_STYLES[row.kind] if row.calls else "muted"), *label]
 
 
 def _share(row: Row, width: int, full_bar: float = 1.0) -> Line:

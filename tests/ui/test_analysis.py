@@ -8,9 +8,9 @@ from ui.explained import ANALYSIS, ExplainedView
 
 from mage_tui.errors import MageError
 from mage_tui.snapshot import Analysis, Query, RangeName
-from mage_tui.ui.feed import period_for
-from mage_tui.ui.lookup import rest_after
-from mage_tui.ui.window import report_flags, with_patterns
+from mage_tui.ui.session.background_read import rest_after
+from mage_tui.ui.session.poller import period_for
+from mage_tui.ui.session.query_scope import report_flags, with_patterns
 
 
 async def test_findings_are_ranked_and_explain_the_chosen_one(start):

@@ -4,7 +4,7 @@ import pyte
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mage_tui.ui.tty.cells import Cells
+from mage_tui.ui.tty.frame_diff import FrameDiff
 
 WIDTH, HEIGHT = 14, 3
 STYLES = ["", "1", "7;31", "4;38;5;1;48;5;4", "38;2;1;2;3;48;2;7;1;4", "1;38;2;9;9;9;48;2;7;1;4", "39;49", "3;92;104"]
@@ -44,7 +44,7 @@ class Glass:
 @settings(max_examples=60, derandomize=True, deadline=None)
 @given(st.lists(st.tuples(st.dictionaries(st.integers(0, HEIGHT - 1), ROW, min_size=1), st.booleans()), max_size=8))
 def test_changes_look_as_the_whole_frames_do(frames):
-    cells, whole, sparing = Cells(), Glass(), Glass()
+    cells, whole, sparing = FrameDiff(), Glass(), Glass()
     cells.reset(WIDTH, HEIGHT)
     for rows, is_stalled in frames:
         whole.feed(frame_of(rows))
@@ -55,7 +55,7 @@ def test_changes_look_as_the_whole_frames_do(frames):
 
 
 def test_only_what_changed_is_sent_until_the_terminal_is_in_doubt():
-    cells = Cells()
+    cells = FrameDiff()
     cells.reset(WIDTH, 1)
     for count, expected in ((1233, "calls"), (1234, "\x1b[1;10H4\x1b[1;1H")):
         cells.take(frame_of({0: [("1;31", f"calls {count}")]}))

@@ -8,8 +8,8 @@ from textual.binding import Binding
 import mage_tui.ui
 from mage_tui.api.sessions import open_session
 from mage_tui.errors import MageError
-from mage_tui.ui.config import Config, load_config
-from mage_tui.ui.keymap import rebindable
+from mage_tui.ui.config_file import Config, load_config
+from mage_tui.ui.key_rebinding import rebindable
 
 CONFIG = """
 theme = "light"

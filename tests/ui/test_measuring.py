@@ -2,7 +2,6 @@
 
 from ui.fakes import FakeView
 
-from mage_tui.snapshot import counter_runs
 from mage_tui.snapshot.counter_runs import News, Offer
 
 
@@ -17,9 +16,8 @@ class SlowProfiler:
         return News("Starting ncu. " + "It has much to say. " * 5)
 
 
-async def test_a_silent_rerun_shows_its_time_and_the_way_back_to_it(start, monkeypatch):
-    monkeypatch.setattr(counter_runs, "make_profiler", SlowProfiler)
-    async with start(FakeView().end()) as user:
+async def test_a_silent_rerun_shows_its_time_and_the_way_back_to_it(start):
+    async with start(FakeView().end(), make_profiler=SlowProfiler) as user:
         await user.press("N")
         await user.sees("Rerun under ncu")
         await user.press("y")

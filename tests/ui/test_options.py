@@ -10,7 +10,7 @@ from ui.fakes import FakeView
 
 from mage_tui.errors import MageError
 from mage_tui.report.columns import COLUMNS, parse_columns
-from mage_tui.ui.theme import ROLES, check_theme, load_themes
+from mage_tui.ui.theme.theme_files import ROLES, check_theme, load_themes
 
 
 def test_parses_columns():
@@ -24,7 +24,7 @@ def test_refuses_bad_columns_in_one_line(listed, problem):
 
 
 def test_checking_options_does_not_import_textual():
-    code = "import sys, mage_tui.report.columns, mage_tui.ui.theme; print('textual' in sys.modules)"
+    code = "import sys, mage_tui.report.columns, mage_tui.ui.theme.theme_files; print('textual' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

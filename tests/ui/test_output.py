@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from ui.fakes import FakeView
 
 from mage_tui.snapshot import Output
-from mage_tui.ui.draw.terminal import LINE_CELLS, SCROLLBACK_LINES, Terminal
+from mage_tui.ui.draw.terminal_emulator import LINE_CELLS, SCROLLBACK_LINES, Terminal
 
 
 def fed(*pieces):

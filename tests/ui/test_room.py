@@ -7,7 +7,7 @@ from ui.fakes import ENTRIES, ROWS, FakeHistory, FakeView, gpu
 from mage_tui.records import Cost
 from mage_tui.report.columns import COLUMNS
 from mage_tui.snapshot import RangeName
-from mage_tui.ui.draw.spans import joined, shed
+from mage_tui.ui.draw.spans import drop_parts, joined
 
 
 async def test_the_history_gives_no_gpu_time_where_none_was_measured(start):
@@ -58,4 +58,4 @@ async def test_work_of_one_type_is_given_once_and_an_empty_timeline_has_no_lengt
 
 def test_a_legend_is_whole_or_left_out():
     line = joined([[("1/13", "")], [("~ of its whole op", "")]])
-    assert (shed(line, 24), shed(line, 23)) == (line, [("1/13", "")])
+    assert (drop_parts(line, 24), drop_parts(line, 23)) == (line, [("1/13", "")])

@@ -5,7 +5,7 @@ from ui.fakes import ROWS, FakeView, row, with_shares
 
 from mage_tui.report.columns import COLUMNS
 from mage_tui.snapshot import Query
-from mage_tui.ui.panes.kernels import KernelPane
+from mage_tui.ui.session.kernel_table import KernelPane
 
 MANY = with_shares(*(row(f"kernel_{at}", 5000 - at) for at in range(5000)))
 

@@ -10,7 +10,7 @@ import pytest
 from ui.fakes import SESSION, FakeHistory, FakeView, entry, gpu, row, with_shares
 
 from mage_tui.records import Cost, GpuProcess, Source
-from mage_tui.ui.ascii import to_ascii, wants_ascii
+from mage_tui.ui.theme.ascii_filter import to_ascii, wants_ascii
 
 TOUR = [
     ("enter", "log scale"),
@@ -53,7 +53,7 @@ def test_tells_ascii_terminals(environ, encoding, expected):
     [({"LANG": "C"}, True), ({"LC_ALL": "POSIX"}, True), ({"LANG": "C.UTF-8"}, False), ({}, False)],
 )
 def test_sees_through_pythons_locale_coercion(locale, expected):
-    code = "from mage_tui.ui.ascii import terminal_wants_ascii as wants; print(wants())"
+    code = "from mage_tui.ui.theme.ascii_filter import terminal_wants_ascii as wants; print(wants())"
     environ = {"PATH": os.environ["PATH"], **locale}
     assert subprocess.check_output([sys.executable, "-c", code], env=environ, text=True).strip() == str(expected)
 

@@ -7,8 +7,8 @@ from ui.explained import ANALYSIS, EXTENT_NS, FIRST_NS, MS, ExplainedView
 from ui.fakes import FakeView
 
 from mage_tui.snapshot import Query
-from mage_tui.ui.panes.timeline import TimelinePane
-from mage_tui.ui.viewport import Seek, Viewport, look
+from mage_tui.ui.session.viewport import Seek, Viewport, read_viewport
+from mage_tui.ui.timeline.timeline_pane import TimelinePane
 
 
 @pytest.fixture
@@ -63,7 +63,9 @@ def test_seeking_from_afar_finds_the_nearest_launch_not_the_longest(direction, n
     launches = [("first", at, at + 1000), ("long", at + 2000, at + 90_000), ("last", at + 91_000, at + 92_000)]
     view.lanes = {("s", "stream"): launches}
     origin_ns = EXTENT_NS[direction < 0]
-    sight = look(view, Viewport(Query(), 60, (origin_ns, origin_ns + 10_000), seek=Seek("s", origin_ns, direction)))
+    sight = read_viewport(
+        view, Viewport(Query(), 60, (origin_ns, origin_ns + 10_000), seek=Seek("s", origin_ns, direction))
+    )
     assert sight.found.name == name
     assert sight.timeline.start_ns < sight.found.start_ns < sight.timeline.end_ns
     assert len(view.spans) < 15
@@ -137,8 +139,8 @@ async def test_follows_a_live_run_until_the_cursor_moves(timeline):
 
 
 async def test_a_following_timeline_that_rests_says_so_and_reads_when_asked(timeline, monkeypatch):
-    monkeypatch.setattr("mage_tui.ui.lookup.REST_PER_READ", 10**9)
-    monkeypatch.setattr("mage_tui.ui.panes.timeline._STALE_S", 0)
+    monkeypatch.setattr("mage_tui.ui.session.background_read.REST_PER_READ", 10**9)
+    monkeypatch.setattr("mage_tui.ui.timeline.timeline_pane._STALE_S", 0)
     view = ExplainedView()
     async with timeline(view) as user:
         await user.sees("s ago  G read now")

@@ -31,7 +31,7 @@ def render_html(
         "Kernels": table.markup(),
         "Steps": sections.steps(analysis.steps, table.entries),
         "Communication": sections.communication(analysis.ranks),
-        "Cards": sections.cards(snapshot),
+        "Cards": sections.gpus(snapshot),
     }
     shown = {title: part for title, part in parts.items() if part}
     script = asset("page.js")

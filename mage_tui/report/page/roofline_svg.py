@@ -53,16 +53,16 @@ class Axes:
 def roofline(snapshot: Snapshot, entries: Sequence[Entry]) -> Markup | None:
     if not entries:
         return None
-    cards: dict[tuple[str, Roofs | None], set[int | None]] = {}
+    gpu_kinds: dict[tuple[str, Roofs | None], set[int | None]] = {}
     for gpu in snapshot.gpus:
-        cards.setdefault((gpu.device.name or "An unnamed GPU", gpu.roofs), set()).add(gpu.device.id)
+        gpu_kinds.setdefault((gpu.device.name or "An unnamed GPU", gpu.roofs), set()).add(gpu.device.id)
     if snapshot.prediction:
-        cards = {(f"Prediction for {snapshot.prediction.card}", snapshot.prediction.roofs): set()}
+        gpu_kinds = {(f"Prediction for {snapshot.prediction.card}", snapshot.prediction.roofs): set()}
     plots, plotted = [], set[str]()
-    for (card, roofs), devices in (cards or {("An unknown GPU", None): set()}).items():
-        points = list(_points(entries, devices if len(cards) > 1 else None, snapshot.prediction is not None))
+    for (gpu_name, roofs), devices in (gpu_kinds or {("An unknown GPU", None): set()}).items():
+        points = list(_points(entries, devices if len(gpu_kinds) > 1 else None, snapshot.prediction is not None))
         if points := _worth_showing(points, snapshot.prediction is not None):
-            plots.append(_figure(card, roofs, points, snapshot.prediction is not None))
+            plots.append(_figure(gpu_name, roofs, points, snapshot.prediction is not None))
             plotted.update(point.entry.id for point in points)
     if not plots:
         reason = "A point needs FLOPs and bytes. Library kernels have them when run with `--ops`, or under ncu."
@@ -124,7 +124,7 @@ def _ceilings(roofs: Roofs, points: Sequence[Point]) -> dict[float, str]:
     return ceilings
 
 
-def _figure(card: str, roofs: Roofs | None, points: Sequence[Point], is_predicted: bool) -> Markup:
+def _figure(gpu_name: str, roofs: Roofs | None, points: Sequence[Point], is_predicted: bool) -> Markup:
     major = [point for point in points if not point.is_minor]
     xs, ys = [point.x for point in points], [point.y for point in points]
     ceilings = _ceilings(roofs, points) if roofs else {}
@@ -143,7 +143,7 @@ def _figure(card: str, roofs: Roofs | None, points: Sequence[Point], is_predicte
         others = [_box(axes, each, size + 5) for each, size in sized[: len(major)] if each is not point]
         labels.append(_label(axes, point, radius, taken, others))
     marks = [_mark(axes, point, radius, roofs, is_predicted) for point, radius in sized]
-    title = f"{card} · {roofs.origin} roofs" if roofs else f"{card} · roofs unknown"
+    title = f"{gpu_name} · {roofs.origin} roofs" if roofs else f"{gpu_name} · roofs unknown"
     kinds = (tag("span", kind, class_=f"key {kind}") for kind in sorted({point.row.kind for point in major}))
     svg = tag(
         "svg", _grid(axes), lines, labels, marks, viewBox=f"0 0 {WIDTH} {HEIGHT}", aria_label=f"Roofline: {title}"

@@ -11,7 +11,7 @@ from mage_tui.report.page.markup import Markup, definitions, joined, plain_table
 from mage_tui.snapshot import Analysis, Gpu, Rank, Snapshot, Steps, phrases
 
 MOST_STEP_KERNELS = 12
-MOST_CARDS = 16
+MOST_GPUS = 16
 _SENSORS: dict[str, tuple[Callable[[GpuSample], float | None], Callable[[float], str]]] = {
     "Utilization": (attrgetter("utilization"), lambda share: text.percent(share, 0)),
     "Memory": (attrgetter("memory_used_bytes"), text.capacity),
@@ -77,11 +77,11 @@ def communication(ranks: Sequence[Rank]) -> Markup | None:
     return plain_table(("Process", "Compute", "Communication", "Exposed"), rows) if rows else None
 
 
-def cards(snapshot: Snapshot) -> Markup | None:
+def gpus(snapshot: Snapshot) -> Markup | None:
     used = [gpu for gpu in snapshot.gpus if gpu.device.used]
-    remarks = [snapshot.gpu_note, len(used) > MOST_CARDS and f"{len(used) - MOST_CARDS} more GPUs are left out."]
+    remarks = [snapshot.gpu_note, len(used) > MOST_GPUS and f"{len(used) - MOST_GPUS} more GPUs are left out."]
     notes = [tag("p", prose(remark), class_="aid") for remark in remarks if remark]
-    return joined(map(_card, used[:MOST_CARDS]), notes) if used else None
+    return joined(map(_gpu, used[:MOST_GPUS]), notes) if used else None
 
 
 def _kernel(name: str, target: str | None) -> Markup:
@@ -111,7 +111,7 @@ def _durations(found: Steps) -> Markup:
     return tag("figure", svg, tag("figcaption", caption), class_="durations")
 
 
-def _card(gpu: Gpu) -> Markup:
+def _gpu(gpu: Gpu) -> Markup:
     device, roofs = gpu.device, gpu.roofs
     reasons = sorted({reason for sample in gpu.samples for reason in sample.throttle_reasons or ()})
     about = [

@@ -3,7 +3,7 @@
 from mage_tui.records import Kind
 
 COMMUNICATION_MARK = "⇄"
-KIND_INKS: dict[Kind, str] = {
+KIND_STYLES: dict[Kind, str] = {
     "triton": "triton",
     "inductor": "triton",
     "library": "",

@@ -8,9 +8,9 @@ from rich.style import Style
 
 from mage_tui.text import printable
 
-Ink = str | Style
+SpanStyle = str | Style
 """Theme roles and attributes, such as "accent bold"; "" is plain. Only the program's own output carries a Style."""
-Span = tuple[str, Ink]
+Span = tuple[str, SpanStyle]
 Line = list[Span]
 _HANGING = 4
 _DOT: Span = (" · ", "muted")
@@ -28,7 +28,7 @@ def cut(line: Iterable[Span], start: int, stop: int) -> Line:
     """The cells from `start` to `stop`. Half of a wide character becomes a space."""
     kept: Line = []
     position = 0
-    for text, ink in line:
+    for text, style in line:
         end = position + cell_len(text)
         if position >= stop:
             break
@@ -38,7 +38,7 @@ def cut(line: Iterable[Span], start: int, stop: int) -> Line:
             if position < start:
                 head = set_cell_size(text, start - position)
                 text = text[len(head) :] if text.startswith(head) else " " + text[len(head) :]
-            kept.append((text, ink))
+            kept.append((text, style))
         position = end
     return kept
 
@@ -88,7 +88,7 @@ def joined(parts: Iterable[Line], separator: Span = _DOT) -> Line:
     return line
 
 
-def shed(line: Line, width: int) -> Line:
+def drop_parts(line: Line, width: int) -> Line:
     """Leave out the last parts of a joined line until it fits: half of a legend explains nothing."""
     while width_of(line) > width and _DOT in line:
         line = line[: len(line) - 1 - line[::-1].index(_DOT)]
@@ -99,15 +99,15 @@ def fold(line: Sequence[Span], width: int) -> list[Line]:
     """Break at the edge, as a terminal does."""
     rows: list[Line] = [[]]
     room = width = max(2, width)
-    for text, ink in line:
+    for text, style in line:
         while cell_len(text) > room:
             head = set_cell_size(text, room)
             if not text.startswith(head):
                 head = head[:-1]
-            rows[-1].append((head, ink))
+            rows[-1].append((head, style))
             rows.append([])
             text, room = text[len(head) :], width
-        rows[-1].append((text, ink))
+        rows[-1].append((text, style))
         room -= cell_len(text)
     return rows
 
@@ -133,20 +133,20 @@ def wrap(line: Line, width: int) -> list[Line]:
     """Break between words, and inside those longer than a row. A figure keeps its unit."""
     rows: list[Line] = [[]]
     room = width = max(2, width)
-    for text, ink in line:
+    for text, style in line:
         for word in re.findall(r"[^ ]*\d (?:[nµm]?s|[kMGT]?B)\b[^ ]* *|[^ ]+ *| +", text):
             for piece in chop_cells(word, width) if cell_len(word.rstrip()) > width else [word]:
                 if cell_len(piece.rstrip()) > max(0, room):
                     rows.append([])
                     room = width
-                rows[-1].append((piece, ink))
+                rows[-1].append((piece, style))
                 room -= cell_len(piece)
     return [cut(row, 0, width) for row in rows]
 
 
-def paragraph(text: str, width: int, ink: Ink = "") -> list[Line]:
+def paragraph(text: str, width: int, style: SpanStyle = "") -> list[Line]:
     """Text from anywhere, made printable and wrapped."""
-    return wrap([(printable(text), ink)], width)
+    return wrap([(printable(text), style)], width)
 
 
 def labelled(label: Line, value: Line, indent: int, width: int) -> list[Line]:
@@ -161,9 +161,9 @@ def clip(lines: list[Line], height: int, width: int) -> list[Line]:
     return [*lines[: height - 1], [*cut(lines[height - 1], 0, width - 1), ("…", "muted")]]
 
 
-def placard(headline: str, explanation: str, width: int, height: int, ink: str = "bold") -> list[Line]:
+def centered_message(headline: str, explanation: str, width: int, height: int, style: str = "bold") -> list[Line]:
     """What a pane shows in the middle when it has nothing else."""
     measure = min(width, 72)
-    lines = paragraph(headline, measure, ink) + (paragraph(explanation, measure, "muted") if explanation else [])
+    lines = paragraph(headline, measure, style) + (paragraph(explanation, measure, "muted") if explanation else [])
     centred = [[blank((width - width_of(line)) // 2), *line] for line in clip(lines, height, measure)]
     return [[] for _ in range((height - len(centred)) // 2)] + centred

@@ -8,13 +8,13 @@ from textual.binding import Binding, BindingType
 from mage_tui.snapshot import History, Query
 from mage_tui.snapshot.browsing import Playable
 from mage_tui.ui.app import MageApp
-from mage_tui.ui.feed import POLL_INTERVAL_S
-from mage_tui.ui.replay.bar import ReplayBar
-from mage_tui.ui.replay.feed import ReplayFeed
+from mage_tui.ui.overview.overview_screen import OverviewScreen
 from mage_tui.ui.replay.playhead import Playhead
-from mage_tui.ui.screens.dialogs import Palette
-from mage_tui.ui.screens.feed_screen import FedScreen
-from mage_tui.ui.screens.session import SessionScreen
+from mage_tui.ui.replay.replay_bar import ReplayBar
+from mage_tui.ui.replay.replay_poller import ReplayPoller
+from mage_tui.ui.session.polled_screen import PolledScreen
+from mage_tui.ui.session.poller import POLL_INTERVAL_S
+from mage_tui.ui.widgets.dialogs import Palette
 
 _SEEK_STEPS = 20
 
@@ -46,18 +46,18 @@ class ReplayApp(MageApp, inherit_bindings=False):
         """Without a `speed` it plays as it ran, or slower if it is very short. `options` are MageApp's."""
         super().__init__(history, view, poll_interval_s=poll_interval_s, query=query, **options)
         self.playhead = Playhead(view.reel, speed)
-        self._home = self._replay = ReplayFeed(view, self.playhead, poll_interval_s, query, skips_idle)
+        self._home = self._replay = ReplayPoller(view, self.playhead, poll_interval_s, query, skips_idle)
 
     def leading_keys(self) -> dict[str, Sequence[BindingType]]:
         return {"Replay": self.BINDINGS[len(MageApp.BINDINGS) :]} if self._is_replayed(self.screen) else {}
 
     def push_screen(self, screen: Any, *arguments: Any, **options: Any) -> Any:
         if self._is_replayed(screen):
-            screen.compose_add_child(ReplayBar(self._replay, has_all_keys=isinstance(screen, SessionScreen)))
+            screen.compose_add_child(ReplayBar(self._replay, has_all_keys=isinstance(screen, OverviewScreen)))
         return super().push_screen(screen, *arguments, **options)
 
     def _is_replayed(self, screen: object) -> bool:
-        return isinstance(screen, FedScreen) and screen.feed is self._replay
+        return isinstance(screen, PolledScreen) and screen.poller is self._replay
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
         # The palette lists the commands of the screen that it covers.

@@ -10,11 +10,12 @@ import threading
 from contextlib import suppress
 from typing import Any
 
+from textual.app import App
 from textual.drivers.linux_driver import LinuxDriver
 
-from mage_tui.ui.tty.cells import Cells, is_frame
-from mage_tui.ui.tty.keys import Stop, messages_from
-from mage_tui.ui.tty.outlet import Outlet
+from mage_tui.ui.tty.frame_diff import FrameDiff, is_frame
+from mage_tui.ui.tty.keyboard import Stop, messages_from
+from mage_tui.ui.tty.terminal_writer import TerminalWriter
 
 _FATAL_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _RETRY_S = 0.02
@@ -28,27 +29,28 @@ _FAREWELL = _PLAIN_PEN + "".join(f"\x1b[?{mode}l" for mode in _MODES_SET) + "\x1
 
 
 class TerminalDriver(LinuxDriver):
-    _outlet: Outlet | None = None
-    _cells: Cells | None = None
+    _terminal_writer: TerminalWriter | None = None
+    _cells: FrameDiff | None = None
     _retry: asyncio.TimerHandle | None = None
     _watch: asyncio.TimerHandle | None = None
     _has_frame = _takes_whole_frames = False
 
-    def __init__(self, *arguments: Any, **options: Any) -> None:
-        super().__init__(*arguments, **options)
+    def __init__(self, app: App[Any], **options: Any) -> None:
+        super().__init__(app, **options)
+        self._exit_app, self._event_loop = app.exit, asyncio.get_running_loop()
         self.exit_event = self._stop = Stop()
 
     def start_application_mode(self) -> None:
-        if self._outlet is not None:
+        if self._terminal_writer is not None:
             # SIGCONT after SIGSTOP. Textual would take its own settings of the terminal for the user's.
             self.suspend_application_mode()
-        self._outlet, self._cells = Outlet(2), self._cells or Cells()
+        self._terminal_writer, self._cells = TerminalWriter(2), self._cells or FrameDiff()
         self._cells.reset(*shutil.get_terminal_size())
         for number in _FATAL_SIGNALS:
             if signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, self._die)
         super().start_application_mode()  # type: ignore[no-untyped-call]
-        self._watch = self._loop.call_later(_WATCH_S, self._watch_terminal)
+        self._watch = self._event_loop.call_later(_WATCH_S, self._watch_terminal)
 
     def stop_application_mode(self) -> None:
         self._has_frame = False
@@ -57,8 +59,8 @@ class TerminalDriver(LinuxDriver):
 
     def close(self) -> None:
         """Waits for a stalled terminal, which would otherwise wake up on our screen. A signal still ends it."""
-        if self._outlet is not None:
-            self._outlet.drain()
+        if self._terminal_writer is not None:
+            self._terminal_writer.drain()
         self._let_go()
 
     def repaint(self, width: int, height: int) -> None:
@@ -68,7 +70,7 @@ class TerminalDriver(LinuxDriver):
 
     def write(self, data: str) -> None:
         if threading.current_thread() is not threading.main_thread():
-            self._loop.call_soon_threadsafe(self.write, data)
+            self._event_loop.call_soon_threadsafe(self.write, data)
         elif data in (_BEGIN_FRAME, _END_FRAME):
             self._takes_whole_frames = True
         elif self._cells is not None and is_frame(data):
@@ -84,11 +86,11 @@ class TerminalDriver(LinuxDriver):
             self._send(_BEGIN_FRAME + changes + _END_FRAME if self._takes_whole_frames else changes)
 
     def _send(self, data: str) -> bool:
-        if self._outlet is None:
+        if self._terminal_writer is None:
             return False
-        is_sent = self._outlet.send(data.encode(getattr(sys.__stderr__, "encoding", "utf-8"), "replace"))
+        is_sent = self._terminal_writer.send(data.encode(getattr(sys.__stderr__, "encoding", "utf-8"), "replace"))
         if not is_sent and self._retry is None:
-            self._retry = self._loop.call_later(_RETRY_S, self._try_again)
+            self._retry = self._event_loop.call_later(_RETRY_S, self._try_again)
         return is_sent
 
     def _try_again(self) -> None:
@@ -97,10 +99,10 @@ class TerminalDriver(LinuxDriver):
 
     def _watch_terminal(self) -> None:
         """SIGHUP may be ignored, or go only to a shell that does not pass it on."""
-        if self._outlet is not None and self._outlet.is_gone:
-            self._app.exit()
+        if self._terminal_writer is not None and self._terminal_writer.is_gone:
+            self._exit_app()
         else:
-            self._watch = self._loop.call_later(_WATCH_S, self._watch_terminal)
+            self._watch = self._event_loop.call_later(_WATCH_S, self._watch_terminal)
 
     def run_input_thread(self) -> None:
         for message in messages_from(self.fileno, self._stop):
@@ -108,14 +110,14 @@ class TerminalDriver(LinuxDriver):
 
     def give_back(self) -> None:
         """For any way out that skips Textual's own. It needs no event loop, and takes a second at most."""
-        if (outlet := self._outlet) is None:
+        if (writer := self._terminal_writer) is None:
             return
         self.exit_event.set()
-        outlet.send(_FAREWELL.encode())
-        if not outlet.drain(_PATIENCE_S):
-            outlet.discard()
-            outlet.send(_FAREWELL.encode())
-            outlet.drain(_PATIENCE_S)
+        writer.send(_FAREWELL.encode())
+        if not writer.drain(_PATIENCE_S):
+            writer.discard()
+            writer.send(_FAREWELL.encode())
+            writer.drain(_PATIENCE_S)
         if self.attrs_before is not None:
             with suppress(termios.error):
                 termios.tcsetattr(self.fileno, termios.TCSANOW, self.attrs_before)
@@ -132,7 +134,7 @@ class TerminalDriver(LinuxDriver):
             os.kill(os.getpid(), number)
 
     def _let_go(self) -> None:
-        outlet, self._outlet = self._outlet, None
+        writer, self._terminal_writer = self._terminal_writer, None
         for timer in (self._retry, self._watch):
             if timer is not None:
                 timer.cancel()
@@ -140,6 +142,6 @@ class TerminalDriver(LinuxDriver):
         for number in _FATAL_SIGNALS:
             if signal.getsignal(number) == self._die:
                 signal.signal(number, signal.SIG_DFL)
-        if outlet is not None:
-            outlet.close()
+        if writer is not None:
+            writer.close()
             super().close()

@@ -1,0 +1,1 @@
+"""The screen that describes one row of the kernel table."""

@@ -1,0 +1,1 @@
+"""A session's main screen: the kernel table, and the panes around it."""

@@ -1,0 +1,243 @@
+"""One session, live or ended."""
+
+import asyncio
+from dataclasses import replace
+from operator import attrgetter
+from typing import ClassVar, get_args
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+from textual.geometry import Size
+
+from mage_tui.errors import MageError
+from mage_tui.snapshot import Grouping, Snapshot
+from mage_tui.ui.columns import NAME, SCREEN_COLUMNS, leading_rows
+from mage_tui.ui.detail.detail_screen import DetailScreen
+from mage_tui.ui.draw.pane_layout import Box, overview_layout
+from mage_tui.ui.overview.column_dialog import ColumnDialog
+from mage_tui.ui.overview.findings_pane import FindingsPane
+from mage_tui.ui.overview.gpu_pane import GpuPane
+from mage_tui.ui.overview.output_pane import OutputPane
+from mage_tui.ui.overview.roofline_pane import RooflinePane
+from mage_tui.ui.overview.steps_panes import RanksPane, StepsPane
+from mage_tui.ui.session.kernel_table import KernelPane
+from mage_tui.ui.session.polled_screen import WINDOW_BINDINGS, PolledScreen
+from mage_tui.ui.session.poller import SessionPoller
+from mage_tui.ui.session.query_scope import RECENT_S
+from mage_tui.ui.timeline.timeline_screen import TimelineScreen
+from mage_tui.ui.widgets.footer import Prompt
+from mage_tui.ui.widgets.notifications import notify_error
+
+
+def _first_lower_pane(snapshot: Snapshot | None, explained: bool) -> str:
+    """What a small screen has under the table until the user chooses."""
+    if snapshot and snapshot.prediction and snapshot.session.status == "finished":
+        return "roofline"
+    if snapshot is None or not snapshot.gpus or snapshot.session.status == "failed":
+        return "output"
+    status = snapshot.session.status
+    if explained and status != "running":
+        return "findings"
+    if snapshot.gpu_note and not any(gpu.samples for gpu in snapshot.gpus):
+        return "findings" if status == "finished" else "output"
+    return "gpu"
+
+
+class OverviewScreen(PolledScreen):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("escape", "back", "Back", tooltip="Leave the zoom, clear the filter, or go back", id="session.back"),
+        Binding("enter", "details", "Details", tooltip="Details of the kernel", id="session.details"),
+        Binding("f", "fix_first", "Fix first", tooltip="Sort by time to win back, or by share", id="session.fix_first"),
+        Binding(
+            "T", "timeline", "Timeline", tooltip="Timeline; from a finding, its place there", id="session.timeline"
+        ),
+        # With priority, the prompt is open before the next key is dealt out, however fast that comes.
+        Binding("slash", "filter", "Filter", tooltip="Filter kernels by name", priority=True, id="session.filter"),
+        Binding("s,greater_than_sign", "sort(1)", "Sort", tooltip="Sort by the next column", id="session.sort"),
+        Binding("S,less_than_sign", "sort(-1)", "Sort by the previous column", False, id="session.sort_back"),
+        Binding("d", "app.diff", "Diff", tooltip="Compare with this command's previous run", id="session.diff"),
+        Binding("ctrl+r", "app.rerun", "Rerun", tooltip="Run it again and compare; asks first", id="session.rerun"),
+        Binding("r", "reverse", "Reverse the order", False, id="session.reverse"),
+        Binding("v", "group", "Group", tooltip="Group by name, variant or kind", id="session.group"),
+        Binding("w", "window", "Window", tooltip=f"Whole run, or the last {RECENT_S:g} s", id="session.window"),
+        *WINDOW_BINDINGS,
+        Binding("W", "steady_steps", "Count only the steps after the warm-up", False, id="session.steady_steps"),
+        Binding("p,space", "pause", "Pause", tooltip="Pause the figures; the program runs on", id="session.pause"),
+        Binding("c", "columns", "Columns", tooltip="Choose columns", id="session.columns"),
+        Binding("i", "type", "Input", tooltip="Type lines to the program", priority=True, id="session.input"),
+        Binding("h", "app.history", "History", tooltip="History of sessions", id="session.history"),
+        Binding("n", "notes", "Notes and warnings in full", False, id="session.notes"),
+    ]
+
+    def __init__(
+        self,
+        poller: SessionPoller,
+        columns: tuple[str, ...] | None,
+        *,
+        from_history: bool = False,
+        is_rerun: bool = False,
+    ) -> None:
+        self.from_history, self._is_rerun = from_history, is_rerun
+        self.kernels = KernelPane(columns)
+        self._gpu, self._roofline, self._output = GpuPane(), RooflinePane(self.kernels), OutputPane()
+        self._findings, self._steps, self._ranks = FindingsPane(), StepsPane(), RanksPane()
+        self._analysed = (self._findings, self._steps, self._ranks)
+        super().__init__(poller, [self.kernels, self._gpu, self._roofline, self._output, *self._analysed])
+        self._prompt = Prompt()
+        self._typing = asyncio.Lock()
+        self._wants_steady_steps = self._explained = False
+
+    def compose(self) -> ComposeResult:
+        yield from (*super().compose(), self._prompt)
+
+    def on_mount(self) -> None:
+        self.run_worker(self.poller.run())
+
+    def on_unmount(self) -> None:
+        if self.from_history or self._is_rerun:
+            asyncio.get_running_loop().run_in_executor(None, self.poller.close)
+
+    def on_screen_suspend(self) -> None:
+        self.poller.analysis.want(None)
+
+    @property
+    def _can_go_back(self) -> bool:
+        return self.from_history or (self._is_rerun and not self.poller.live)
+
+    @property
+    def idle_keys(self) -> set[str]:
+        return set() if self._can_go_back else {"session.back"}
+
+    def boxes(self, area: Box) -> dict[str, Box]:
+        snapshot = self.poller.snapshot
+        gpu_count = len(snapshot.gpus) if snapshot else 0
+        # The program is told the size that its pane has when shown, so that a zoom does not disturb it.
+        box = overview_layout(area, ["output"], gpu_count).get("output", area)
+        self.poller.terminal_size = OutputPane.inner_size(Size(box.width, box.height))
+        empty = [pane.title for pane in self._analysed if pane.is_empty]
+        return overview_layout(area, [*self.visited, _first_lower_pane(snapshot, self._explained)], gpu_count, empty)
+
+    def update_panes(self) -> None:
+        poller = self.poller
+        self.kernels.update(poller.snapshot, failed=poller.error is not None)
+        self._output.update(poller.transcript, poller.live)
+        for pane in self._analysed:
+            pane.update(poller.analysis_now)
+        if poller.snapshot:
+            self._explained = self._explained or any(
+                row.roof_share is not None for row in leading_rows(poller.snapshot)
+            )
+            self._ranks.offered = "communication" in map(attrgetter("kind"), poller.snapshot.rows)
+            self._gpu.update(poller.snapshot)
+        self.on_table_moved()
+        if self._wants_steady_steps and (answer := poller.analysis_now):
+            self._wants_steady_steps = False
+            if answer.result and answer.result.steps:
+                self.choose_window(answer.result.steps.window_ns)
+
+    def panes_arranged(self) -> None:
+        if self.poller.snapshot and self.poller.analysis.wanted is None and self.poller.analysis.latest is None:
+            # The first analysis would take turns with the drawing of the first rows.
+            self.call_after_refresh(self._want_analysis)
+        else:
+            self._want_analysis()
+
+    def _want_analysis(self) -> None:
+        shown = self.is_active and self.poller.snapshot and any(pane.display for pane in self._analysed)
+        self.poller.analysis.want(self.poller.analysis_query if shown else None)
+
+    def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        return self.poller.controllable if action == "type" else super().check_action(action, parameters)
+
+    def on_table_moved(self) -> None:
+        if (snapshot := self.poller.snapshot) is None:
+            return
+        # A row does not name its GPU, so that is looked up, and only where the GPUs differ.
+        gpus_differ = len({gpu.roofs for gpu in snapshot.gpus}) > 1
+        row = self.kernels.current
+        self.poller.row_device.want((snapshot.query, row.key) if row and gpus_differ else None)
+        answer = self.poller.row_device.answer_to(self.poller.row_device.wanted)
+        self._roofline.update(snapshot, answer.result if answer else None)
+
+    def on_table_chosen(self, event: KernelPane.Chosen) -> None:
+        if not self.is_active:
+            return
+        if self._findings.has_focus and (ranked := self._findings.current):
+            if ranked.finding.row_key:
+                self._open_by_name(ranked.finding.row_key)
+            elif ranked.finding.window_ns:
+                self.action_timeline()
+        elif self._steps.has_focus and self._steps.items:
+            self._open_by_name(event.key)
+        elif row := next((row for row in self.kernels.items if row.key == event.key), None):
+            self.app.push_screen(DetailScreen(self.poller, row))
+
+    def _open_by_name(self, key: str) -> None:
+        if self.poller.query.group == "name":
+            self.kernels.hold(key)
+        self.app.push_screen(DetailScreen(self.poller, key))
+
+    def action_details(self) -> None:
+        next((pane for pane in (self._findings, self._steps) if pane.has_focus and pane.items), self.kernels).choose()
+
+    def action_timeline(self) -> None:
+        ranked = self._findings.current if self._findings.has_focus else None
+        place_ns = ranked.finding.window_ns if ranked else None
+        self.app.push_screen(TimelineScreen(self.poller, self.kernels.given_names, place_ns))
+
+    def action_fix_first(self) -> None:
+        self.kernels.toggle_fix_first()
+
+    def action_steady_steps(self) -> None:
+        self._wants_steady_steps = True
+        self.go_to(self._steps)
+        self.show()
+
+    def action_filter(self) -> None:
+        self._prompt.edit_filter(self.kernels.filter_text, self._filter)
+
+    def _filter(self, wanted: str) -> None:
+        self.kernels.set_filter(wanted)
+        self._roofline.redraw()
+
+    def action_sort(self, step: int) -> None:
+        self.kernels.sort_by_neighbour(step)
+
+    def action_sort_by(self, name: str) -> None:
+        self.kernels.sort_by(SCREEN_COLUMNS.get(name, NAME))
+
+    def action_reverse(self) -> None:
+        self.kernels.sort_by(self.kernels.sort_column or NAME)
+
+    def action_group(self) -> None:
+        groupings = get_args(Grouping)
+        following = groupings[(groupings.index(self.poller.query.group) + 1) % len(groupings)]
+        self.poller.ask(replace(self.poller.query, group=following))
+
+    def action_window(self) -> None:
+        query = self.poller.query
+        self.ask(replace(query, recent_s=None if query.recent_s else RECENT_S, window_ns=None))
+
+    def action_columns(self) -> None:
+        self.app.push_screen(ColumnDialog(self.kernels))
+
+    def action_type(self) -> None:
+        self.go_to(self._output)
+        self._prompt.read_lines(lambda line: self.run_worker(self._send(line + "\n")))
+
+    async def _send(self, line: str) -> None:
+        # The lock is fair, so lines arrive in the order they were typed.
+        async with self._typing:
+            try:
+                if self.poller.control:
+                    await asyncio.to_thread(self.poller.control.send_input, line)
+            except MageError as error:
+                notify_error(self.app, "Not sent", error)
+
+    def action_back(self) -> None:
+        if self.zoomed:
+            self.action_zoom()
+        elif self.kernels.filter_text:
+            self._filter("")
+        elif self._can_go_back:
+            self.app.pop_screen()

@@ -1,0 +1,107 @@
+"""A poller that moves its view to the playhead before each read."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from functools import partial
+
+from mage_tui.snapshot import Query
+from mage_tui.snapshot.browsing import Playable
+from mage_tui.ui.draw.terminal_emulator import Terminal, Transcript
+from mage_tui.ui.replay.playhead import Playhead
+from mage_tui.ui.session.background_read import Answer, BackgroundRead, Request, Result
+from mage_tui.ui.session.poller import SessionPoller
+from mage_tui.ui.session.viewport import read_viewport
+
+SKIP_TOLD_S = 4.0
+
+
+class _SeekAwareRead(BackgroundRead[Request, Result]):
+    """What it read before a jump is not shown after it."""
+
+    def __init__(self, poller: "ReplayPoller", read: Callable[[Request], Result], least_rest_s: float) -> None:
+        super().__init__(poller, read, least_rest_s)
+        self._poller = poller
+
+    def _answer(self, request: Request, final: bool) -> Answer[Request, Result]:
+        while True:
+            jumps, answer = self._poller.jumps, super()._answer(request, final)
+            if jumps == self._poller.jumps:
+                return answer
+            final = False
+
+
+class ReplayPoller(SessionPoller):
+    def __init__(self, view: Playable, playhead: Playhead, interval_s: float, query: Query, skips_idle: bool) -> None:
+        super().__init__(view, interval_s, query)
+        self.playhead = playhead
+        self.is_seeking = False
+        """The figures are still those of a moment before the playhead's."""
+        self.jumps = 0
+        self._playable, self._skips_idle = view, skips_idle
+        self._shown_ns: int | None = None
+        self._seeks_shown = 0
+        self._is_output_stale = self._has_started = False
+        self._skip = 0, 0.0
+        replaced = self.analysis, self.timeline
+        self.analysis = _SeekAwareRead(self, view.analysis, 4 * interval_s)
+        self.timeline = _SeekAwareRead(self, partial(read_viewport, view), 2 * interval_s)
+        others = (each for each in self._reads if each not in replaced)
+        self._reads = (self.analysis, self.timeline, *others)  # type: ignore[assignment]
+
+    @property
+    def skipped_ns(self) -> int:
+        """The idle time that was skipped a moment ago, if any."""
+        return self._skip[0] if time.monotonic() < self._skip[1] else 0
+
+    def toggle_pause(self) -> None:
+        """It stops the playhead, and not the figures, which must still follow a seek."""
+        if self.playhead.has_ended:
+            self.playhead.seek(self.playhead.opening_ns)
+            self.playhead.play()
+        else:
+            self.playhead.play(not self.playhead.is_playing)
+        self._has_started = True
+        self._moved()
+
+    def seek(self, moment_ns: int) -> None:
+        self.playhead.seek(moment_ns)
+        self._moved()
+
+    def _moved(self) -> None:
+        self._skip = 0, 0.0
+        self._wake.set()
+        self.announce()
+
+    async def _poll(self) -> None:
+        head, before_ns = self.playhead, self._shown_ns
+        seeks, wanted_ns, was_playing = head.seeks, head.position_ns, head.is_playing
+        frame = await asyncio.to_thread(self._playable.move_to, wanted_ns)
+        self._shown_ns, self.is_seeking = frame.moment_ns, frame.moment_ns < wanted_ns
+        # A session whose output is untimed has a line of ours in its place until the end.
+        if before_ns is not None and (frame.moment_ns < before_ns or before_ns < frame.moment_ns == head.reel.end_ns):
+            self._is_output_stale = True
+        has_jumped = seeks != self._seeks_shown
+        self.jumps += has_jumped
+        await super()._poll()
+        if has_jumped:
+            self.analysis.latest = self.timeline.latest = None
+        if not self.is_seeking:
+            self._seeks_shown = seeks
+        else:
+            self._wake.set()
+        if not was_playing and frame.moment_ns != before_ns:
+            self.analysis.hurry()
+            self.timeline.hurry()
+        if not self._has_started:
+            self._has_started = True
+            head.play()
+        elif self._skips_idle and frame.idle_ns and seeks == head.seeks and (ns := head.skip_idle(*frame.idle_ns)):
+            self._skip = ns, time.monotonic() + SKIP_TOLD_S
+
+    def _read_terminal(self, live: bool) -> tuple[Transcript, bool]:
+        if not self._is_output_stale:
+            return super()._read_terminal(live)
+        self._is_output_stale, self._terminal, self._offset = False, Terminal(), 0
+        super()._read_terminal(live)
+        return self._terminal.transcript(), False

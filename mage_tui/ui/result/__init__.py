@@ -1,0 +1,1 @@
+"""The screen of a `check`, `compare`, `tune` or `scan`."""

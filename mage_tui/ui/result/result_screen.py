@@ -1,0 +1,68 @@
+"""The result of `check`, `compare`, `tune` or `scan`."""
+
+from functools import partial
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from mage_tui import text
+from mage_tui.report.scan import scan_words
+from mage_tui.report.scan.scan_table import scan_lines
+from mage_tui.report.verdict import verdict_words
+from mage_tui.report.verdict.blocks import findings, record, tone_of
+from mage_tui.report.verdict.plain import lines_of
+from mage_tui.scanned import Scan
+from mage_tui.ui.draw.pane_layout import Box
+from mage_tui.ui.result.result_panes import ReportPane, ResultHeader
+from mage_tui.ui.widgets.footer import KeyBar
+from mage_tui.ui.widgets.paned_screen import PanedScreen
+from mage_tui.verdicts import Verdict
+
+_SIDE_BY_SIDE, _RECORD_WIDTH = 190, 80
+
+
+class ResultScreen(PanedScreen):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "next_pane(1)", "Other pane", tooltip="The result, or its details", id="verdict.other"),
+        Binding("escape", "back", "Back", tooltip="To the history", id="verdict.back"),
+    ]
+
+    def __init__(self, result: Verdict | Scan, *, can_go_back: bool = True) -> None:
+        self._can_go_back = can_go_back
+        if isinstance(result, Scan):
+            self._header = ResultHeader(scan_words.headline(result), "accent", result.root)
+            parts = {
+                "kernels": partial(_lines_of_scan, result, False),
+                "details": partial(_lines_of_scan, result, True),
+            }
+        else:
+            about = f"{text.moment(result.started_at)} · {result.command}"
+            self._header = ResultHeader(verdict_words.headline(result), tone_of(result), about)
+            parts = {
+                "verdict": partial(lines_of, findings(result, whole=True)),
+                "record": partial(lines_of, record(result)),
+            }
+        self._titles = list(parts)
+        super().__init__([ReportPane(*each) for each in parts.items()])
+
+    def compose(self) -> ComposeResult:
+        yield from (self._header, self.pane_area, KeyBar())
+
+    def boxes(self, area: Box) -> dict[str, Box]:
+        if area.width < _SIDE_BY_SIDE:
+            return {self._titles[0]: area}
+        return dict(zip(self._titles, area.beside(area.width - _RECORD_WIDTH), strict=True))
+
+    def action_back(self) -> None:
+        if self.zoomed or not self.panes[0].display:
+            self.zoomed = False
+            self.go_to(self.panes[0])
+        elif self._can_go_back:
+            self.app.pop_screen()
+        else:
+            self.app.call_later(self.app.run_action, "history")
+
+
+def _lines_of_scan(scan: Scan, details: bool, width: int) -> list[tuple[str, str]]:
+    return [(line, "") for line in scan_lines(scan, width, details=details)]

@@ -1,1 +1,0 @@
-"""The full screens, and the dialogs that open over them."""

@@ -1,0 +1,199 @@
+"""The kernel table."""
+
+from dataclasses import replace
+from operator import attrgetter
+
+from mage_tui import text
+from mage_tui.report.columns import COLUMNS, MIXED_MARK, screen_defaults
+from mage_tui.snapshot import Row, Snapshot
+from mage_tui.snapshot.estimate_marks import AT_LEAST, AT_MOST, ROUGH, marked, roof_mark, win_back_mark
+from mage_tui.ui.columns import SCREEN_COLUMNS, leading_rows, table_columns
+from mage_tui.ui.draw.spans import Line, centered_message, elide, joined
+from mage_tui.ui.draw.table_layout import Column
+from mage_tui.ui.session.query_scope import is_narrowed
+from mage_tui.ui.widgets.key_names import key_for
+from mage_tui.ui.widgets.table import Table
+
+_COST_COLUMNS = {"bound", "source", *(key for key, column in COLUMNS.items() if column.mark)}
+_LEGEND = {AT_MOST: "at most", AT_LEAST: "at least", ROUGH: "estimate"}
+
+_BEST_IN_ALL = replace(
+    SCREEN_COLUMNS["best"],
+    name="best in all",
+    title="calls × best",
+    order=lambda row: row.best_ns and row.best_ns * row.calls,
+)
+
+_NAMES_MEASURED = 20
+
+NO_GPU_HINT = "Without a GPU, TRITON_INTERPRET=1 runs Triton kernels on the CPU."
+
+
+def _remark(row: Row) -> Line:
+    """Why its figures are unknown, or what they rest on."""
+    cost = row.cost
+    if not row.calls:
+        return [("It ran only in tuning, which is counted apart.", "muted")]
+    if row.best_ns is None and (row.roof_note or cost.source is None):
+        return [(text.printable(row.roof_note or cost.note or "Its cost is unknown."), "muted")]
+    work = [marked(figure, cost) for figure in (text.flops(cost.flops or None), text.size(cost.bytes))]
+    words = f"{', '.join(figure for figure in work if figure != text.UNKNOWN)} a call ({text.cost_source(cost)})"
+    parts = [words, f"{row.roof} roof" if row.roof else "", row.roof_note or ""]
+    if cost.source == "upper_bound":
+        parts.append(cost.note or "")
+    return joined([(text.printable(part), "muted")] for part in parts if part)
+
+
+class KernelPane(Table[Row]):
+    def __init__(self, names: tuple[str, ...] | None) -> None:
+        self.given_names = names
+        self.names = screen_defaults(()) if names is None else names
+        self._hidden: frozenset[str] = frozenset()
+        self._added: tuple[str, ...] = ()
+        self._asked_for = frozenset(names or ())
+        self._largest_share, self._name_width = 1.0, 0
+        super().__init__("kernels", self._columns_now(), attrgetter("key"))
+        self.sort_column = SCREEN_COLUMNS["share"]
+        self.filter_text = ""
+        self._snapshot: Snapshot | None = None
+        self._failed = False
+        self._tuning: Line = []
+
+    def _columns_now(self) -> list[Column[Row]]:
+        return table_columns(self.names, self._asked_for, self._largest_share, self._name_width)
+
+    def update(self, snapshot: Snapshot | None, failed: bool) -> None:
+        before, self._snapshot, self._failed = self._snapshot, snapshot, failed
+        if snapshot is None or snapshot is before:
+            self.redraw()
+            return
+        tuned = list(filter(attrgetter("autotune_calls"), snapshot.rows))
+        trials, spent = sum(row.autotune_calls for row in tuned), text.duration(sum(row.autotune_ns for row in tuned))
+        self._tuning = [(f"tuning counted apart: {text.count(trials)} in {spent}", "muted")] if trials else []
+        self._largest_share = (snapshot.rows[0].share if snapshot.rows else None) or 1.0
+        if any(row.roof_share is not None for row in leading_rows(snapshot)):
+            # So many columns would leave long names no room. It only grows, so that they do not come and go.
+            self._name_width = max(self._name_width, *(len(row.name) for row in snapshot.rows[:_NAMES_MEASURED]))
+        if snapshot.prediction and not (before and before.prediction):
+            # The times that were measured say nothing of that GPU.
+            self.sort_column = _BEST_IN_ALL
+        self._choose_columns()
+        previous = self.current
+        self.set_filter(self.filter_text)
+        if before and previous and before.query.group != snapshot.query.group and self._held is not None:
+            # Keys differ between groupings, so stay with the nearest relative.
+            field = attrgetter("kind" if "kind" in (before.query.group, snapshot.query.group) else "full_name")
+            self.hold(next((row.key for row in self.items if field(row) == field(previous)), None))
+
+    def set_filter(self, wanted: str) -> None:
+        self.filter_text = wanted
+        rows = self._snapshot.rows if self._snapshot else ()
+        for word in wanted.casefold().split():
+            rows = tuple(row for row in rows if word in f"{row.name} {row.label} {row.full_name}".casefold())
+        self.show(rows)
+
+    @property
+    def names_in_view(self) -> set[str]:
+        return {column.name for column, _ in self.layout_now}
+
+    def toggle_column(self, name: str) -> None:
+        """A default that has no room is taken to be wanted, since the user cannot see it."""
+        if name in self.names and (name in self.names_in_view or name in self._asked_for):
+            self._hidden |= {name}
+        else:
+            self._hidden -= {name}
+            self._added += (name,)
+            self._asked_for |= {name}
+        self._choose_columns()
+        self.redraw()
+
+    def _choose_columns(self) -> None:
+        base, snapshot = self.given_names, self._snapshot
+        if base is None:
+            rows, is_prediction = (leading_rows(snapshot), snapshot.prediction is not None) if snapshot else ((), False)
+            base = screen_defaults(rows, is_prediction=is_prediction)
+        self.names = tuple(name for name in dict.fromkeys((*base, *self._added)) if name not in self._hidden)
+        self.columns = self._columns_now()
+
+    def toggle_fix_first(self) -> None:
+        """Sort by time to win back, with the cursor on the first, or by share again."""
+        there = self.sort_column is not None and self.sort_column.name == "winback" and self.descending
+        if not there and all(row.win_back_ns is None for row in self.items):
+            self.notify("No time to win back is known here: it takes a cost, a roof and times from a GPU.")
+            return
+        if not there and "winback" not in self.names:
+            self.toggle_column("winback")
+        self.sort_column, self.descending = SCREEN_COLUMNS["share" if there else "winback"], True
+        self.hold(None)
+
+    def below(self, width: int, height: int) -> list[Line]:
+        if self.current is None or height < 5 or _COST_COLUMNS.isdisjoint(self.names):
+            return []
+        return [elide([("▸ ", "accent"), *_remark(self.current)], width)]
+
+    def heading(self) -> Line:
+        if self._snapshot is None:
+            return []
+        query = self._snapshot.query
+        limits = [f"last {query.recent_s:g} s"] if query.recent_s is not None else []
+        limits += ["in the window"] if query.window_ns else []
+        limits += [f"in {text.printable(query.range)}"] if query.range is not None else []
+        parts: list[Line] = [
+            [(f"by {query.group}", "")],
+            [("one process", "warning")] if query.pid is not None else [],
+            [(", ".join(limits), "warning") if limits else ("whole run", "")],
+        ]
+        if self.filter_text:
+            parts.insert(0, [("/" + text.printable(self.filter_text), "warning bold")])
+        if self.sort_column and self.sort_column.name not in self.names_in_view:
+            parts.append(
+                [((self.sort_column.title or self.sort_column.name) + (" ▼" if self.descending else " ▲"), "accent")]
+            )
+        return joined(parts)
+
+    def footing(self) -> Line:
+        if self._snapshot is None or not self.items:
+            return []
+        first, in_view, length = self.extent()
+        position = f"{text.count(self._index + 1)}/{text.count(length)}"
+        if self.filter_text:
+            position += f" of {text.count(len(self._snapshot.rows))}"
+        parts: list[Line] = [[(position, "muted")], self._tuning]
+        shown = self.names_in_view
+        fields = {column.mixed for key, column in COLUMNS.items() if key in shown}
+        if any(row.mixed & fields for row in self.items[first : first + in_view]):
+            parts.append([(f"{MIXED_MARK} differs between calls", "muted")])
+        costed = self.items[first : first + in_view] if shown & _COST_COLUMNS else ()
+        marks = {*map(roof_mark, costed), *(win_back_mark(row) for row in costed if row.win_back_ns is not None)}
+        parts += [[(f"{mark} {meaning}", "muted")] for mark, meaning in _LEGEND.items() if mark in marks]
+        if crowded_out := [name for name in self.names if name in self._asked_for and name not in shown]:
+            parts.insert(1, [(f"no room for {', '.join(crowded_out)}", "warning")])
+        return joined(parts)
+
+    def placeholder(self, width: int, height: int) -> list[Line]:
+        return centered_message(*self._why_empty(), width, height)
+
+    def _why_empty(self) -> tuple[str, str]:
+        snapshot = self._snapshot
+        if snapshot is None:
+            return ("The session cannot be read", "The reason is above.") if self._failed else ("Opening…", "")
+        if snapshot.rows:
+            return f"No kernel matches /{self.filter_text}", f"{key_for('session.back', 'Esc')} clears the filter."
+        if self._failed:
+            return "Nothing to show", "The reason is above."
+        if is_narrowed(snapshot.query) and snapshot.session.calls:
+            return "Nothing ran in this window", f"Press {key_for('window.clear', 'x')} to see the whole run."
+        if snapshot.query.recent_s is not None and snapshot.session.calls:
+            return (
+                f"Nothing ran in the last {snapshot.query.recent_s:g} s",
+                f"Press {key_for('session.window', 'w')} to see the whole run.",
+            )
+        if snapshot.unfinished:
+            return "No kernel is counted" + " yet" * (snapshot.session.status == "running"), "See the launches above."
+        if snapshot.session.status == "running" and snapshot.session.progress:
+            return "Kernels show when the program ends", text.printable(snapshot.session.progress)
+        if snapshot.session.status == "running" and snapshot.gpu_note and snapshot.session.clock is None:
+            return "Waiting for the first kernel…", f"{text.printable(snapshot.gpu_note)} {NO_GPU_HINT}"
+        if snapshot.session.status == "running":
+            return "Waiting for the first kernel…", "The program is running, and has finished no GPU work yet."
+        return "No kernels were recorded", "The program ended before any was seen. Its output may say why."

@@ -1,0 +1,186 @@
+"""Reads a session off the event loop, and tells the screens when there is something new."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+from mage_tui.errors import MageError
+from mage_tui.records import Listing, SessionInfo, Variant
+from mage_tui.snapshot import Analysis, Controllable, Detail, Process, Query, SessionView, Snapshot
+from mage_tui.ui.draw.terminal_emulator import Terminal, Transcript
+from mage_tui.ui.session.background_read import Answer, BackgroundRead
+from mage_tui.ui.session.viewport import read_viewport
+
+if TYPE_CHECKING:
+    from mage_tui.ui.session.counters_dialog import CounterRerun
+
+POLL_INTERVAL_S = 0.25
+_CPU_SHARE = 0.08
+_MOST_STRETCH = 1.9
+"""Expensive updates come less often, to keep to that share of a core, but still more than twice a second."""
+
+
+def period_for(interval_s: float, read_cpu_s: float, draw_cpu_s: float) -> float:
+    """A read is also followed by a rest of its own length, to leave the profiled program its cores."""
+    stretched_s = min((read_cpu_s + draw_cpu_s) / _CPU_SHARE, _MOST_STRETCH * interval_s)
+    return max(interval_s, stretched_s, read_cpu_s + min(read_cpu_s, 2.0))
+
+
+def _device_of(view: SessionView, row: tuple[Query, str]) -> int | None:
+    """The device on which a row's costliest variant ran."""
+    detail = view.detail(*row)
+    return detail.variants[0].variant.device if detail and detail.variants else None
+
+
+class SessionPoller:
+    """One read at a time, so a slow view makes the screen update less often and nothing piles up."""
+
+    def __init__(self, view: SessionView, interval_s: float, query: Query = Query()) -> None:
+        self.view = view
+        self.listeners: list[Callable[[], None]] = []
+        self.query = query
+        self.paused = False
+        self.terminal_size: tuple[int, int] | None = None
+        self.session: SessionInfo | None = None
+        """The latest state, even while paused."""
+        self.snapshot: Snapshot | None = None
+        self.detail: Detail | None = None
+        self.detail_is_read = False
+        self.transcript = Transcript()
+        self.control = view if isinstance(view, Controllable) else None
+        self.controllable = False
+        self.error: str | None = None
+        self.analysis = BackgroundRead[Query, Analysis](self, lambda query: view.analysis(query), 4 * interval_s)
+        self.timeline = BackgroundRead(self, partial(read_viewport, view), 2 * interval_s)
+        self.listings = BackgroundRead[Variant, tuple[Listing, ...]](self, lambda variant: view.listings(variant))
+        self.row_device = BackgroundRead(self, partial(_device_of, view))
+        self.processes = BackgroundRead[int, tuple[Process, ...]](self, lambda _: view.processes())
+        self.processes.want(query.pid)
+        self.is_capturing = False
+        self.counter_rerun: CounterRerun | None = None
+        """A rerun under ncu, while it runs."""
+        self._reads = (self.analysis, self.timeline, self.listings, self.row_device, self.processes)
+        self._read_cpu_s = 0.0
+        self._interval_s = interval_s
+        self._detail_by_name = False
+        self._detail_key: str | None = None
+        self._sent_size: tuple[int, int] | None = None
+        self._terminal = Terminal()
+        self._offset = 0
+        self._wake = asyncio.Event()
+        self._reading = threading.Lock()
+
+    @property
+    def live(self) -> bool:
+        """True until the session is known to have ended."""
+        return self.session is None or self.session.status == "running"
+
+    @property
+    def analysis_query(self) -> Query:
+        """Grouping is the table's own affair, and is no reason to analyse again."""
+        return replace(self.query, group="name")
+
+    @property
+    def analysis_now(self) -> Answer[Query, Analysis] | None:
+        return self.analysis.answer_to(self.analysis_query)
+
+    def ask(self, query: Query) -> None:
+        if query != self.query:
+            self.query, self.detail, self.detail_is_read = query, None, False
+            self.processes.want(query.pid)
+            self._wake.set()
+            self.announce()
+
+    def follow(self, key: str | None, *, by_name: bool = False) -> None:
+        """Read the details of a row too, or stop that. `by_name` is for a key that is not of the table's grouping."""
+        self._detail_by_name = by_name
+        self._detail_key, self.detail, self.detail_is_read = key, None, False
+        if key is not None:
+            self._wake.set()
+
+    def read_again(self) -> None:
+        """For an ended session that has changed."""
+        self.paused, self.analysis.latest = False, None
+        self._wake.set()
+
+    def toggle_pause(self) -> None:
+        self.paused = not self.paused
+        self._wake.set()
+        self.announce()
+
+    def close(self) -> None:
+        """Blocks until a read in progress has ended."""
+        with self._reading, ExitStack() as locks, suppress(MageError):
+            for read in self._reads:
+                locks.enter_context(read.reading)
+            self.view.close()
+
+    async def run(self) -> None:
+        await asyncio.gather(self._poll_for_ever(), *(read.run() for read in self._reads))
+
+    async def _poll_for_ever(self) -> None:
+        while True:
+            self._wake.clear()
+            started, loop_cpu_s = time.monotonic(), time.thread_time()
+            query = self.query
+            try:
+                await self._poll()
+                self.error = None
+            except MageError as error:
+                self.error = str(error)
+                if self.snapshot and self.snapshot.query != query:
+                    # The rows of the query before must not pass for this one's.
+                    self.snapshot = replace(self.snapshot, query=query, rows=(), busy_share=None, steady=None)
+            self.announce()
+            for read in self._reads:
+                read.wake()
+            period_s = period_for(self._interval_s, self._read_cpu_s, time.thread_time() - loop_cpu_s)
+            with suppress(TimeoutError):
+                async with asyncio.timeout(max(0, started + period_s - time.monotonic()) if self.live else None):
+                    await self._wake.wait()
+
+    def announce(self) -> None:
+        for listener in list(self.listeners):
+            listener()
+
+    async def _poll(self) -> None:
+        query, key = self.query, self._detail_key
+        wanted = None if self.paused and self.detail_is_read else key
+        snapshot, detail = await asyncio.to_thread(self._read_figures, query, wanted)
+        self.session = snapshot.session
+        if not self.paused or self.snapshot is None or self.snapshot.query != query:
+            self.snapshot = snapshot
+        if wanted is not None and (wanted, query) == (self._detail_key, self.query):
+            self.detail, self.detail_is_read = detail, True
+        # After the snapshot, so that the read which follows the program's end has its last words.
+        self.transcript, self.controllable = await asyncio.to_thread(self._read_terminal, self.live)
+
+    def _read_figures(self, query: Query, key: str | None) -> tuple[Snapshot, Detail | None]:
+        with self._reading:
+            cpu_s = time.thread_time()
+            self.view.hold(self.paused)
+            detail_query = replace(query, group="name") if self._detail_by_name else query
+            figures = self.view.snapshot(query), None if key is None else self.view.detail(detail_query, key)
+            self._read_cpu_s = time.thread_time() - cpu_s
+            return figures
+
+    def _read_terminal(self, live: bool) -> tuple[Transcript, bool]:
+        with self._reading:
+            controllable = live and self.control is not None and self.control.can_control()
+            if self.control and controllable and (size := self.terminal_size) and size != self._sent_size:
+                # The program may end at any moment, and then its size no longer matters.
+                with suppress(MageError):
+                    self.control.resize(*size)
+                    self._sent_size, self._terminal.rows = size, size[1]
+            before = self._offset
+            while (output := self.view.output(self._offset)).data:
+                self._terminal.feed(output.data, after_gap=output.start > self._offset)
+                self._offset = output.start + len(output.data)
+                if live:
+                    break
+            return self._terminal.transcript() if self._offset != before else self.transcript, controllable

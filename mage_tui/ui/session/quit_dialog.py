@@ -1,0 +1,88 @@
+"""Leaving while the program runs."""
+
+import asyncio
+import signal
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
+from textual.message import Message
+
+from mage_tui import text
+from mage_tui.errors import MageError
+from mage_tui.ui.draw.spans import Line, elide, labelled, paragraph
+from mage_tui.ui.session.poller import SessionPoller
+from mage_tui.ui.widgets.dialogs import TextDialog
+from mage_tui.ui.widgets.key_names import key_for
+
+_ESCALATION = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
+"""Each is offered only after the one before it, and none is ever sent unasked."""
+
+
+class QuitDialog(TextDialog):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("s", "signal(0)", "Stop", tooltip="interrupt it (SIGINT), then leave", id="quit.stop"),
+        Binding("t", "signal(1)", "Terminate", tooltip="send SIGTERM", id="quit.terminate"),
+        Binding("K", "signal(2)", "Kill", tooltip="send SIGKILL; it cannot clean up", id="quit.kill"),
+        Binding("d", "detach", "Detach", tooltip="leave; it runs on and is still recorded", id="quit.detach"),
+        Binding("escape,c", "close", "Cancel", tooltip="stay here", id="quit.cancel"),
+    ]
+
+    class Interrupted(Message):
+        """The user has chosen to stop the program."""
+
+    def __init__(self, poller: SessionPoller) -> None:
+        self._poller = poller
+        self._sent = 0
+        self._error: str | None = None
+        super().__init__("quit", self._question, 62)
+        self.pane.neighbours = []
+
+    def on_mount(self) -> None:
+        self._poller.listeners.append(self._leave_if_ended)
+        self._leave_if_ended()
+
+    def on_unmount(self) -> None:
+        self._poller.listeners.remove(self._leave_if_ended)
+
+    def _leave_if_ended(self) -> None:
+        if not self._poller.live:
+            self.app.exit()
+
+    def _question(self, width: int) -> list[Line]:
+        headline = "The program is still running."
+        if self._sent:
+            headline = f"Stopping: sent {_ESCALATION[self._sent - 1].name}, waiting for the program to end…"
+        lines = [[], *paragraph(headline, width, "bold")]
+        if self._poller.session:
+            lines.append(elide([(text.printable(self._poller.session.command), "muted")], width))
+        if self._error:
+            lines += paragraph(self._error, width, "error")
+        lines.append([])
+        for binding in self.BINDINGS:
+            if isinstance(binding, Binding) and self._is_offered(binding.action):
+                key = key_for(binding.id or "", self.app.get_key_display(binding.with_key(binding.key.split(",")[0])))
+                label: Line = [(f"{key:>4}  ", "accent bold"), (binding.description, "")]
+                lines += labelled(label, [(binding.tooltip, "muted")], 17, width)
+        return [*lines, []]
+
+    def _is_offered(self, action: str) -> bool:
+        return not action.startswith("signal") or action == f"signal({self._sent})"
+
+    def action_signal(self, step: int) -> None:
+        if step != self._sent:
+            return
+        self._sent, self._error = step + 1, None
+        self.on_resize()
+        self.app.post_message(self.Interrupted())
+        self.run_worker(self._send(step))
+
+    async def _send(self, step: int) -> None:
+        try:
+            if self._poller.control:
+                await asyncio.to_thread(self._poller.control.send_signal, _ESCALATION[step])
+        except MageError as error:
+            self._sent, self._error = step, str(error)
+            self.on_resize()
+
+    def action_detach(self) -> None:
+        self.app.exit()

@@ -1,0 +1,1 @@
+"""Themes: their files, and the colours and glyphs that result."""
