@@ -26,7 +26,6 @@ def command(
     An nsys, ncu or torch.profiler file opens as it is.
     """
     with quick_imports():
-        from mage_tui.api.reports import report
         from mage_tui.api.sessions import open_session
         from mage_tui.cli.screen import Screen, has_terminal
         from mage_tui.snapshot import Controllable
@@ -49,4 +48,6 @@ def command(
                     words = shlex.quote(session if os.path.exists(session) else opened.info().id)
                     write(printable(f"The program runs on; `mage-tui stop {words}` interrupts it."), sys.stderr)
         else:
+            from mage_tui.api.reports import report
+
             write(report(opened, "table", screen.query, width=width_of(sys.stdout), columns=screen.columns), sys.stdout)

@@ -13,7 +13,6 @@ from textual.screen import Screen
 from mage_tui.errors import MageError
 from mage_tui.snapshot import Controllable, History, HistoryEntry, Query, SessionView
 from mage_tui.snapshot.browsing import ResultArchive
-from mage_tui.ui.command_palette import commands_for
 from mage_tui.ui.history.history_screen import HistoryScreen
 from mage_tui.ui.overview.overview_screen import OverviewScreen
 from mage_tui.ui.session.polled_screen import PolledScreen
@@ -216,6 +215,8 @@ class MageApp(ThemedApp, inherit_bindings=False):
             self.push_screen(Palette(placeholder="Type a command", id="--command-palette"))
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
+        from mage_tui.ui.command_palette import commands_for
+
         return commands_for(self, screen)
 
 

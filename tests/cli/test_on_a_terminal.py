@@ -35,7 +35,7 @@ def test_a_run_shows_live_and_leaves_its_summary_and_traceback(standin):
 
 
 def test_quitting_can_stop_the_program(standin):
-    with Terminal(standin, "run", standin.write("train.py", STEADY), size=(80, 24)) as terminal:
+    with Terminal(standin, "run", standin.write("train.py", STEADY), size=(80, 24), forked=True) as terminal:
         terminal.expect("heavy")
         terminal.type("\x03")
         terminal.expect("etach")
@@ -47,20 +47,20 @@ def test_quitting_can_stop_the_program(standin):
 
 def test_quitting_can_detach_and_open_picks_the_run_up(standin):
     try:
-        with Terminal(standin, "run", standin.write("train.py", STEADY)) as terminal:
+        with Terminal(standin, "run", standin.write("train.py", STEADY), forked=True) as terminal:
             terminal.expect("heavy")
             terminal.type("q")
             terminal.expect("etach")
             terminal.type("d")
             status, left = terminal.finish()
         assert (status, "runs on" in left) == (0, True)
-        with Terminal(standin, "open", "last") as terminal:
+        with Terminal(standin, "open", "last", forked=True) as terminal:
             terminal.expect("running", "heavy")
             terminal.type("q")
             terminal.expect("etach")
             terminal.type("d")
             assert "The program runs on; `mage-tui stop" in terminal.finish()[1]
-        with Terminal(standin, "open", "last") as terminal:
+        with Terminal(standin, "open", "last", forked=True) as terminal:
             terminal.expect("running", "heavy", "training")
             standin.write("enough", "")
             terminal.expect("failed (1)")
@@ -71,7 +71,10 @@ def test_quitting_can_detach_and_open_picks_the_run_up(standin):
 
 
 def test_the_run_outlives_its_terminal(standin):
-    with Terminal(standin, "run", standin.write("train.py", STEADY)) as terminal, standin.only_session() as session:
+    with (
+        Terminal(standin, "run", standin.write("train.py", STEADY), forked=True) as terminal,
+        standin.only_session() as session,
+    ):
         terminal.expect("heavy")
         terminal.hang_up()
         terminal.process.wait(60)
@@ -84,7 +87,7 @@ def test_the_run_outlives_its_terminal(standin):
 
 
 def test_a_question_can_be_answered(cli):
-    with Terminal(cli, "run", cli.write("ask.py", "print('hello', input('name? ').upper())")) as terminal:
+    with Terminal(cli, "run", cli.write("ask.py", "print('hello', input('name? ').upper())"), forked=True) as terminal:
         terminal.expect("name?")
         terminal.type("i")
         terminal.expect("to the program")
@@ -112,7 +115,7 @@ def test_no_tui_leaves_the_terminal_to_the_program_and_ctrl_c_arrives_once(cli):
 
 
 def test_plain_mage_tui_opens_a_recording_from_the_history(cli):
-    with Terminal(cli) as terminal:
+    with Terminal(cli, forked=True) as terminal:
         terminal.expect("compiled_model", "transformer", "triton_kernels")
         terminal.type("G\r")
         terminal.expect("▸matmul", "row_softmax", "H100", "f fix first")
@@ -141,7 +144,7 @@ def test_the_summary_fits_a_small_terminal(standin):
             cuda.launch(f"kernel_{number}", 1000 * (number + 1))
             print("line", number)
     """
-    with Terminal(standin, "run", standin.write("many.py", many), size=(80, 24)) as terminal:
+    with Terminal(standin, "run", standin.write("many.py", many), size=(80, 24), forked=True) as terminal:
         terminal.expect("finished")
         terminal.type("q")
         _, left = terminal.finish()

@@ -149,7 +149,7 @@ async def test_the_rerun_asks_first_opens_live_and_is_compared_at_its_end(histor
 
 
 def test_the_command_opens_the_screen(standin, pair):
-    with Terminal(standin, "diff", "--tui") as terminal:
+    with Terminal(standin, "diff", "--tui", forked=True) as terminal:
         terminal.expect("Faster", "tl.exp2(")
         terminal.type("q")
         assert terminal.finish()[0] == 0

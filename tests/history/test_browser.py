@@ -1,8 +1,10 @@
 import threading
+from dataclasses import replace
 
 from history.sessions import add_run
 
 from mage_tui.api import history as api
+from mage_tui.api.export import export
 from mage_tui.store.history import history
 from mage_tui.store.read.reader import SessionReader
 
@@ -83,15 +85,18 @@ async def test_a_kernel_across_runs(start, home):
         await user.sees("history", "│▸first ")
 
 
-def test_the_plot_s_figures_are_those_of_the_session_s_table(home):
+def test_the_plot_s_figures_are_those_of_the_session_s_table(home, tmp_path):
     archive = api.SessionHistory()
     for entry in archive.entries():
         with SessionReader(history.find(entry.session.name)) as session:
             rows = {row.key: row for row in session.snapshot().rows if row.calls}
         kernels = archive.preview(entry).kernels
         assert len(kernels) == len(rows)
-        for kernel in kernels:
-            (run,), row = archive.kernel_runs(kernel, [entry]), rows[f"kernel {kernel.id}"]
+        # A file of an older format is upgraded at every read, so only one kernel is read from the recording itself.
+        export(entry.path, path := tmp_path / f"{entry.session.name}.mage")
+        copy = replace(entry, path=str(path))
+        for kernel, source in [(kernels[0], entry), *((each, copy) for each in kernels)]:
+            (run,), row = archive.kernel_runs(kernel, [source]), rows[f"kernel {kernel.id}"]
             assert (run.calls, run.total_ns, run.median_ns, kernel.share) == (
                 row.calls,
                 row.total_ns,

@@ -86,6 +86,8 @@ def test_dear_reads_come_less_often():
     cheap, middling, dear, too_dear = (period_for(0.25, read_s, 0.01) for read_s in (0.001, 0.02, 0.1, 1.0))
     assert 0.25 == cheap < middling < dear < 0.5
     assert too_dear == 2.0
+    sooner, as_ever = (period_for(0.25, read_s, 0.001, is_winding_down=True) for read_s in (0.001, 0.1))
+    assert (sooner, as_ever) == (0.0625, dear)
 
 
 async def test_a_slow_analysis_holds_nothing_up_and_the_old_one_is_not_shown(start):

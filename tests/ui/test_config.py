@@ -39,7 +39,7 @@ def loaded(folder, text):
 
 def test_the_real_screen_follows_the_file(cli):
     configure(cli, CONFIG)
-    with Terminal(cli, "open", "triton_kernels") as terminal:
+    with Terminal(cli, "open", "triton_kernels", forked=True) as terminal:
         terminal.expect("calls    regs ", " o details  f fix first", "^g filter", "f2 help  Q quit", "Z zoom")
         assert "median" not in terminal.text()
         terminal.type("qt")
@@ -55,7 +55,7 @@ def test_the_real_screen_follows_the_file(cli):
 
 def test_options_beat_the_file_and_a_replay_follows_it(cli):
     configure(cli, f'{CONFIG}replay.pause = "b"\nreplay.faster = "u"')
-    with Terminal(cli, "replay", "triton_kernels", "--columns", "p99", "--theme", "dark") as terminal:
+    with Terminal(cli, "replay", "triton_kernels", "--columns", "p99", "--theme", "dark", forked=True) as terminal:
         terminal.expect(" p99 ", "b pause", "- u speed")
         assert "regs" not in terminal.text()
         terminal.type("bt")
@@ -65,7 +65,7 @@ def test_options_beat_the_file_and_a_replay_follows_it(cli):
 
 
 def test_the_palette_finds_a_replays_commands_by_that_word(cli):
-    with Terminal(cli, "replay", "transformer") as terminal:
+    with Terminal(cli, "replay", "transformer", forked=True) as terminal:
         terminal.expect("pause")
         terminal.type(":")
         terminal.expect("Go to")
@@ -75,7 +75,7 @@ def test_the_palette_finds_a_replays_commands_by_that_word(cli):
 
 def test_a_mistake_stops_the_screen_before_the_program_but_never_a_batch_job(cli):
     path = configure(cli, "theme = 3")
-    with Terminal(cli, "run", "--", "touch", "ran") as terminal:
+    with Terminal(cli, "run", "--", "touch", "ran", forked=True) as terminal:
         status, words = terminal.finish()
     assert (status, str(path) in words, (cli.folder / "ran").exists()) == (2, True, False)
     assert cli("config", status=2).stderr.count("\n") == 1

@@ -76,7 +76,7 @@ async def test_op_columns(start):
 async def test_a_prediction_says_so_and_changes_the_columns(start):
     async with start(ExplainedView().end(), query=Query(gpu="h100")) as user:
         await user.sees("prediction  for H100 SXM", "not measured there", "139 µs")
-        assert header_of(user) == ["name", "calls", "intensity", "best", "bound"]
+        assert header_of(user) == ["name", "calls", "FLOP/B", "best", "bound", "grid"]
         assert user.order_of("transpose_scale", "nvjet") == ["nvjet", "transpose_scale"]
         await user.press("3")
         await user.sees("prediction for H100 SXM · data sheet roofs", "◇", "at best 139 µs a call")

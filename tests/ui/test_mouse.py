@@ -39,7 +39,7 @@ def test_a_real_terminals_clicks_and_wheel(cli):
         x, y = next((line.index(words), y) for y, line in enumerate(terminal.text().split("\n")) if words in line)
         terminal.type(f"\x1b[<{button};{x + 1};{y + 1}M" + f"\x1b[<0;{x + 1};{y + 1}m" * (button == 0))
 
-    with Terminal(cli, "open", "transformer", size=(80, 24)) as terminal:
+    with Terminal(cli, "open", "transformer", size=(80, 24), forked=True) as terminal:
         terminal.expect("─ 1/", "3 roofline")
         point(65, "share")
         terminal.expect("─ 4/")

@@ -42,7 +42,9 @@ def viewer(cli):
     @contextmanager
     def start(*arguments):
         cli.environment |= {"PYTHONPATH": str(TESTS), "COLORTERM": "truecolor"}
-        with Terminal(cli, *arguments, command=[sys.executable, cli.write("viewer.py", VIEWER)]) as terminal:
+        with Terminal(
+            cli, *arguments, command=[sys.executable, cli.write("viewer.py", VIEWER)], forked=True
+        ) as terminal:
             terminal.expect("median")
             yield terminal
 

@@ -105,7 +105,7 @@ def test_a_real_run_goes_on_after_a_rank_of_it_is_saved(standin):
             time.sleep(0.01)
     """
     try:
-        with Terminal(standin, "run", standin.write("train.py", script)) as terminal:
+        with Terminal(standin, "run", standin.write("train.py", script), forked=True) as terminal:
             terminal.expect("work_of_0", "work_of_1")
             terminal.type("P")
             terminal.expect("all together")
@@ -129,7 +129,7 @@ def test_the_screen_of_a_real_run_names_a_kernel_that_hangs(standin):
         while not os.path.exists("enough"):
             time.sleep(0.05)
     """
-    with Terminal(standin, "run", standin.write("hang.py", script)) as terminal:
+    with Terminal(standin, "run", standin.write("hang.py", script), forked=True) as terminal:
         try:
             terminal.expect("in flight", "endless  for 0:0")
         finally:

@@ -3,6 +3,8 @@
 import asyncio
 import re
 
+from mage_tui.ui.textual_private import strips_of
+
 PATIENCE_S = 20
 
 
@@ -12,7 +14,7 @@ class User:
 
     @property
     def strips(self):
-        return self.app.screen._compositor.render_strips()
+        return strips_of(self.app.screen)
 
     @property
     def lines(self):

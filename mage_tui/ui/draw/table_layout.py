@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from mage_tui.ui.draw.spans import Line
+from mage_tui.ui.draw.spans import Line, blank, fit, joined
 
 Item = TypeVar("Item")
 GAP = 2
@@ -33,7 +33,11 @@ class Column(Generic[Item]):
     """For the header, where that is not the name."""
 
 
-def fit_columns(columns: Sequence[Column[Item]], width: int) -> list[tuple[Column[Item], int]]:
+Layout = list[tuple[Column[Item], int]]
+"""The columns that fit, each with its width."""
+
+
+def fit_columns(columns: Sequence[Column[Item]], width: int) -> Layout[Item]:
     kept = list(columns)
 
     def spare() -> int:
@@ -52,6 +56,10 @@ def fit_columns(columns: Sequence[Column[Item]], width: int) -> list[tuple[Colum
     extras = [min(column.stretch, column.stretch * left_over // max(1, wanted)) for column in kept]
     rest = spare() - sum(extras)
     return [(c, max(0, c.width + extra + rest * c.elastic)) for c, extra in zip(kept, extras, strict=True)]
+
+
+def row_line(item: Item, layout: Layout[Item]) -> Line:
+    return joined((fit(column.cell(item, width), width, right=column.numeric) for column, width in layout), blank(GAP))
 
 
 def sort_items(items: Sequence[Item], column: Column[Item], descending: bool) -> list[Item]:

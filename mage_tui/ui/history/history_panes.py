@@ -10,7 +10,7 @@ from mage_tui.snapshot import HistoryEntry, phrases
 from mage_tui.snapshot.browsing import KernelSum, Preview, search, short_commit
 from mage_tui.ui.draw.kernel_kinds import KIND_STYLES
 from mage_tui.ui.draw.spans import Line, blank, centered_message, clip, fit, joined, labelled, shorten
-from mage_tui.ui.draw.table_layout import GAP, Column, fit_columns
+from mage_tui.ui.draw.table_layout import GAP, Column, fit_columns, row_line
 from mage_tui.ui.widgets.canvas import Pane
 from mage_tui.ui.widgets.key_names import key_for
 from mage_tui.ui.widgets.table import Table
@@ -239,7 +239,6 @@ def _fact_lines(facts: list[Fact], width: int, height: int) -> list[Line]:
 def _kernel_lines(kernels: Sequence[KernelSum], width: int, height: int, *, header: bool) -> list[Line]:
     """A count means nothing without its header."""
     layout = fit_columns(KERNEL_COLUMNS if header else KERNEL_COLUMNS[:-1], width)
-    rows = [[(c.cell(kernel, cells), c, cells) for c, cells in layout] for kernel in kernels[: max(0, height - header)]]
-    if header and rows:
-        rows.insert(0, [([(c.name, "muted bold")], c, cells) for c, cells in layout])
-    return [joined((fit(cell, cells, right=c.numeric) for cell, c, cells in row), blank(GAP)) for row in rows]
+    rows = [row_line(kernel, layout) for kernel in kernels[: max(0, height - header)]]
+    titles = joined((fit([(c.name, "muted bold")], cells, right=c.numeric) for c, cells in layout), blank(GAP))
+    return [titles, *rows] if header and rows else rows

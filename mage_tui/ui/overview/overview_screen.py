@@ -10,9 +10,8 @@ from textual.binding import Binding, BindingType
 from textual.geometry import Size
 
 from mage_tui.errors import MageError
-from mage_tui.snapshot import Grouping, Snapshot
+from mage_tui.snapshot import Grouping, Row, Snapshot
 from mage_tui.ui.columns import NAME, SCREEN_COLUMNS, leading_rows
-from mage_tui.ui.detail.detail_screen import DetailScreen
 from mage_tui.ui.draw.pane_layout import Box, overview_layout
 from mage_tui.ui.overview.column_dialog import ColumnDialog
 from mage_tui.ui.overview.findings_pane import FindingsPane
@@ -24,7 +23,6 @@ from mage_tui.ui.session.kernel_table import KernelPane
 from mage_tui.ui.session.polled_screen import WINDOW_BINDINGS, PolledScreen
 from mage_tui.ui.session.poller import SessionPoller
 from mage_tui.ui.session.query_scope import RECENT_S
-from mage_tui.ui.timeline.timeline_screen import TimelineScreen
 from mage_tui.ui.widgets.footer import Prompt
 from mage_tui.ui.widgets.notifications import notify_error
 
@@ -164,23 +162,29 @@ class OverviewScreen(PolledScreen):
             return
         if self._findings.has_focus and (ranked := self._findings.current):
             if ranked.finding.row_key:
-                self._open_by_name(ranked.finding.row_key)
+                self._open_details(ranked.finding.row_key)
             elif ranked.finding.window_ns:
                 self.action_timeline()
         elif self._steps.has_focus and self._steps.items:
-            self._open_by_name(event.key)
+            self._open_details(event.key)
         elif row := next((row for row in self.kernels.items if row.key == event.key), None):
-            self.app.push_screen(DetailScreen(self.poller, row))
+            self._open_details(row)
 
-    def _open_by_name(self, key: str) -> None:
-        if self.poller.query.group == "name":
-            self.kernels.hold(key)
-        self.app.push_screen(DetailScreen(self.poller, key))
+    def _open_details(self, row: Row | str) -> None:
+        """Takes a row of the table, or the key of a row grouped by name."""
+        # The other screens load when they are opened, so that the first frame does not wait for them.
+        from mage_tui.ui.detail.detail_screen import DetailScreen
+
+        if isinstance(row, str) and self.poller.query.group == "name":
+            self.kernels.hold(row)
+        self.app.push_screen(DetailScreen(self.poller, row))
 
     def action_details(self) -> None:
         next((pane for pane in (self._findings, self._steps) if pane.has_focus and pane.items), self.kernels).choose()
 
     def action_timeline(self) -> None:
+        from mage_tui.ui.timeline.timeline_screen import TimelineScreen
+
         ranked = self._findings.current if self._findings.has_focus else None
         place_ns = ranked.finding.window_ns if ranked else None
         self.app.push_screen(TimelineScreen(self.poller, self.kernels.given_names, place_ns))

@@ -9,7 +9,7 @@ from mage_tui.snapshot import Row, Snapshot
 from mage_tui.snapshot.estimate_marks import AT_LEAST, AT_MOST, ROUGH, marked, roof_mark, win_back_mark
 from mage_tui.ui.columns import SCREEN_COLUMNS, leading_rows, table_columns
 from mage_tui.ui.draw.spans import Line, centered_message, elide, joined
-from mage_tui.ui.draw.table_layout import Column
+from mage_tui.ui.draw.table_layout import Column, Layout
 from mage_tui.ui.session.query_scope import is_narrowed
 from mage_tui.ui.widgets.key_names import key_for
 from mage_tui.ui.widgets.table import Table
@@ -58,6 +58,8 @@ class KernelPane(Table[Row]):
         self._snapshot: Snapshot | None = None
         self._failed = False
         self._tuning: Line = []
+        self._row_lines: dict[str, Line] = {}
+        self._row_layout: Layout[Row] = []
 
     def _columns_now(self) -> list[Column[Row]]:
         return table_columns(self.names, self._asked_for, self._largest_share, self._name_width)
@@ -67,6 +69,7 @@ class KernelPane(Table[Row]):
         if snapshot is None or snapshot is before:
             self.redraw()
             return
+        self._row_lines = {}
         tuned = list(filter(attrgetter("autotune_calls"), snapshot.rows))
         trials, spent = sum(row.autotune_calls for row in tuned), text.duration(sum(row.autotune_ns for row in tuned))
         self._tuning = [(f"tuning counted apart: {text.count(trials)} in {spent}", "muted")] if trials else []
@@ -125,6 +128,14 @@ class KernelPane(Table[Row]):
             self.toggle_column("winback")
         self.sort_column, self.descending = SCREEN_COLUMNS["share" if there else "winback"], True
         self.hold(None)
+
+    def row_line(self, item: Row, layout: Layout[Row]) -> Line:
+        """Draws a row once per snapshot, so that moving the cursor costs little."""
+        if layout != self._row_layout:
+            self._row_layout, self._row_lines = layout, {}
+        if item.key not in self._row_lines:
+            self._row_lines[item.key] = super().row_line(item, layout)
+        return self._row_lines[item.key]
 
     def below(self, width: int, height: int) -> list[Line]:
         if self.current is None or height < 5 or _COST_COLUMNS.isdisjoint(self.names):

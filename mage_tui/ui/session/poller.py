@@ -23,12 +23,14 @@ POLL_INTERVAL_S = 0.25
 _CPU_SHARE = 0.08
 _MOST_STRETCH = 1.9
 """Expensive updates come less often, to keep to that share of a core, but still more than twice a second."""
+_WINDING_DOWN_S = 3.0
+"""For this long after its last launch a program may be exiting, so polls come sooner, to show its end at once."""
 
 
-def period_for(interval_s: float, read_cpu_s: float, draw_cpu_s: float) -> float:
-    """A read is also followed by a rest of its own length, to leave the profiled program its cores."""
+def period_for(interval_s: float, read_cpu_s: float, draw_cpu_s: float, *, is_winding_down: bool = False) -> float:
+    """Returns the time between polls. A rest as long as the read follows it, to leave the program its cores."""
     stretched_s = min((read_cpu_s + draw_cpu_s) / _CPU_SHARE, _MOST_STRETCH * interval_s)
-    return max(interval_s, stretched_s, read_cpu_s + min(read_cpu_s, 2.0))
+    return max(interval_s / 4 if is_winding_down else interval_s, stretched_s, read_cpu_s + min(read_cpu_s, 2.0))
 
 
 def _device_of(view: SessionView, row: tuple[Query, str]) -> int | None:
@@ -124,10 +126,10 @@ class SessionPoller:
         await asyncio.gather(self._poll_for_ever(), *(read.run() for read in self._reads))
 
     async def _poll_for_ever(self) -> None:
+        launched_at, calls, drawn_cpu_s = time.monotonic(), 0, None
         while True:
             self._wake.clear()
-            started, loop_cpu_s = time.monotonic(), time.thread_time()
-            query = self.query
+            started, query = time.monotonic(), self.query
             try:
                 await self._poll()
                 self.error = None
@@ -139,7 +141,12 @@ class SessionPoller:
             self.announce()
             for read in self._reads:
                 read.wake()
-            period_s = period_for(self._interval_s, self._read_cpu_s, time.thread_time() - loop_cpu_s)
+            if self.session and self.session.calls != calls:
+                launched_at, calls = started, self.session.calls
+            # Over a whole period, since frames are painted after the listeners have returned.
+            draw_cpu_s, drawn_cpu_s = time.thread_time() - (drawn_cpu_s or time.thread_time()), time.thread_time()
+            is_winding_down = self.controllable and 0 < started - launched_at < _WINDING_DOWN_S
+            period_s = period_for(self._interval_s, self._read_cpu_s, draw_cpu_s, is_winding_down=is_winding_down)
             with suppress(TimeoutError):
                 async with asyncio.timeout(max(0, started + period_s - time.monotonic()) if self.live else None):
                     await self._wake.wait()

@@ -7,6 +7,7 @@ from pathlib import Path
 from rich.color import Color, blend_rgb
 from rich.segment import Segment
 from rich.style import Style
+from textual.color import Color as TextualColor
 from textual.filter import LineFilter
 from textual.strip import Strip
 from textual.theme import Theme as TextualTheme
@@ -21,6 +22,7 @@ from mage_tui.ui.tty.terminal_app import TerminalApp
 class ThemeStyles:
     def __init__(self, theme: Theme, no_color: bool) -> None:
         colors = {role: Color.parse(color) for role, color in theme.colors.items()}
+        self.background = TextualColor.from_rich_color(colors["background"])
         self._plain = Style(color=colors["foreground"], bgcolor=colors["background"])
         self._words = {role: Style(color=color) for role, color in colors.items()}
         self._words |= {"bold": Style(bold=True), "reverse": Style(reverse=True)}

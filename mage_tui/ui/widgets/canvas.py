@@ -11,7 +11,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from mage_tui.ui.draw.spans import Line, blank, drop_parts, elide, fit, joined, labelled, width_of
-from mage_tui.ui.theme.themed_app import ThemedApp
+from mage_tui.ui.theme.themed_app import ThemedApp, ThemeStyles
 
 WHEEL_LINES = 3
 FAR = 10**9
@@ -26,6 +26,8 @@ class Canvas(Widget):
         self.auto_links = False
         self._drawn: list[Line] = []
         self._drawn_size: Size | None = None
+        self._theme_styles: ThemeStyles | None = None
+        self._strips: dict[int, Strip] = {}
 
     def draw(self, width: int, height: int) -> list[Line]:
         raise NotImplementedError
@@ -41,6 +43,8 @@ class Canvas(Widget):
             return
         before, self._drawn = self._drawn, self._draw_all(size)
         changed = [y for y, (old, new) in enumerate(zip(before, self._drawn, strict=True)) if old != new]
+        for y in changed:
+            self._strips.pop(y, None)
         if changed:
             self.refresh(*(Region(0, y, size.width, 1) for y in changed))
 
@@ -49,12 +53,21 @@ class Canvas(Widget):
         return lines + [[] for _ in range(size.height - len(lines))]
 
     def render_lines(self, crop: Region) -> list[Strip]:
-        if (size := self.size) != self._drawn_size:
-            self._drawn, self._drawn_size = self._draw_all(size), size
-        return super().render_lines(crop)
+        """Bypasses Textual's styling of each line, since a canvas has no border, padding or colours from CSS."""
+        size, styles = self.size, cast(ThemedApp, self.app).theme_styles
+        if (size, styles) != (self._drawn_size, self._theme_styles):
+            self._drawn, self._drawn_size, self._theme_styles, self._strips = self._draw_all(size), size, styles, {}
+        for y in crop.line_range:
+            if y not in self._strips:
+                self._strips[y] = self.render_line(y)
+        return [self._strips[y].crop(*crop.column_span) for y in crop.line_range]
 
     def render_line(self, y: int) -> Strip:
-        return cast(ThemedApp, self.app).theme_styles.strip(self._drawn[y])
+        app, line = cast(ThemedApp, self.app), self._drawn[y] if y < len(self._drawn) else []
+        strip = app.theme_styles.strip([*line, blank((self._drawn_size or self.size).width - width_of(line))])
+        for each in app.get_line_filters():
+            strip = strip.apply_filter(each, app.theme_styles.background)
+        return strip
 
     async def on_event(self, event: Event) -> None:
         """A click on a hint does what its key does. Handlers of clicks would take it for one on the content."""

@@ -1,17 +1,30 @@
 """Boxes that open over a screen."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import ClassVar
 
+from rich.segment import Segment
+from rich.style import Style
 from textual.app import ComposeResult
 from textual.binding import Binding, BindingType
+from textual.color import Color
 from textual.command import CommandPalette
 from textual.events import Click
+from textual.geometry import Region
+from textual.renderables.background_screen import BackgroundScreen
 from textual.screen import ModalScreen
+from textual.strip import Strip
 
 from mage_tui.ui.draw.spans import Line
+from mage_tui.ui.textual_private import strips_of
 from mage_tui.ui.widgets.canvas import Pane, TextPane, key_hints
 from mage_tui.ui.widgets.key_names import close_key
+
+
+@lru_cache(1024)
+def _dimmed(style: Style | None, tint: Color) -> Style | None:
+    return next(iter(BackgroundScreen.process_segments([Segment("", style)], tint))).style
 
 
 class Dialog(ModalScreen[None]):
@@ -25,6 +38,18 @@ class Dialog(ModalScreen[None]):
 
     def compose(self) -> ComposeResult:
         yield self.pane
+
+    def render_lines(self, crop: Region) -> list[Strip]:
+        """Shows the screen underneath, dimmed. Textual's way blends each colour anew at every update of a live run."""
+        stack, tint = self.app.screen_stack, self.styles.background
+        if self not in stack or (below := stack[stack.index(self) - 1]).is_modal or below.size != self.size:
+            return super().render_lines(crop)
+        return [
+            Strip([Segment(text, _dimmed(style, tint)) for text, style, _ in strip], self.size.width).crop(
+                *crop.column_span
+            )
+            for strip in strips_of(below)[crop.y : crop.bottom]
+        ]
 
     def content_height(self, width: int) -> int:
         raise NotImplementedError

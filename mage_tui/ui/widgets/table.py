@@ -8,7 +8,7 @@ from textual.events import Click
 from textual.message import Message
 
 from mage_tui.ui.draw.spans import Line, blank, fit, joined
-from mage_tui.ui.draw.table_layout import GAP, Column, Item, fit_columns, sort_items
+from mage_tui.ui.draw.table_layout import GAP, Column, Item, Layout, fit_columns, row_line, sort_items
 from mage_tui.ui.widgets.canvas import WHEEL_LINES, Pane
 
 
@@ -40,7 +40,7 @@ class Table(Pane, Generic[Item]):
         return self.items[self._index] if self.items else None
 
     @property
-    def layout_now(self) -> list[tuple[Column[Item], int]]:
+    def layout_now(self) -> Layout[Item]:
         return fit_columns(self.columns, self.size.width - 4)
 
     def placeholder(self, width: int, height: int) -> list[Line]:
@@ -128,12 +128,15 @@ class Table(Pane, Generic[Item]):
         layout = fit_columns(self.columns, width - 2)
         lines = [[blank(1), *joined((self._header(column, cells) for column, cells in layout), blank(GAP))]]
         for index, item in enumerate(self.items[self._top : self._top + rows], self._top):
-            line = joined((fit(c.cell(item, cells), cells, right=c.numeric) for c, cells in layout), blank(GAP))
+            line = self.row_line(item, layout)
             if index == self._index:
                 lines.append([(text, f"cursor {style}") for text, style in [("▸", "accent"), *line, blank(1)]])
             else:
                 lines.append([blank(1), *line])
         return [*above, *lines, *([] for _ in range(rows + 1 - len(lines))), *below]
+
+    def row_line(self, item: Item, layout: Layout[Item]) -> Line:
+        return row_line(item, layout)
 
     def _header(self, column: Column[Item], width: int) -> Line:
         label: Line = [(column.title or column.name, "muted bold")]
