@@ -68,7 +68,7 @@ def _trend(row: Row, width: int) -> Line:
     return [(sparkline(row.trend, width), "graph_low")]
 
 
-def _on_screen(column: KernelColumn) -> Column[Row]:
+def on_screen(column: KernelColumn) -> Column[Row]:
     plain = Column[Row](
         column.key,
         column.width,
@@ -94,7 +94,7 @@ def _on_screen(column: KernelColumn) -> Column[Row]:
 
 
 NAME = Column[Row]("name", 22, _name, lambda row: row.name.casefold(), numeric=False, stretch=22, elastic=True)
-SCREEN_COLUMNS = {key: _on_screen(column) for key, column in COLUMNS.items()}
+SCREEN_COLUMNS = {key: on_screen(column) for key, column in COLUMNS.items()}
 
 
 def leading_rows(snapshot: Snapshot) -> tuple[Row, ...]:

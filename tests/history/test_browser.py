@@ -90,10 +90,10 @@ def test_the_plot_s_figures_are_those_of_the_session_s_table(home, tmp_path):
     for entry in archive.entries():
         with SessionReader(history.find(entry.session.name)) as session:
             rows = {row.key: row for row in session.snapshot().rows if row.calls}
+            export(session, path := tmp_path / f"{entry.session.name}.mage")
         kernels = archive.preview(entry).kernels
         assert len(kernels) == len(rows)
         # A file of an older format is upgraded at every read, so only one kernel is read from the recording itself.
-        export(entry.path, path := tmp_path / f"{entry.session.name}.mage")
         copy = replace(entry, path=str(path))
         for kernel, source in [(kernels[0], entry), *((each, copy) for each in kernels)]:
             (run,), row = archive.kernel_runs(kernel, [source]), rows[f"kernel {kernel.id}"]

@@ -202,3 +202,13 @@ def test_a_pattern_counts_all_that_it_matches():
 )
 def test_flags(query, flags):
     assert report_flags(query) == flags
+
+
+async def test_a_live_run_is_analysed_again_only_once_the_keys_pause(start, monkeypatch):
+    monkeypatch.setattr("mage_tui.ui.session.background_read._KEY_PAUSE_S", 1000)
+    view = ExplainedView()
+    async with start(view, poll_interval_s=0.02) as user:
+        await user.press("5")
+        await user.sees("Long idle gaps")
+        await user.waits_for_polls(view, 12)
+        assert len(view.analysis_queries) == 1

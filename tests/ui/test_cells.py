@@ -31,6 +31,8 @@ class Glass:
     def __init__(self):
         self._screen = pyte.Screen(WIDTH, HEIGHT)
         self.feed = pyte.Stream(self._screen).feed
+        # As Textual does. With wrapping on, pyte scrolls at a combining accent in the last cell.
+        self.feed("\x1b[?7l")
 
     def looks(self):
         def look(cell):

@@ -6,13 +6,20 @@ import shlex
 import pytest
 
 from mage_tui import text
+from mage_tui.api.export import export
 from mage_tui.api.sessions import open_session
 from mage_tui.store.history.history import BUNDLED_FOLDER
 
 
+@pytest.fixture(scope="module")
+def path(tmp_path_factory):
+    """The recording in the current format, which opens without an upgrade."""
+    with open_session(BUNDLED_FOLDER / "transformer.mage") as session:
+        return export(session, tmp_path_factory.mktemp("recording") / "transformer.mage").path
+
+
 @pytest.mark.parametrize("keys", ["W", "R j enter", "T + + + w escape"])
-async def test_the_flags_in_the_header_give_the_same_report(start, cli, keys):
-    path = BUNDLED_FOLDER / "transformer.mage"
+async def test_the_flags_in_the_header_give_the_same_report(start, cli, path, keys):
     with open_session(path) as session:
         async with start(session, size=(160, 44), columns=("calls", "total")) as user:
             for key in keys.split():

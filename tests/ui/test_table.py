@@ -3,8 +3,11 @@ from dataclasses import replace
 from textual.events import MouseScrollDown
 from ui.fakes import ROWS, FakeView, row, with_shares
 
-from mage_tui.report.columns import COLUMNS
+from mage_tui import text
+from mage_tui.report.as_table import render_table
+from mage_tui.report.columns import COLUMNS, KernelColumn, parse_columns
 from mage_tui.snapshot import Query
+from mage_tui.ui import columns
 from mage_tui.ui.session.kernel_table import KernelPane
 
 MANY = with_shares(*(row(f"kernel_{at}", 5000 - at) for at in range(5000)))
@@ -130,3 +133,17 @@ async def test_given_columns_keep_their_order_and_say_what_has_no_room(start):
         assert user.lines[2].strip("│┃").split() == ["name", "flops", "kind", "share", "▼", "bytes"]
         assert "~335 MFLOP" in user.line_with("softmax")
         await user.sees("no room for grid")
+
+
+async def test_a_plain_column_needs_only_its_entry(start, monkeypatch):
+    column = KernelColumn(
+        "per_variant", "Calls per variant", lambda row: row.calls // row.variant_count, text.count, 13
+    )
+    monkeypatch.setitem(COLUMNS, column.key, column)
+    monkeypatch.setitem(columns.SCREEN_COLUMNS, column.key, columns.on_screen(column))
+    view = FakeView(rows=with_shares(row("gemm", calls=9000, variant_count=2))).end()
+    assert "PER_VARIANT\ngemm          4,500" in render_table(
+        view.snapshot(Query()), columns=parse_columns("per_variant")
+    )
+    async with start(view, columns=("per_variant",)) as user:
+        await user.sees("per_variant", "4,500")

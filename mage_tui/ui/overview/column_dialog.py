@@ -36,7 +36,7 @@ class ColumnDialog(Dialog):
         self._table = _Choices(
             "columns",
             [
-                Column("column", 13, tick, numeric=False),
+                Column("column", 4 + max(map(len, COLUMNS)), tick, numeric=False),
                 Column("shows", 10, lambda column, _: [(column.description, "muted")], numeric=False, elastic=True),
             ],
             attrgetter("key"),

@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 
 REST_PER_READ = 32
 """So that these reads of a live run take 3% of a core at most."""
+_KEY_PAUSE_S = 0.5
 
 
 class Owner(Protocol):
@@ -67,6 +68,10 @@ class BackgroundRead(Generic[Request, Result]):
         """Cuts the rest short."""
         self._rested_at = 0.0
         self.wake()
+
+    def postpone(self) -> None:
+        """Puts off reading the same request again, which would share the GIL with the user's next keys."""
+        self._rested_at = max(self._rested_at, time.monotonic() + _KEY_PAUSE_S)
 
     def wake(self) -> None:
         self._wake.set()

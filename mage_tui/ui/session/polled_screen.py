@@ -73,7 +73,11 @@ class PolledScreen(PanedScreen):
     def on_unmount(self) -> None:
         self.poller.listeners.remove(self.show)
 
+    def on_key(self) -> None:
+        self.poller.analysis.postpone()
+
     def on_screen_resume(self) -> None:
+        self.poller.analysis.postpone()
         self.show()
 
     @property

@@ -13,6 +13,8 @@ from mage_tui.ui.widgets.key_names import key_for
 
 
 class PaneArea(Widget):
+    BLANK = True
+
     def __init__(self, panes: Sequence[Pane], on_resize: Callable[[], None]) -> None:
         super().__init__(*panes)
         self._resized = on_resize
@@ -23,6 +25,7 @@ class PaneArea(Widget):
 
 class PanedScreen(Screen[None], inherit_bindings=False):
     AUTO_FOCUS = ""
+    BLANK = True
     BINDINGS: ClassVar[list[BindingType]] = [
         *(Binding(str(n), f"pane({n - 1})", "Go to that pane", False, id=f"pane.{n}") for n in range(1, 8)),
         Binding("tab", "next_pane(1)", "Next pane", False, id="pane.next"),
