@@ -92,7 +92,7 @@ class MageApp(ThemedApp, inherit_bindings=False):
             self.push_screen(HistoryScreen(self._history, can_go_back=False))
 
     def _show_result(self, result: "Verdict | Scan", *, can_go_back: bool) -> None:
-        from mage_tui.ui.result.result_screen import ResultScreen
+        from mage_tui.ui.result_screen import ResultScreen
 
         self.push_screen(ResultScreen(result, can_go_back=can_go_back))
 

@@ -49,17 +49,10 @@ def help_for(
     key_name: Callable[[Binding], str],
     rebound: Mapping[str, Sequence[str]],
 ) -> TextDialog:
-    """The keys of the screen in front come first, as a small terminal shows no others."""
+    """Lists the keys. Those of the screen in front come first, since a small terminal shows no others."""
     groups = {**leading, _SCREENS.get(type(screen), "This screen"): screen.BINDINGS, "Everywhere": everywhere}
     groups |= {"Panes": PanedScreen.BINDINGS, "Moving": Pane.BINDINGS}
-    return help_dialog(groups | {title: each.BINDINGS for each, title in _SCREENS.items()}, key_name, rebound)
-
-
-def help_dialog(
-    groups: Mapping[str, Sequence[BindingType]],
-    key_name: Callable[[Binding], str],
-    rebound: Mapping[str, Sequence[str]] | None = None,
-) -> TextDialog:
+    groups |= {title: each.BINDINGS for each, title in _SCREENS.items()}
     listed: set[str | None] = set()
 
     def describe(bindings: Sequence[BindingType]) -> list[tuple[str, str]]:
@@ -68,7 +61,7 @@ def help_dialog(
         for binding in bindings:
             if isinstance(binding, Binding) and binding.id not in listed:
                 listed.add(binding.id)
-                bound = (rebound or {}).get(binding.id or "") or binding.key.split(",")
+                bound = rebound.get(binding.id or "") or binding.key.split(",")
                 names = [key_name(binding.with_key(key)) for key in bound]
                 keys.setdefault(binding.tooltip or binding.description, []).extend(names)
         return [(" ".join(names), meaning) for meaning, names in keys.items()]

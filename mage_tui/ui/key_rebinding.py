@@ -12,17 +12,16 @@ from mage_tui.ui.app import MageApp
 from mage_tui.ui.detail.detail_screen import DetailScreen
 from mage_tui.ui.diff.diff_screen import DiffScreen
 from mage_tui.ui.diff.rerun_dialog import RerunDialog
-from mage_tui.ui.history.edit_dialogs import DeleteDialog
+from mage_tui.ui.history.delete_dialog import DeleteDialog
 from mage_tui.ui.history.history_screen import HistoryScreen
 from mage_tui.ui.history.kernel_history_screen import KernelHistoryScreen
 from mage_tui.ui.overview.column_dialog import ColumnDialog
 from mage_tui.ui.overview.overview_screen import OverviewScreen
 from mage_tui.ui.replay.app import ReplayApp
-from mage_tui.ui.result.result_screen import ResultScreen
+from mage_tui.ui.result_screen import ResultScreen
 from mage_tui.ui.session.counters_dialog import CountersDialog
-from mage_tui.ui.session.process_dialog import ProcessDialog
 from mage_tui.ui.session.quit_dialog import QuitDialog
-from mage_tui.ui.session.range_dialog import RangeDialog
+from mage_tui.ui.session.scope_dialogs import ProcessDialog, RangeDialog
 from mage_tui.ui.textual_private import character_to_key
 from mage_tui.ui.timeline.timeline_screen import TimelineScreen
 from mage_tui.ui.widgets.canvas import Pane

@@ -51,8 +51,8 @@ def test_a_constant_duration_is_one_spike_in_the_middle():
 @pytest.mark.parametrize("size", [(40, 10), (80, 22), (120, 32), (140, 38), (200, 53)])
 def test_panes_tile_the_screen(size):
     whole = Box(0, 0, *size)
-    layouts = [overview_layout(whole, lower, cards) for lower in ("gpu", "roofline") for cards in (0, 1, 8)]
-    layouts += [detail_layout(whole, "launch", variants, source) for variants in (1, 50) for source in (True, False)]
+    layouts = [overview_layout(whole, [lower], cards) for lower in ("gpu", "roofline") for cards in (0, 1, 8)]
+    layouts += [detail_layout(whole, ["launch"], variants, source) for variants in (1, 50) for source in (True, False)]
     for boxes in layouts:
         cells = [(b.x + x, b.y + y) for b in boxes.values() for x in range(b.width) for y in range(b.height)]
         assert sorted(cells) == [(x, y) for x in range(whole.width) for y in range(whole.height)]

@@ -11,7 +11,7 @@ from ui.fakes import SESSION, FakeView
 
 from mage_tui.records import Argument, Unfinished
 from mage_tui.snapshot import Bar, Lane, Process, Query, Timeline
-from mage_tui.ui.timeline.ranges_at_cursor import ranges_at
+from mage_tui.ui.timeline.lanes import ranges_at
 
 ARGUMENTS = (Argument("x_ptr", "bf16", (4096, 512)), Argument("n", "i32", value="77"))
 WAITING = (

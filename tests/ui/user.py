@@ -3,9 +3,22 @@
 import asyncio
 import re
 
+from textual.css import stylesheet
+
 from mage_tui.ui.textual_private import strips_of
 
 PATIENCE_S = 20
+
+
+def parse_once(scope, css, read_from, *, variable_tokens, _parse=stylesheet.parse, _rules={}, **options):  # noqa: B006
+    """Every app parses the same style sheets, which is a tenth of a test's time."""
+    variables = tuple((name, *(token.value for token in tokens)) for name, tokens in variable_tokens.items())
+    if (key := (scope, css, read_from, variables, *options.items())) not in _rules:
+        _rules[key] = list(_parse(scope, css, read_from, variable_tokens=variable_tokens, **options))
+    return _rules[key]
+
+
+stylesheet.parse = parse_once
 
 
 class User:

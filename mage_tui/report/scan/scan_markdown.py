@@ -28,13 +28,8 @@ def render_scan_markdown(scan: Scan) -> str:
 
 def _row(kernel: ScannedKernel) -> list[str]:
     name, place = markdown_code(kernel.full_name), markdown_code(scan_words.place(kernel))
-    return [
-        name,
-        scan_words.language_of(kernel),
-        place,
-        scan_words.launch_count(kernel),
-        scan_words.feature_names(kernel) or "-",
-    ]
+    features = scan_words.feature_names(kernel) or "-"
+    return [name, scan_words.language_of(kernel), place, scan_words.launch_count(kernel), features]
 
 
 def _details(kernel: ScannedKernel) -> str:

@@ -46,17 +46,9 @@ def _table(scan: Scan) -> Markup:
 
 
 def _cells(number: int, kernel: ScannedKernel) -> list[Content]:
-    name, place = (
-        tag("a", tag("code", kernel.full_name), href=f"#kernel-{number}"),
-        tag("code", scan_words.place(kernel)),
-    )
-    return [
-        name,
-        scan_words.language_of(kernel),
-        place,
-        scan_words.launch_count(kernel),
-        scan_words.feature_names(kernel) or "-",
-    ]
+    name = tag("a", tag("code", kernel.full_name), href=f"#kernel-{number}")
+    place, features = tag("code", scan_words.place(kernel)), scan_words.feature_names(kernel) or "-"
+    return [name, scan_words.language_of(kernel), place, scan_words.launch_count(kernel), features]
 
 
 def _details(number: int, kernel: ScannedKernel) -> Markup:

@@ -20,10 +20,10 @@ from mage_tui.ui.draw.spans import (
     width_of,
 )
 from mage_tui.ui.draw.table_layout import Column
-from mage_tui.ui.widgets.canvas import Canvas, TextPane, key_hints
+from mage_tui.ui.widgets.canvas import TextPane, key_hints
 from mage_tui.ui.widgets.key_names import key_for
 from mage_tui.ui.widgets.table import Table
-from mage_tui.ui.widgets.title_bar import BADGE
+from mage_tui.ui.widgets.title_bar import BADGE, WrappingHeader
 
 _BADGES: dict[Verdict, tuple[str, str]] = {
     "faster": ("▼", "good"),
@@ -57,21 +57,15 @@ def warning_lines(comparison: Comparison, width: int) -> list[Line]:
     ]
 
 
-class DiffHeader(Canvas):
+class DiffHeader(WrappingHeader):
     def __init__(self, comparison: Comparison) -> None:
         super().__init__()
         self._comparison = comparison
-
-    def on_mount(self) -> None:
-        self.on_resize()
 
     def update(self, comparison: Comparison) -> None:
         self._comparison = comparison
         self.on_resize()
         self.redraw()
-
-    def on_resize(self) -> None:
-        self.styles.height = len(self.draw(self.app.size.width, 0))
 
     def draw(self, width: int, height: int) -> list[Line]:
         comparison, total = self._comparison, self._comparison.judged

@@ -25,12 +25,11 @@ def _latest(visited: Sequence[str], *rivals: str) -> str:
     return next((pane for pane in visited if pane in rivals), rivals[0])
 
 
-def overview_layout(area: Box, lower: str | Sequence[str], gpu_count: int, empty: Sequence[str] = ()) -> dict[str, Box]:
-    """`lower` is the pane under the table when there is room for only one, or all that were visited, latest first.
+def overview_layout(area: Box, visited: Sequence[str], gpu_count: int, empty: Sequence[str] = ()) -> dict[str, Box]:
+    """`visited` names the panes that the user went to, latest first. A small screen has the first under the table.
 
     A pane that is `empty` gets no more height than its explanation needs.
     """
-    visited = [lower] if isinstance(lower, str) else lower
     width, height = area.width, area.height
     gpu_list = min(gpu_count, 4) if gpu_count > 1 else 0
     plot = _latest(visited, "roofline", "steps", "ranks")
@@ -57,8 +56,7 @@ def overview_layout(area: Box, lower: str | Sequence[str], gpu_count: int, empty
     return {"kernels": kernels, visited[0]: rest}
 
 
-def detail_layout(area: Box, lower: str | Sequence[str], variants: int, has_source: bool) -> dict[str, Box]:
-    visited = [lower] if isinstance(lower, str) else lower
+def detail_layout(area: Box, visited: Sequence[str], variants: int, has_source: bool) -> dict[str, Box]:
     width, height = area.width, area.height
     if height < 14:
         return {"durations": area}

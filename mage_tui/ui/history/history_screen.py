@@ -16,10 +16,10 @@ from mage_tui import text
 from mage_tui.errors import MageError
 from mage_tui.snapshot import History, HistoryEntry
 from mage_tui.snapshot.browsing import Archive, Removal
-from mage_tui.ui.history.edit_dialogs import DeleteDialog, LinePrompt
+from mage_tui.ui.history.delete_dialog import DeleteDialog
 from mage_tui.ui.history.history_panes import EntryPane, HistoryPane
 from mage_tui.ui.widgets.canvas import key_hints
-from mage_tui.ui.widgets.footer import KeyBar
+from mage_tui.ui.widgets.footer import KeyBar, Prompt
 from mage_tui.ui.widgets.key_names import key_for
 from mage_tui.ui.widgets.notifications import notify_error
 from mage_tui.ui.widgets.title_bar import TitleBar
@@ -64,7 +64,7 @@ class HistoryScreen(Screen[None], inherit_bindings=False):
         self._history, self._can_go_back = history, can_go_back
         self._archive = history if isinstance(history, Archive) else None
         self._table = HistoryPane()
-        self._about, self._prompt = EntryPane(self._table), LinePrompt()
+        self._about, self._prompt = EntryPane(self._table), Prompt()
         self._changing = asyncio.Lock()
 
     def compose(self) -> ComposeResult:

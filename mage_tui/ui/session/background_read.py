@@ -50,7 +50,7 @@ class BackgroundRead(Generic[Request, Result]):
         self.wanted: Request | None = None
         self.reading = threading.Lock()
         self._owner, self._read, self._least_rest_s = owner, read, least_rest_s
-        self._rested_at = 0.0
+        self._rested_at = self._postponed_to = 0.0
         self._wake = asyncio.Event()
         # Always the same thread: malloc keeps what each has freed, and a pool would hold that several times over.
         self._thread = ThreadPoolExecutor(1)
@@ -66,12 +66,12 @@ class BackgroundRead(Generic[Request, Result]):
 
     def hurry(self) -> None:
         """Cuts the rest short."""
-        self._rested_at = 0.0
+        self._rested_at = self._postponed_to = 0.0
         self.wake()
 
     def postpone(self) -> None:
         """Puts off reading the same request again, which would share the GIL with the user's next keys."""
-        self._rested_at = max(self._rested_at, time.monotonic() + _KEY_PAUSE_S)
+        self._postponed_to = time.monotonic() + _KEY_PAUSE_S
 
     def wake(self) -> None:
         self._wake.set()
@@ -96,7 +96,7 @@ class BackgroundRead(Generic[Request, Result]):
             return 0
         if answer.final or self._owner.paused:
             return None
-        return max(0, self._rested_at - time.monotonic()) if self._owner.live else 0
+        return max(0, max(self._rested_at, self._postponed_to) - time.monotonic()) if self._owner.live else 0
 
     def _answer(self, request: Request, final: bool) -> Answer[Request, Result]:
         cpu_s = time.thread_time()

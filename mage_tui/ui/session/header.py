@@ -4,9 +4,9 @@ from mage_tui import text
 from mage_tui.records import clocks
 from mage_tui.snapshot import phrases
 from mage_tui.ui.draw.spans import Line, blank, cut, drop_parts, elide, joined, labelled, spread, width_of
+from mage_tui.ui.session.in_flight_lines import brief_lines
 from mage_tui.ui.session.poller import SessionPoller
 from mage_tui.ui.session.query_scope import is_narrowed, length_ns, rank_of, report_flags
-from mage_tui.ui.session.unfinished_launches import brief_lines
 from mage_tui.ui.widgets.canvas import Canvas, key_hints
 from mage_tui.ui.widgets.key_names import key_for
 from mage_tui.ui.widgets.title_bar import BADGE, state_badge

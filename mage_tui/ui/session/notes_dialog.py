@@ -3,8 +3,8 @@
 from mage_tui import text
 from mage_tui.ui.draw.spans import Line, labelled
 from mage_tui.ui.session.header import notice_lines
+from mage_tui.ui.session.in_flight_lines import full_lines
 from mage_tui.ui.session.poller import SessionPoller
-from mage_tui.ui.session.unfinished_launches import full_lines
 from mage_tui.ui.widgets.dialogs import TextDialog
 
 

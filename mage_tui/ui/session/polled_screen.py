@@ -15,9 +15,8 @@ from mage_tui.ui.session.header import SessionHeader
 from mage_tui.ui.session.kernel_table import KernelPane
 from mage_tui.ui.session.notes_dialog import NotesDialog
 from mage_tui.ui.session.poller import SessionPoller
-from mage_tui.ui.session.process_dialog import ProcessDialog
 from mage_tui.ui.session.query_scope import RECENT_S, to_capture, widened
-from mage_tui.ui.session.range_dialog import RangeDialog
+from mage_tui.ui.session.scope_dialogs import ProcessDialog, RangeDialog
 from mage_tui.ui.widgets.canvas import Pane
 from mage_tui.ui.widgets.footer import KeyBar
 from mage_tui.ui.widgets.notifications import LONG_NOTICE_S, notify_error

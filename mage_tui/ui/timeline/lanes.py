@@ -1,4 +1,4 @@
-"""A timeline's ruler and lanes."""
+"""A timeline's ruler and lanes, and the names of the ranges at its cursor."""
 
 import math
 import zlib
@@ -8,6 +8,7 @@ from mage_tui.snapshot import Bar, Lane, Timeline
 from mage_tui.ui.draw.charts import RAMP_STEPS
 from mage_tui.ui.draw.kernel_kinds import COMMUNICATION_MARK
 from mage_tui.ui.draw.spans import Line, abridged, blank, cut, elide, fit, shorten, width_of
+from mage_tui.ui.session.viewport import Span, bar_at, moment_of
 
 _SOLID = 0.7
 """A bar that is filled this far is a box with its name in it. An emptier one is as tall as it is full."""
@@ -131,3 +132,31 @@ def _range(bar: Bar, width: int, timeline: Timeline) -> Line:
     rule = ("─" if is_one(bar) else "·") * (width - 2 - width_of(name))
     left, right = "←" if bar.start_ns < timeline.start_ns else "├", "→" if bar.end_ns > timeline.end_ns else "┤"
     return [(left, "muted"), *name, (rule + right, "muted")]
+
+
+def ranges_at(timeline: Timeline, columns: int, column: int, chosen: Lane | None) -> Line:
+    """It says "in" only of one range that spans what the cursor is on, and "near" of those too small to tell."""
+    cell_ns = moment_of(timeline, columns, column), moment_of(timeline, columns, column + 1)
+    middle_ns = sum(cell_ns) // 2
+    line: Line = []
+    for on_host in (False, True):
+        pointed = bar_at(chosen, column) if chosen and chosen.on_host == on_host else None
+        span_ns = (middle_ns, middle_ns)
+        if pointed:
+            span_ns = (pointed.start_ns, pointed.end_ns) if is_one(pointed) else cell_ns
+        lanes = [lane for lane in timeline.lanes if lane.what == "ranges" and lane.on_host == on_host]
+        # What lies under a range's own lane is inside it, and not around it.
+        outer = next((lanes[:at] for at, lane in enumerate(lanes) if lane is chosen), lanes)
+        bars = [bar for lane in outer if (bar := bar_at(lane, column))]
+        around = [bar.name for bar in bars if _spans(bar, span_ns)]
+        near = list(dict.fromkeys(bar.name for bar in bars if not _spans(bar, span_ns)))
+        lead = " · host " if on_host else " · "
+        for word, names in (("in ", " / ".join(around)), ("near ", ", ".join(near))):
+            if names:
+                line += [(lead + word, "muted"), (text.printable(names), "good")]
+                lead = ", "
+    return line
+
+
+def _spans(bar: Bar, span_ns: Span) -> bool:
+    return is_one(bar) and bar.start_ns <= span_ns[0] and span_ns[1] <= bar.end_ns

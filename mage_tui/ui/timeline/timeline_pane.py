@@ -8,14 +8,9 @@ from mage_tui import text
 from mage_tui.snapshot import Lane, Timeline
 from mage_tui.ui.draw.spans import Line, blank, centered_message, clip, cut, fit, joined, paragraph, shorten, wrap
 from mage_tui.ui.session.query_scope import seconds
-from mage_tui.ui.session.viewport import (
-    Span,
-    column_of,
-    moment_of,
-)
-from mage_tui.ui.timeline.lanes import is_one, lane_rows, overlay, overview, ruler, with_cursor
+from mage_tui.ui.session.viewport import Span, column_of, moment_of
+from mage_tui.ui.timeline.lanes import is_one, lane_rows, overlay, overview, ranges_at, ruler, with_cursor
 from mage_tui.ui.timeline.navigator import Navigator
-from mage_tui.ui.timeline.ranges_at_cursor import ranges_at
 from mage_tui.ui.widgets.canvas import key_hints
 from mage_tui.ui.widgets.key_names import key_for
 

@@ -92,6 +92,14 @@ class Prompt(Horizontal):
         self._on_change, self._on_line = None, on_line
         self._open("to the program>", "", "enter send  esc close")
 
+    def edit_line(self, label: str, value: str, on_done: Callable[[str], None]) -> None:
+        def finish(line: str) -> None:
+            self.close()
+            on_done(line)
+
+        self._on_change, self._on_line = None, finish
+        self._open(label, value, "enter save  esc cancel")
+
     def _open(self, label: str, value: str, hint: str) -> None:
         self._label.update(label)
         self._hint.update(hint)

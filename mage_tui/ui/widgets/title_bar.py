@@ -27,3 +27,13 @@ class TitleBar(Canvas):
 
     def draw(self, width: int, height: int) -> list[Line]:
         return [[*BADGE, (self._title, "bold")]]
+
+
+class WrappingHeader(Canvas):
+    """A header that is as tall as its lines."""
+
+    def on_mount(self) -> None:
+        self.on_resize()
+
+    def on_resize(self) -> None:
+        self.styles.height = len(self.draw(self.app.size.width, 0))

@@ -1,5 +1,6 @@
 """The result of `check`, `compare`, `tune` or `scan`."""
 
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import ClassVar
 
@@ -14,12 +15,37 @@ from mage_tui.report.verdict.blocks import findings, record, tone_of
 from mage_tui.report.verdict.plain import lines_of
 from mage_tui.scanned import Scan
 from mage_tui.ui.draw.pane_layout import Box
-from mage_tui.ui.result.result_panes import ReportPane, ResultHeader
+from mage_tui.ui.draw.spans import Line, elide, fold, labelled, width_of
+from mage_tui.ui.widgets.canvas import TextPane
 from mage_tui.ui.widgets.footer import KeyBar
 from mage_tui.ui.widgets.paned_screen import PanedScreen
+from mage_tui.ui.widgets.title_bar import BADGE, WrappingHeader
 from mage_tui.verdicts import Verdict
 
 _SIDE_BY_SIDE, _RECORD_WIDTH = 190, 80
+
+
+class ResultHeader(WrappingHeader):
+    def __init__(self, headline: str, tone: str, about: str) -> None:
+        super().__init__()
+        self._headline: Line = [(text.printable(headline), f"{tone} bold")]
+        self._about: Line = [(f" {text.printable(about)}", "muted")]
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        return [*labelled(BADGE, self._headline, width_of(BADGE), width)[:3], elide(self._about, width)]
+
+
+class ReportPane(TextPane):
+    def __init__(self, title: str, lines_at: Callable[[int], Iterable[tuple[str, str]]]) -> None:
+        """`lines_at` gives the text and the style of each line, for a width."""
+        super().__init__(title)
+        self._lines_at = lines_at
+        self._laid_out: tuple[int, list[Line]] = 0, []
+
+    def text_lines(self, width: int) -> list[Line]:
+        if self._laid_out[0] != width:
+            self._laid_out = width, [row for span in self._lines_at(width) for row in fold([span], width)]
+        return self._laid_out[1]
 
 
 class ResultScreen(PanedScreen):

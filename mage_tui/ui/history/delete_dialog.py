@@ -1,4 +1,4 @@
-"""What the history asks of the user before it changes a session."""
+"""Asks before sessions are deleted."""
 
 from collections.abc import Callable
 from typing import ClassVar
@@ -11,18 +11,7 @@ from mage_tui.ui.draw.spans import Line, elide, joined, paragraph
 from mage_tui.ui.history.history_panes import name_of
 from mage_tui.ui.widgets.canvas import key_hints
 from mage_tui.ui.widgets.dialogs import TextDialog
-from mage_tui.ui.widgets.footer import Prompt
 from mage_tui.ui.widgets.key_names import close_key, key_for
-
-
-class LinePrompt(Prompt):
-    def edit_line(self, label: str, value: str, on_done: Callable[[str], None]) -> None:
-        def finish(line: str) -> None:
-            self.close()
-            on_done(line)
-
-        self._on_change, self._on_line = None, finish
-        self._open(label, value, "enter save  esc cancel")
 
 
 class DeleteDialog(TextDialog):

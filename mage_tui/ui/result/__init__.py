@@ -1,1 +1,0 @@
-"""The screen of a `check`, `compare`, `tune` or `scan`."""
