@@ -8,9 +8,9 @@ from ui.explained import ANALYSIS, ExplainedView
 
 from mage_tui.errors import MageError
 from mage_tui.snapshot import Analysis, Query, RangeName
-from mage_tui.ui.feed import period_for
-from mage_tui.ui.lookup import rest_after
-from mage_tui.ui.window import report_flags, with_patterns
+from mage_tui.ui.session.background_read import rest_after
+from mage_tui.ui.session.poller import period_for
+from mage_tui.ui.session.query_scope import report_flags, with_patterns
 
 
 async def test_findings_are_ranked_and_explain_the_chosen_one(start):
@@ -86,6 +86,8 @@ def test_dear_reads_come_less_often():
     cheap, middling, dear, too_dear = (period_for(0.25, read_s, 0.01) for read_s in (0.001, 0.02, 0.1, 1.0))
     assert 0.25 == cheap < middling < dear < 0.5
     assert too_dear == 2.0
+    sooner, as_ever = (period_for(0.25, read_s, 0.001, is_winding_down=True) for read_s in (0.001, 0.1))
+    assert (sooner, as_ever) == (0.0625, dear)
 
 
 async def test_a_slow_analysis_holds_nothing_up_and_the_old_one_is_not_shown(start):
@@ -200,3 +202,13 @@ def test_a_pattern_counts_all_that_it_matches():
 )
 def test_flags(query, flags):
     assert report_flags(query) == flags
+
+
+async def test_a_live_run_is_analysed_again_only_once_the_keys_pause(start, monkeypatch):
+    monkeypatch.setattr("mage_tui.ui.session.background_read._KEY_PAUSE_S", 1000)
+    view = ExplainedView()
+    async with start(view, poll_interval_s=0.02) as user:
+        await user.press("5")
+        await user.sees("Long idle gaps")
+        await user.waits_for_polls(view, 12)
+        assert len(view.analysis_queries) == 1

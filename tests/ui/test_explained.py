@@ -6,8 +6,8 @@ from ui.explained import EXPLAINED, ROOFS, ROWS, ExplainedView, costed
 from ui.fakes import FakeHistory, FakeView, gpu, row, with_shares
 
 from mage_tui.records import Roofs
+from mage_tui.report.columns import COLUMNS
 from mage_tui.snapshot import Prediction, Query
-from mage_tui.ui.columns import COLUMNS
 
 
 def header_of(user):
@@ -76,7 +76,7 @@ async def test_op_columns(start):
 async def test_a_prediction_says_so_and_changes_the_columns(start):
     async with start(ExplainedView().end(), query=Query(gpu="h100")) as user:
         await user.sees("prediction  for H100 SXM", "not measured there", "139 µs")
-        assert header_of(user) == ["name", "calls", "intensity", "best", "bound"]
+        assert header_of(user) == ["name", "calls", "FLOP/B", "best", "bound", "grid"]
         assert user.order_of("transpose_scale", "nvjet") == ["nvjet", "transpose_scale"]
         await user.press("3")
         await user.sees("prediction for H100 SXM · data sheet roofs", "◇", "at best 139 µs a call")

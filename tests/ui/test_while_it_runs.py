@@ -11,7 +11,7 @@ from ui.fakes import SESSION, FakeView
 
 from mage_tui.records import Argument, Unfinished
 from mage_tui.snapshot import Bar, Lane, Process, Query, Timeline
-from mage_tui.ui.draw.ranges import ranges_at
+from mage_tui.ui.timeline.lanes import ranges_at
 
 ARGUMENTS = (Argument("x_ptr", "bf16", (4096, 512)), Argument("n", "i32", value="77"))
 WAITING = (
@@ -105,7 +105,7 @@ def test_a_real_run_goes_on_after_a_rank_of_it_is_saved(standin):
             time.sleep(0.01)
     """
     try:
-        with Terminal(standin, "run", standin.write("train.py", script)) as terminal:
+        with Terminal(standin, "run", standin.write("train.py", script), forked=True) as terminal:
             terminal.expect("work_of_0", "work_of_1")
             terminal.type("P")
             terminal.expect("all together")
@@ -129,7 +129,7 @@ def test_the_screen_of_a_real_run_names_a_kernel_that_hangs(standin):
         while not os.path.exists("enough"):
             time.sleep(0.05)
     """
-    with Terminal(standin, "run", standin.write("hang.py", script)) as terminal:
+    with Terminal(standin, "run", standin.write("hang.py", script), forked=True) as terminal:
         try:
             terminal.expect("in flight", "endless  for 0:0")
         finally:

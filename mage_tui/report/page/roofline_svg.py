@@ -8,9 +8,10 @@ from typing import NamedTuple
 from mage_tui import text
 from mage_tui.records import Roofs, clocks
 from mage_tui.report import facts
-from mage_tui.report.columns import FIELDS
+from mage_tui.report.columns import COLUMNS, known_columns
 from mage_tui.report.page.kernel_rows import Entry
 from mage_tui.report.page.markup import Markup, joined, prose, tag
+from mage_tui.report.roofline_points import LEAST_SHARE_OF_TOP, compute_roof_of, position_of
 from mage_tui.report.text_columns import clip
 from mage_tui.snapshot import Row, Snapshot
 from mage_tui.snapshot.estimate_marks import cost_mark
@@ -19,8 +20,6 @@ WIDTH, HEIGHT = 880, 460
 LEFT, RIGHT, TOP, BOTTOM = 58, 872, 10, 418
 MOST_POINTS = 300
 MOST_LABELS = 8
-LEAST_OF_COSTLIEST = 0.001
-"""A trifle is often so slow that it would squeeze the rest into the top of the plot."""
 _CHARACTER, _LINE = 6.7, 14
 _READOUT = ("share", "median", "intensity", "tflops", "gbps", "roof", "bound", "winback", "best", "source")
 
@@ -54,16 +53,16 @@ class Axes:
 def roofline(snapshot: Snapshot, entries: Sequence[Entry]) -> Markup | None:
     if not entries:
         return None
-    cards: dict[tuple[str, Roofs | None], set[int | None]] = {}
+    gpu_kinds: dict[tuple[str, Roofs | None], set[int | None]] = {}
     for gpu in snapshot.gpus:
-        cards.setdefault((gpu.device.name or "An unnamed GPU", gpu.roofs), set()).add(gpu.device.id)
+        gpu_kinds.setdefault((gpu.device.name or "An unnamed GPU", gpu.roofs), set()).add(gpu.device.id)
     if snapshot.prediction:
-        cards = {(f"Prediction for {snapshot.prediction.card}", snapshot.prediction.roofs): set()}
+        gpu_kinds = {(f"Prediction for {snapshot.prediction.card}", snapshot.prediction.roofs): set()}
     plots, plotted = [], set[str]()
-    for (card, roofs), devices in (cards or {("An unknown GPU", None): set()}).items():
-        points = list(_points(entries, devices if len(cards) > 1 else None, snapshot.prediction is not None))
+    for (gpu_name, roofs), devices in (gpu_kinds or {("An unknown GPU", None): set()}).items():
+        points = list(_points(entries, devices if len(gpu_kinds) > 1 else None, snapshot.prediction is not None))
         if points := _worth_showing(points, snapshot.prediction is not None):
-            plots.append(_figure(card, roofs, points, snapshot.prediction is not None))
+            plots.append(_figure(gpu_name, roofs, points, snapshot.prediction is not None))
             plotted.update(point.entry.id for point in points)
     if not plots:
         reason = "A point needs FLOPs and bytes. Library kernels have them when run with `--ops`, or under ncu."
@@ -84,27 +83,17 @@ def roofline(snapshot: Snapshot, entries: Sequence[Entry]) -> Markup | None:
     return joined(tag("div", tag("div", plots), readout, class_="roofline"), tag("p", remarks, class_="aid"))
 
 
-def _place(row: Row, is_predicted: bool) -> tuple[float, float] | None:
-    """FLOP/B and FLOP/s. A prediction puts a kernel where it would be at its best."""
-    flops, moved = row.cost.flops, row.cost.bytes
-    is_timed = row.calls and clocks.traits(row.clock).on_gpu
-    call_ns = row.best_ns if is_predicted else row.total_ns / row.calls if is_timed else None
-    if not (flops and moved and call_ns):
-        return None
-    place = flops / moved, flops / call_ns * 1e9
-    # A program can declare any cost.
-    return place if all(1e-30 < value < 1e30 for value in place) else None
-
-
 def _points(entries: Sequence[Entry], devices: set[int | None] | None, is_predicted: bool) -> Iterator[Point]:
     """A kernel that also ran on GPUs of another kind is shown by its variants on these."""
     for entry in entries:
         is_all_here = devices is None or all(each.variant.device in devices for each in entry.detail.variants)
-        whole = _place(entry.row, is_predicted) if is_all_here else None
+        whole = position_of(entry.row, predicted=is_predicted) if is_all_here else None
         if whole:
             yield Point(entry, entry.row, *whole)
         for each in entry.variants if len(entry.variants) > 1 or not is_all_here else ():
-            if (devices is None or each.variant.device in devices) and (place := _place(each.row, is_predicted)):
+            if (devices is None or each.variant.device in devices) and (
+                place := position_of(each.row, predicted=is_predicted)
+            ):
                 yield Point(entry, each.row, *place, is_minor=whole is not None)
 
 
@@ -112,7 +101,7 @@ def _worth_showing(points: list[Point], is_predicted: bool) -> list[Point]:
     """Costliest first."""
     points.sort(key=lambda point: -point.row.total_ns)
     major = [point for point in points if not point.is_minor][:MOST_POINTS]
-    least_ns = LEAST_OF_COSTLIEST * major[0].row.total_ns if major and not is_predicted else 0
+    least_ns = LEAST_SHARE_OF_TOP * major[0].row.total_ns if major and not is_predicted else 0
     major = [point for point in major if point.row.total_ns >= least_ns]
     owners = {point.entry.id for point in major}
     return major + [
@@ -121,10 +110,7 @@ def _worth_showing(points: list[Point], is_predicted: bool) -> list[Point]:
 
 
 def _own_roof(row: Row, roofs: Roofs) -> float | None:
-    """The rate at which its arithmetic would take longest."""
-    rates = {label: rate for label, rate in roofs.compute if rate > 0}
-    slowest_first = sorted(row.cost.flops_by_type, key=lambda part: -part[1] / rates.get(part[0], math.inf))
-    return next((rates[name] for name in [row.roof, *(label for label, _ in slowest_first)] if name in rates), None)
+    return dict(roofs.compute).get(compute_roof_of(row, roofs) or "")
 
 
 def _ceilings(roofs: Roofs, points: Sequence[Point]) -> dict[float, str]:
@@ -138,7 +124,7 @@ def _ceilings(roofs: Roofs, points: Sequence[Point]) -> dict[float, str]:
     return ceilings
 
 
-def _figure(card: str, roofs: Roofs | None, points: Sequence[Point], is_predicted: bool) -> Markup:
+def _figure(gpu_name: str, roofs: Roofs | None, points: Sequence[Point], is_predicted: bool) -> Markup:
     major = [point for point in points if not point.is_minor]
     xs, ys = [point.x for point in points], [point.y for point in points]
     ceilings = _ceilings(roofs, points) if roofs else {}
@@ -157,7 +143,7 @@ def _figure(card: str, roofs: Roofs | None, points: Sequence[Point], is_predicte
         others = [_box(axes, each, size + 5) for each, size in sized[: len(major)] if each is not point]
         labels.append(_label(axes, point, radius, taken, others))
     marks = [_mark(axes, point, radius, roofs, is_predicted) for point, radius in sized]
-    title = f"{card} · {roofs.origin} roofs" if roofs else f"{card} · roofs unknown"
+    title = f"{gpu_name} · {roofs.origin} roofs" if roofs else f"{gpu_name} · roofs unknown"
     kinds = (tag("span", kind, class_=f"key {kind}") for kind in sorted({point.row.kind for point in major}))
     svg = tag(
         "svg", _grid(axes), lines, labels, marks, viewBox=f"0 0 {WIDTH} {HEIGHT}", aria_label=f"Roofline: {title}"
@@ -221,9 +207,7 @@ def _mark(axes: Axes, point: Point, radius: float, roofs: Roofs | None, is_predi
     row, entry = point.row, point.entry
     is_rough = bool(cost_mark(row.cost))
     names = [name for name in _READOUT if not is_predicted or name in ("intensity", "bound", "best", "source")]
-    figures = [
-        f"{facts.title_of(name)}: {FIELDS[name].cell(row)}" for name in names if FIELDS[name].value(row) is not None
-    ]
+    figures = [f"{COLUMNS[name].document_title}: {COLUMNS[name].cell(row)}" for name in known_columns([row], *names)]
     figures += [f"Roof: {row.roof}"] * bool(row.roof) + [f"Clock: {row.clock}"] * (not is_predicted)
     title = Markup("\n".join(joined(line) for line in [facts.name_of(row), *figures]))
     rate = _own_roof(row, roofs) if roofs else None

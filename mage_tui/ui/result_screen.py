@@ -1,0 +1,94 @@
+"""The result of `check`, `compare`, `tune` or `scan`."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import ClassVar
+
+from textual.app import ComposeResult
+from textual.binding import Binding, BindingType
+
+from mage_tui import text
+from mage_tui.report.scan import scan_words
+from mage_tui.report.scan.scan_table import scan_lines
+from mage_tui.report.verdict import verdict_words
+from mage_tui.report.verdict.blocks import findings, record, tone_of
+from mage_tui.report.verdict.plain import lines_of
+from mage_tui.scanned import Scan
+from mage_tui.ui.draw.pane_layout import Box
+from mage_tui.ui.draw.spans import Line, elide, fold, labelled, width_of
+from mage_tui.ui.widgets.canvas import TextPane
+from mage_tui.ui.widgets.footer import KeyBar
+from mage_tui.ui.widgets.paned_screen import PanedScreen
+from mage_tui.ui.widgets.title_bar import BADGE, WrappingHeader
+from mage_tui.verdicts import Verdict
+
+_SIDE_BY_SIDE, _RECORD_WIDTH = 190, 80
+
+
+class ResultHeader(WrappingHeader):
+    def __init__(self, headline: str, tone: str, about: str) -> None:
+        super().__init__()
+        self._headline: Line = [(text.printable(headline), f"{tone} bold")]
+        self._about: Line = [(f" {text.printable(about)}", "muted")]
+
+    def draw(self, width: int, height: int) -> list[Line]:
+        return [*labelled(BADGE, self._headline, width_of(BADGE), width)[:3], elide(self._about, width)]
+
+
+class ReportPane(TextPane):
+    def __init__(self, title: str, lines_at: Callable[[int], Iterable[tuple[str, str]]]) -> None:
+        """`lines_at` gives the text and the style of each line, for a width."""
+        super().__init__(title)
+        self._lines_at = lines_at
+        self._laid_out: tuple[int, list[Line]] = 0, []
+
+    def text_lines(self, width: int) -> list[Line]:
+        if self._laid_out[0] != width:
+            self._laid_out = width, [row for span in self._lines_at(width) for row in fold([span], width)]
+        return self._laid_out[1]
+
+
+class ResultScreen(PanedScreen):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("enter", "next_pane(1)", "Other pane", tooltip="The result, or its details", id="verdict.other"),
+        Binding("escape", "back", "Back", tooltip="To the history", id="verdict.back"),
+    ]
+
+    def __init__(self, result: Verdict | Scan, *, can_go_back: bool = True) -> None:
+        self._can_go_back = can_go_back
+        if isinstance(result, Scan):
+            self._header = ResultHeader(scan_words.headline(result), "accent", result.root)
+            parts = {
+                "kernels": partial(_lines_of_scan, result, False),
+                "details": partial(_lines_of_scan, result, True),
+            }
+        else:
+            about = f"{text.moment(result.started_at)} · {result.command}"
+            self._header = ResultHeader(verdict_words.headline(result), tone_of(result), about)
+            parts = {
+                "verdict": partial(lines_of, findings(result, whole=True)),
+                "record": partial(lines_of, record(result)),
+            }
+        self._titles = list(parts)
+        super().__init__([ReportPane(*each) for each in parts.items()])
+
+    def compose(self) -> ComposeResult:
+        yield from (self._header, self.pane_area, KeyBar())
+
+    def boxes(self, area: Box) -> dict[str, Box]:
+        if area.width < _SIDE_BY_SIDE:
+            return {self._titles[0]: area}
+        return dict(zip(self._titles, area.beside(area.width - _RECORD_WIDTH), strict=True))
+
+    def action_back(self) -> None:
+        if self.zoomed or not self.panes[0].display:
+            self.zoomed = False
+            self.go_to(self.panes[0])
+        elif self._can_go_back:
+            self.app.pop_screen()
+        else:
+            self.app.call_later(self.app.run_action, "history")
+
+
+def _lines_of_scan(scan: Scan, details: bool, width: int) -> list[tuple[str, str]]:
+    return [(line, "") for line in scan_lines(scan, width, details=details)]
