@@ -8,7 +8,7 @@ import click
 
 from mage_tui.cli.common import quick_imports, screen_options, width_of, write
 from mage_tui.cli.query import of_process, process_options, query_of, view_options, window_options
-from mage_tui.cli.results import print_result, result_named
+from mage_tui.cli.results import print_result, resolved
 from mage_tui.errors import MageError
 
 
@@ -28,23 +28,25 @@ def command(
     with quick_imports():
         from mage_tui.api.sessions import open_session
         from mage_tui.cli.screen import Screen, has_terminal
-        from mage_tui.snapshot import Controllable
         from mage_tui.text import printable
 
     screen = Screen(columns, theme, query_of(**choices))
-    if found := result_named(session):
+    found = resolved(session)
+    if found.file and found.is_result:
+        from mage_tui.api.results import result_of
+
         if has_terminal():
-            screen.show(None, result=found[0])
+            screen.show(None, result=result_of(found.file))
         else:
-            print_result(found[0], "table")
+            print_result(result_of(found.file), "table")
         return
-    with open_session(session) as opened:
+    with open_session(found) as opened:
         opened.check_ranges(screen.query)
         screen.query = of_process(screen.query, opened, rank, pid)
         if has_terminal():
             screen.show(opened)
             with suppress(MageError):
-                if isinstance(opened, Controllable) and opened.can_control():
+                if opened.can_control():
                     words = shlex.quote(session if os.path.exists(session) else opened.info().id)
                     write(printable(f"The program runs on; `mage-tui stop {words}` interrupts it."), sys.stderr)
         else:

@@ -18,18 +18,6 @@ if TYPE_CHECKING:
 _FOR_RESULTS_TOO = ("session", "form", "output", "force", "theme")
 
 
-def result_named(session: str) -> "tuple[Verdict | Scan, Path] | None":
-    """An option that chooses among launches makes `last` the last session that has some."""
-    from mage_tui.api.results import find_result
-
-    context = click.get_current_context()
-    given = (each for each in context.command.params if each.name and each.name not in _FOR_RESULTS_TOO)
-    usual = click.core.ParameterSource.DEFAULT
-    if any(context.get_parameter_source(each.name or "") != usual for each in given):
-        return None
-    return find_result(session)
-
-
 def resolved(session: str) -> "Opened":
     """An option that chooses among launches makes `last` the last session that has some."""
     from mage_tui.api.references import resolve

@@ -9,8 +9,6 @@ from mage_tui.report.text_columns import Column, clip, fill, room_beside, tabula
 from mage_tui.report.unfinished_text import unfinished_lines
 from mage_tui.snapshot import Row, Snapshot, phrases
 
-COLUMN_IDS = tuple(COLUMNS)
-
 _COMFORTABLE_NAME_WIDTH = 34
 _LEAST_NAME_WIDTH = 16
 _MOST_WORDS_WIDTH = 40

@@ -11,9 +11,7 @@ from contextlib import closing
 import pytest
 from driving import kernel
 
-from mage_tui.report.as_table import COLUMN_IDS
 from mage_tui.store.history.history import BUNDLED_FOLDER
-from mage_tui.ui.columns import COLUMNS
 
 RECORDINGS = ("triton_kernels", "transformer", "compiled_model", "three_mistakes")
 
@@ -126,7 +124,3 @@ def test_help_loads_nothing_heavy():
     result = subprocess.run([sys.executable, "-Ximporttime", "-m", "mage_tui", "run", "--help"], capture_output=True)
     assert b"--no-tui" in result.stdout
     assert not any(name in result.stderr for name in (b" numpy", b" textual", b" sqlite_utils", b" torch"))
-
-
-def test_the_report_has_every_column_that_the_option_accepts():
-    assert tuple(COLUMNS) == COLUMN_IDS
