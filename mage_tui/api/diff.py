@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from mage_tui.analysis.diff.compare_runs import compare
-from mage_tui.analysis.diff.gate import judge as judge
+from mage_tui.analysis.diff.gate import judge
 from mage_tui.analysis.diff.previous import is_sound, previous_run
 from mage_tui.analysis.diff.run_summary import Profile, profile_of
 from mage_tui.api.sessions import open_session
@@ -39,6 +39,11 @@ def diff(
     query = Query(window_ns=query.window_ns, range=query.range, step=query.step)
     after = _profile(new, "new", query, most)
     return compare(_profile(_previous(after.session) if old is None else old, "old", query, most), after, query, by)
+
+
+def regression_gate(comparison: Comparison, limit: float, *, per_kernel: bool = False) -> Gate:
+    """Passes or fails a comparison, as `--fail-above` does. `limit` is a share."""
+    return judge(comparison, limit, per_kernel=per_kernel)
 
 
 def diff_report(comparison: Comparison, form: DiffFormat, gate: Gate | None = None, *, width: int = 120) -> str:

@@ -15,7 +15,7 @@ from mage_tui.records import clocks
 from mage_tui.report.as_perfetto import PerfettoTrace
 from mage_tui.report.facts import reservations, scope_of
 from mage_tui.snapshot import Query
-from mage_tui.store.copies.privacy import EVERYTHING, Keep, Redaction
+from mage_tui.store.copies.privacy import NOTHING, Keep, Redaction
 from mage_tui.store.copies.shared_copy import write_copy
 from mage_tui.store.format.schema import SUFFIX
 from mage_tui.store.read.reader import SessionReader
@@ -45,12 +45,14 @@ def export(
     query: Query = Query(),
     *,
     form: ExportFormat | None = None,
-    keep: Keep = EVERYTHING,
+    with_source: bool = True,
+    with_output: bool = True,
+    anonymous: bool = False,
     force: bool = False,
     progress: Callable[[float], None] = lambda _: None,
 ) -> Exported:
     """Without `form`, the suffix of `output` tells it. `progress` is told of a trace's, from 0 to 1."""
-    path = Path(output)
+    path, keep = Path(output), NOTHING if anonymous else Keep(with_source, with_output)
     form, query = format_of(path, form), replace(query, group="name", step=None, gpu=None)
     with whole_file(path, inputs_of(session), force=force) as temporary:
         if form == "perfetto":

@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from mage_tui.analysis.launches.arrays import OPEN
-from mage_tui.analysis.timeline.idle_gaps import Idleness, idleness_of
+from mage_tui.analysis.timeline.idle_gaps import idleness_of
 from mage_tui.snapshot import Query
+from mage_tui.snapshot.idle_time import Idleness
 from mage_tui.store.read.reader import SessionReader
 
 

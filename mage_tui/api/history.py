@@ -1,6 +1,6 @@
 """The history, which is listed without loading NumPy and the rest that reading a session takes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,8 +23,11 @@ class SessionHistory:
     def entries(self) -> list[HistoryEntry]:
         return history.entries()
 
-    def newest(self) -> tuple[list[HistoryEntry], bool]:
-        return history.newest_entries(A_SCREENFUL)
+    def newest(self, most_read: int | None = None) -> tuple[list[HistoryEntry], bool]:
+        return history.newest_entries(most_read or A_SCREENFUL)
+
+    def bundled_names(self) -> list[str]:
+        return [path.stem for path in history.bundled_files()]
 
     def open(self, entry: HistoryEntry) -> "OpenSession":
         from mage_tui.api.sessions import OpenSession
@@ -61,3 +64,9 @@ class SessionHistory:
 
     def remove(self, chosen: Removal, /) -> None:
         removal.remove(chosen)
+
+    def removals_for(self, references: Iterable[str]) -> list[Removal]:
+        return removal.removals_for(references)
+
+    def pruning(self, *, keep: int, ended_before: float | None, spare: bool) -> removal.Pruning:
+        return removal.pruning(self.entries(), keep=keep, ended_before=ended_before, spare=spare)

@@ -143,10 +143,9 @@ class Session:
     ) -> "Exported":
         """As `mage-tui export`. `source=False` and `output=False` leave those out."""
         from mage_tui.api.export import export
-        from mage_tui.store.copies.privacy import NOTHING, Keep
 
-        keep = NOTHING if anonymous else Keep(source, output)
-        return export(self._reader, path, self._query, form=format, keep=keep, force=force)
+        keep: dict[str, Any] = {"with_source": source, "with_output": output, "anonymous": anonymous}
+        return export(self._reader, path, self._query, form=format, force=force, **keep)
 
     def __str__(self) -> str:
         return self.report()

@@ -22,9 +22,8 @@ def deleting_options(function: Function) -> Function:
 def delete(removals: "Sequence[Removal]", *, yes: bool, dry_run: bool, remark: str | None = None) -> int:
     """Returns the exit status."""
     from mage_tui import text
+    from mage_tui.api.history import SessionHistory
     from mage_tui.report.history_table import render_removals
-    from mage_tui.store.history.history import entries
-    from mage_tui.store.history.removal import remove
 
     write("\n".join(filter(None, [render_removals(removals, width_of(sys.stdout)), remark])), sys.stdout)
     if dry_run:
@@ -33,15 +32,15 @@ def delete(removals: "Sequence[Removal]", *, yes: bool, dry_run: bool, remark: s
     if not yes and not _agrees(f"Delete {_amount(removals)}? [y/N] "):
         write("Nothing was deleted.", sys.stdout)
         return 0
-    deleted = []
+    deleted, history = [], SessionHistory()
     for removal in removals:
         try:
-            remove(removal)
+            history.remove(removal)
             deleted.append(removal)
         except MageError as error:
             write(f"mage-tui: {text.printable(str(error))}", sys.stderr)
     # So that the index forgets them too.
-    entries()
+    history.entries()
     write(f"Deleted {_amount(deleted)}.", sys.stdout)
     return 0 if len(deleted) == len(removals) else 2
 

@@ -52,7 +52,7 @@ def command(
     if tui and (limit is not None or form != "table"):
         raise MageError("--tui shows the screen, so it goes with neither --format nor --fail-above.")
     with quick_imports():
-        from mage_tui.api.diff import diff, diff_report, judge
+        from mage_tui.api.diff import diff, diff_report, regression_gate
         from mage_tui.cli.screen import Screen, has_terminal
         from mage_tui.report.diff.diff_words import headline
 
@@ -62,7 +62,7 @@ def command(
     if screen and tui and has_terminal():
         screen.show(None, comparison=comparison)
         return 0
-    gate = None if limit is None else judge(comparison, limit, per_kernel=per_kernel)
+    gate = None if limit is None else regression_gate(comparison, limit, per_kernel=per_kernel)
     chosen: DiffFormat = "json" if form == "json" else "markdown" if form == "markdown" else "table"
     report = diff_report(comparison, chosen, gate, width=width_of(sys.stdout))
     if chosen == "table" and os.isatty(1) and report.count("\n") >= shutil.get_terminal_size().lines - 2:

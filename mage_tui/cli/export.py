@@ -46,15 +46,14 @@ def command(
     from mage_tui.api.output_files import check_target
     from mage_tui.api.sessions import open_session
     from mage_tui.report.progress_bar import progress_bar
-    from mage_tui.store.copies.privacy import NOTHING, Keep
 
     form, query = format_of(output, form), query_of(gpu=None, step=None, **window)
     check_target(output, named_inputs(session), force=force)
-    keep = NOTHING if anonymous else Keep(source=not no_source, output=not no_output)
+    keep: dict[str, Any] = {"with_source": not no_source, "with_output": not no_output, "anonymous": anonymous}
     with interruptible(), open_session(session) as opened, progress_bar("Writing the trace", sys.stderr) as progress:
         opened.check_ranges(query)
         query = of_process(query, opened, rank, pid)
-        done = export(opened, output, query, form=form, keep=keep, force=force, progress=progress)
+        done = export(opened, output, query, form=form, force=force, progress=progress, **keep)
     count, size = text.count(done.launches), text.size(output.stat().st_size)
     if done.format == "perfetto":
         lines = [f"Wrote a trace of {count} launches to {output} ({size}). Open it in ui.perfetto.dev."]

@@ -18,7 +18,7 @@ def command(files: tuple[Path, ...], output: Path | None, force: bool, name: str
         from mage_tui import text
         from mage_tui.api.importing import import_files
         from mage_tui.api.sessions import open_session
-        from mage_tui.importers.common.parsed_profile import WHOLE_GRAPH_PREFIX
+        from mage_tui.records import WHOLE_GRAPH_PREFIX
         from mage_tui.report.progress_bar import progress_bar
 
     label = f"Importing {files[0].name}" if len(files) == 1 else f"Importing {len(files):,} files"

@@ -6,12 +6,12 @@ from mage_tui.cli.common import width_of, write
 
 
 def print_history(wanted: str = "") -> None:
+    from mage_tui.api.history import SessionHistory
     from mage_tui.report.history_table import render_history
     from mage_tui.snapshot.browsing import search
-    from mage_tui.store.history.history import entries
     from mage_tui.text import printable
 
-    if (found := search(entries(), wanted)) or not wanted:
+    if (found := search(SessionHistory().entries(), wanted)) or not wanted:
         write(render_history(found, width_of(sys.stdout)), sys.stdout)
     else:
         write(f"No session matches {printable(wanted)}.", sys.stderr)

@@ -28,13 +28,12 @@ def command(older_than: str | None, keep: int | None, everything: bool, dry_run:
 
     With both --older-than and --keep, a session goes only if both allow it. Running sessions always stay.
     """
-    from mage_tui.store.history.history import entries
-    from mage_tui.store.history.removal import pruning
+    from mage_tui.api.history import SessionHistory
 
     if older_than is None and keep is None:
         raise MageError("Say which sessions are old: `mage-tui prune --older-than 30d`, `--keep 100`, or both.")
     ended_before = None if older_than is None else time.time() - _age_s(older_than)
-    removals, spared = pruning(entries(), keep=keep or 0, ended_before=ended_before, spare=not everything)
+    removals, spared = SessionHistory().pruning(keep=keep or 0, ended_before=ended_before, spare=not everything)
     remark = f"Passed over as named, annotated or kept elsewhere: {len(spared):,}. --all takes those too."
     if not removals:
         write(f"Nothing to delete. {remark if spared else ''}".strip(), sys.stdout)

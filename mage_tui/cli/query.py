@@ -59,9 +59,9 @@ def query_of(
     from mage_tui.snapshot import Query
 
     if gpu is not None:
-        from mage_tui.devices.peaks import prediction_for
+        from mage_tui.api.predictions import check_gpu
 
-        prediction_for(gpu)
+        check_gpu(gpu)
     for option, seconds in (("--from", from_s), ("--to", to_s)):
         if seconds is not None and not 0 <= seconds < LATEST_S:
             raise MageError(f"{option} takes seconds from the start of the session, not {seconds:g}.")

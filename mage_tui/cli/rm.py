@@ -12,6 +12,6 @@ def command(sessions: tuple[str, ...], dry_run: bool, yes: bool) -> int:
     SESSION is an id, a name (its newest session), `last` or a path. One that --output put elsewhere only leaves the
     history, unless you give its path.
     """
-    from mage_tui.store.history.removal import removals_for
+    from mage_tui.api.history import SessionHistory
 
-    return delete(removals_for(sessions), yes=yes, dry_run=dry_run)
+    return delete(SessionHistory().removals_for(sessions), yes=yes, dry_run=dry_run)

@@ -81,18 +81,18 @@ def _names(parameter: str | None) -> Offers:
 
         return dict.fromkeys(load_themes(themes_folder()).usable)
     if parameter == "gpu":
-        from mage_tui.devices.data_sheets import CARDS
+        from mage_tui.api.predictions import known_gpus
 
-        return dict.fromkeys(card.key for card in CARDS)
+        return dict.fromkeys(known_gpus())
     return {}
 
 
 def _sessions(command: str, typed: str) -> Offers:
-    from mage_tui.store.format.schema import SUFFIX
-    from mage_tui.store.history import history
+    from mage_tui.api.history import SessionHistory
     from mage_tui.text import printable
 
-    own = [each.session for each in history.newest_entries(MOST_SESSIONS_READ)[0] if not each.bundled]
+    history = SessionHistory()
+    own = [each.session for each in history.newest(MOST_SESSIONS_READ)[0] if not each.bundled]
     if command == "stop":
         own = [session for session in own if session.status == "running"]
     elif command not in ("open", "report", "rm"):
@@ -102,8 +102,8 @@ def _sessions(command: str, typed: str) -> Offers:
         if session.name and _PLAIN_WORD.fullmatch(session.name):
             offers.setdefault(session.name, printable(session.command))
     if command not in ("stop", "rm"):
-        for path in sorted(history.BUNDLED_FOLDER.glob(f"*{SUFFIX}")):
-            offers.setdefault(path.stem, "A bundled recording")
+        for name in history.bundled_names():
+            offers.setdefault(name, "A bundled recording")
     ids = [session for session in own if session.id.startswith(typed) and _PLAIN_WORD.fullmatch(session.id)]
     return offers | {each.id: printable(each.name or each.command) for each in (ids if typed else ids[:MOST_IDS])}
 

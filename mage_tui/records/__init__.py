@@ -18,6 +18,8 @@ Rates = tuple[tuple[str, float], ...]
 "fp64 tensor", "tf32 tensor", "fp16 tensor", "bf16 tensor", "fp8 tensor", "int8 tensor" and "fp4 tensor"."""
 SessionKind = Literal["run", "import", "check", "scan"]
 """What made a session. "check" is the verdict of `check`, `compare` or `tune`."""
+WHOLE_GRAPH_PREFIX = "CUDA graph "
+"""Begins the name of a kernel that stands for a whole replay, where a profiler did not see into the graph."""
 
 
 class NcuFilters(NamedTuple):

@@ -1,6 +1,6 @@
 """The stretches in which a GPU ran nothing, and what lies on either side of them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,39 +11,10 @@ from mage_tui.analysis.steps.find_steps import is_missing_from, preparing
 from mage_tui.analysis.trace.launch_columns import NO_CARD, Columns, distinct, has_true_clock, kernels_of
 from mage_tui.analysis.trace.window import Trace
 from mage_tui.errors import MageError
+from mage_tui.snapshot.idle_time import IdleGap, Idleness
 
 MOST_LISTED = 200
 MOST_RANGES = 3
-
-
-@dataclass(frozen=True, slots=True)
-class Gap:
-    """One gap, or all of those that a GPU has between the same two kernels."""
-
-    gpu: int | None
-    """nvidia-smi's index, or else the session's own number for the GPU."""
-    before: str
-    after: str
-    count: int
-    total_ns: int
-    preparing_ns: int
-    """The part in which the host was compiling or tuning."""
-    longest_ns: int
-    longest_start_ns: int
-    ranges: tuple[str, ...]
-    """Those that cover most of the longest, innermost first."""
-
-
-@dataclass(frozen=True, slots=True)
-class Idleness:
-    """Each GPU counts from its first launch to its last, and the times are sums over the GPUs."""
-
-    cards: int
-    span_ns: int
-    idle_ns: int
-    gaps: tuple[Gap, ...]
-    """Most time first."""
-    notes: tuple[str, ...]
 
 
 def idleness_of(trace: Trace, window_ns: tuple[int, int], *, singly: bool = False) -> Idleness:
@@ -81,7 +52,7 @@ def _of_card(trace: Trace, launches: Columns, window_ns: tuple[int, int]) -> tup
     return gaps[:, lengths > 0].astype(np.int64), int(covered(first, last, trace.spans)[0])
 
 
-def _ranked(trace: Trace, gaps: Array, singly: bool) -> tuple[tuple[Gap, ...], list[str]]:
+def _ranked(trace: Trace, gaps: Array, singly: bool) -> tuple[tuple[IdleGap, ...], list[str]]:
     cards, befores, afters, starts, ends, lengths = gaps
     if not len(lengths):
         return (), []
@@ -97,7 +68,9 @@ def _ranked(trace: Trace, gaps: Array, singly: bool) -> tuple[tuple[Gap, ...], l
         card, before, after, start, end, length_ns = gaps[:, longests[group]].tolist()
         gpu = None if card == NO_CARD else indexes.get(card, card)
         figures = int(counts[group]), int(totals[group]), int(prepared[group]), length_ns, start
-        listed.append(Gap(gpu, kernels[before].name, kernels[after].name, *figures, _around(trace, ranges, start, end)))
+        listed.append(
+            IdleGap(gpu, kernels[before].name, kernels[after].name, *figures, _around(trace, ranges, start, end))
+        )
     cut = [f"Only the first {MOST_LISTED} of {len(counts):,} are listed."] * (len(counts) > MOST_LISTED)
     return tuple(listed), cut
 

@@ -32,7 +32,6 @@ MOST_NAME_BYTES = 32 << 20
 MOST_OP_BYTES = 24 << 20
 MOST_RANGE_NAMES = 20_000
 LONGEST_RANGE_NAME = 1024
-WHOLE_GRAPH_PREFIX = "CUDA graph "
 BACKWARD = "autograd::engine::evaluate_function: "
 
 _IDLE_OPS = re.compile(

@@ -15,7 +15,6 @@ from mage_tui.errors import MageError
 from mage_tui.importers.common.parsed_profile import (
     BACKWARD,
     MOST_CONFIGS,
-    WHOLE_GRAPH_PREFIX,
     Api,
     Capture,
     Config,
@@ -27,7 +26,7 @@ from mage_tui.importers.common.session_builder import deliver
 from mage_tui.importers.nsys.nsys_run import describe_run, pid_of
 from mage_tui.importers.nsys.nsys_tables import Tables
 from mage_tui.importers.refusals import NoLaunches, NotAProfile
-from mage_tui.records import Dim3
+from mage_tui.records import WHOLE_GRAPH_PREFIX, Dim3
 from mage_tui.store.format.database import is_session
 from mage_tui.store.write.writer import SessionWriter
 

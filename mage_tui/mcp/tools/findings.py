@@ -3,7 +3,6 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from mage_tui.analysis.timeline.idle_gaps import Gap
 from mage_tui.api import gaps
 from mage_tui.api.sessions import open_session
 from mage_tui.mcp.answers import Fields, clipped, first_few, microseconds, rounded, with_page
@@ -11,6 +10,7 @@ from mage_tui.mcp.arguments import SessionName, Step, Timed, Windowed
 from mage_tui.mcp.figures import finding_fields, notes_of, session_fields, step_fields
 from mage_tui.mcp.shapes import Shape, paged
 from mage_tui.mcp.tool import Call, tool
+from mage_tui.snapshot.idle_time import IdleGap
 
 _NOTHING = "No rule found anything. read_session, sorted by win_back, shows which kernels are far from their roof."
 _FINDINGS: Shape = {"session": dict, "analysed_us": float, "steps": dict, "notes": list, **paged("findings")}
@@ -75,7 +75,7 @@ def idle_gaps(given: Idling, _: Call) -> Fields:
     return with_page(head, "gaps", found.gaps, lambda gap: _gap(gap, found.cards), given.offset, given.limit)
 
 
-def _gap(gap: Gap, cards: int) -> Fields:
+def _gap(gap: IdleGap, cards: int) -> Fields:
     return {
         "gpu": gap.gpu if cards > 1 else None,
         "previous_kernel": clipped(gap.before),

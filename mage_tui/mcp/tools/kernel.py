@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta
 
 from mage_tui import text
-from mage_tui.api.sessions import open_session
+from mage_tui.api.sessions import OpenSession, open_session
 from mage_tui.errors import MageError
 from mage_tui.mcp.answers import Fields, clipped, first_few, microseconds, rounded, with_page
 from mage_tui.mcp.arguments import SessionName, Windowed, Word
@@ -18,7 +18,6 @@ from mage_tui.scan.kernel_picking import suggestion
 from mage_tui.snapshot import Detail, Row, VariantDetail
 from mage_tui.snapshot.estimate_marks import roof_mark
 from mage_tui.snapshot.phrases import raw_span
-from mage_tui.store.read.reader import SessionReader
 
 LONGEST_LINE = 400
 _DETAIL: Shape = {
@@ -131,7 +130,7 @@ def _trials(detail: Detail) -> list[Fields]:
     ]
 
 
-def _code(session: SessionReader, detail: Detail, given: Asking) -> tuple[Fields, list[str]]:
+def _code(session: OpenSession, detail: Detail, given: Asking) -> tuple[Fields, list[str]]:
     if given.variant > len(detail.variants):
         raise MageError(f"There is no variant {given.variant}: it has {len(detail.variants)}, counted from 1.")
     chosen = detail.variants[given.variant - 1]

@@ -33,7 +33,7 @@ class Keep:
     """The host's name, the GPUs' UUIDs and the names of processes."""
 
 
-EVERYTHING, NOTHING = Keep(), Keep(False, False, False)
+NOTHING = Keep(False, False, False)
 
 
 class Redaction:

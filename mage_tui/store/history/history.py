@@ -47,6 +47,10 @@ def check_name(name: str | None) -> None:
         raise MageError(f"{name!r} cannot be a session's name: it must not be empty or `last`, or hold a slash.")
 
 
+def bundled_files() -> list[Path]:
+    return sorted(BUNDLED_FOLDER.glob(f"*{SUFFIX}"))
+
+
 def is_bundled(path: Path) -> bool:
     return path.resolve().parent == BUNDLED_FOLDER.resolve()
 
@@ -169,7 +173,7 @@ def newest_entries(most_read: float) -> tuple[list[HistoryEntry], bool]:
         names = []
     paths = (os.path.join(folder, name) for name in names)
     own, is_whole = indexed(folder.parent / "history.json", paths, read_entry, most_read)
-    bundled = (read_entry(path, bundled=True) for path in sorted(BUNDLED_FOLDER.glob(f"*{SUFFIX}")) if is_whole)
+    bundled = (read_entry(path, bundled=True) for path in bundled_files() if is_whole)
     return sorted(own, key=lambda entry: -entry.session.started_at) + list(filter(None, bundled)), is_whole
 
 
