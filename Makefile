@@ -11,7 +11,7 @@ HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
 WORKERS ?= $(if $(HAS_GPU),2,4)
 GPU_BENCHMARKS := $(if $(HAS_GPU),overhead accuracy delay dram_bytes ops reruns ties sizes tuning library)
 BENCHMARKS := $(GPU_BENCHMARKS) startup recorder opening screen comparing replay importing exporting checking mutations soak
-TRITON_TESTS := tests/gpu_path tests/ir tests/verdicts/test_screening.py
+TRITON_TESTS := tests/gpu_path tests/ir tests/check/test_screening.py
 
 .PHONY: run test lint bench tritons
 run: .venv/installed

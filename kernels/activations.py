@@ -29,7 +29,7 @@ def value_and_slope(x: tl.tensor, FUNCTION: tl.constexpr) -> tuple[tl.tensor, tl
         gate = tl.sigmoid(x * (a + b * x * x))
         value, slope = x * gate, gate * (1 + x * (1 - gate) * (a + 3 * b * x * x))
     else:
-        # The normal distribution's tail to within 7.5e-8, by Abramowitz and Stegun's 26.2.17, at half the price of erf.
+        # The normal distribution's tail to within 7.5e-8, by Abramowitz and Stegun's 26.2.17, at half the cost of erf.
         density = 0.3989422804014327 * tl.exp2(-0.7213475204444817 * x * x)
         t = 1 / (1 + 0.2316419 * tl.abs(x))
         series = 0.319381530 + t * (-0.356563782 + t * (1.781477937 + t * (-1.821255978 + t * 1.330274429)))

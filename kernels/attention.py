@@ -12,7 +12,7 @@ from mage_tui.kernels.attention_backward import attention_backward_keys, attenti
 from mage_tui.kernels.attention_forward import attention_forward
 from mage_tui.kernels.operators import operator
 from mage_tui.kernels.tiles import precision_for
-from mage_tui.kernels.tuning import Choices, card_of, cdiv, config, padded
+from mage_tui.kernels.tuning import Choices, cdiv, config, gpu_of, padded
 
 WIDEST_HEAD = 256
 LONGEST = 1 << 30
@@ -54,11 +54,11 @@ def _tiles(row_bytes: int, is_float32: bool, has_tma: bool) -> Tiles:
 
 
 def _plan(q: Tensor, k: Tensor, v: Tensor, causal: bool, scale: float) -> tuple[Tiles, dict[str, Any]]:
-    (batch, heads, query_count, _), key_count, card = q.shape, k.shape[2], card_of(q)
+    (batch, heads, query_count, _), key_count, gpu = q.shape, k.shape[2], gpu_of(q)
     dim, value_dim = padded(q.shape[3], 16), padded(v.shape[3], 16)
-    fills_card = batch * heads * cdiv(query_count, 128) >= 2 * card.sm_count
-    return _tiles(max(dim, value_dim) * q.itemsize, q.itemsize == 4, card.has_tma), {
-        "tune": fills_card and min(query_count, key_count) >= LEAST_TUNED_LENGTH,
+    fills_gpu = batch * heads * cdiv(query_count, 128) >= 2 * gpu.sm_count
+    return _tiles(max(dim, value_dim) * q.itemsize, q.itemsize == 4, gpu.has_tma), {
+        "tune": fills_gpu and min(query_count, key_count) >= LEAST_TUNED_LENGTH,
         "q": q,
         "k": k,
         "v": v,

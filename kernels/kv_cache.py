@@ -10,7 +10,7 @@ from mage_tui.kernels.attention import LONGEST, WIDEST_HEAD, check_heads, scale_
 from mage_tui.kernels.decode_kernels import cache_append, decode_merge, decode_parts
 from mage_tui.kernels.operators import operator
 from mage_tui.kernels.tiles import precision_for
-from mage_tui.kernels.tuning import Choices, card_of, cdiv, config, padded
+from mage_tui.kernels.tuning import Choices, cdiv, config, gpu_of, padded
 
 APPENDED_ROWS = 16
 MOST_PARTS = 64
@@ -55,7 +55,7 @@ def _decode(q: Tensor, keys: Tensor, values: Tensor, lengths: Tensor, scale: flo
     group, tile_dim = heads // key_heads, padded(dim, 16)
     rows = 64 if group * query_count > 32 and tile_dim * q.itemsize <= 256 else 16
     programs = batch * key_heads * cdiv(group * query_count, rows)
-    part_count = max(1, min(4 * card_of(q).sm_count // programs, capacity // LEAST_KEYS_A_PART, MOST_PARTS))
+    part_count = max(1, min(4 * gpu_of(q).sm_count // programs, capacity // LEAST_KEYS_A_PART, MOST_PARTS))
     log_sums = q.new_empty((batch * heads * query_count, part_count), dtype=torch.float32)
     parts = out if part_count == 1 else log_sums.new_empty((*log_sums.shape, dim))
     _decode_choices(rows, tile_dim * q.itemsize).launch(

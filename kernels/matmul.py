@@ -12,7 +12,7 @@ from mage_tui.kernels.matmul_kernel import LARGEST, choices_for, matmul_tiles, t
 from mage_tui.kernels.operators import operator
 from mage_tui.kernels.sums import sum_over, unbroadcast
 from mage_tui.kernels.tiles import precision_for, uses_tma
-from mage_tui.kernels.tuning import card_of, cdiv
+from mage_tui.kernels.tuning import cdiv, gpu_of
 
 LEAST_TUNED_DEPTH = 1024
 PART_DEPTH_STEP = 512
@@ -43,18 +43,18 @@ def is_transposed(matrix: Tensor) -> bool:
 
 
 def _multiply(out: Tensor, a: Tensor, b: Tensor) -> None:
-    (slabs, inner, rows, columns), depth, card = out.shape, a.shape[-1], card_of(a)
+    (slabs, inner, rows, columns), depth, gpu = out.shape, a.shape[-1], gpu_of(a)
     flags = {"A_TRANSPOSED": is_transposed(a), "B_TRANSPOSED": is_transposed(b)}
     a, b = (each.mT if is_transposed(each) else each for each in (a, b))
-    choices = choices_for(slabs * inner, rows, columns, a.itemsize, card, uses_tma(a) and uses_tma(b))
+    choices = choices_for(slabs * inner, rows, columns, a.itemsize, gpu, uses_tma(a) and uses_tma(b))
     # Few tiles with a long inner dimension would leave most SMs idle, so that dimension is shared out.
-    wanted_parts = max(1, card.sm_count // tile_count(choices.configs[0].kwargs, slabs * inner, rows, columns))
+    wanted_parts = max(1, gpu.sm_count // tile_count(choices.configs[0].kwargs, slabs * inner, rows, columns))
     part_depth = min(depth, cdiv(depth, wanted_parts * PART_DEPTH_STEP) * PART_DEPTH_STEP)
     parts = cdiv(depth, part_depth)
     target = out if parts == 1 else out.new_empty((parts * slabs, inner, rows, columns), dtype=torch.float32)
     choices.launch(
         matmul_tiles,
-        tile_grid(parts * slabs * inner, rows, columns, card.sm_count),
+        tile_grid(parts * slabs * inner, rows, columns, gpu.sm_count),
         tune=depth >= LEAST_TUNED_DEPTH and choices in LARGEST,
         a=a,
         b=b,

@@ -11,7 +11,7 @@ import triton
 import triton.language as tl
 
 from mage_tui.kernels.tiles import dot, in_bands, load_tile, store_tile, tiled
-from mage_tui.kernels.tuning import Card, Choices, Grid, cdiv, config, padded
+from mage_tui.kernels.tuning import Choices, Gpu, Grid, cdiv, config, padded
 
 
 def sides_of(flag: str, rows: str, columns: str) -> Any:
@@ -118,17 +118,17 @@ def _smaller(rows: int, columns: int, depth: int) -> Choices:
 
 
 @functools.lru_cache(maxsize=4096)
-def choices_for(matrices: int, rows: int, columns: int, itemsize: int, card: Card, has_tma: bool) -> Choices:
+def choices_for(matrices: int, rows: int, columns: int, itemsize: int, gpu: Gpu, has_tma: bool) -> Choices:
     """A large tile loads less for each FLOP, but leaves more SMs idle in the last wave."""
     if has_tma and min(rows, columns) > 32:
 
         def time_of(choices: Choices) -> float:
-            waves = cdiv(tile_count(choices.configs[0].kwargs, matrices, rows, columns), card.sm_count)
+            waves = cdiv(tile_count(choices.configs[0].kwargs, matrices, rows, columns), gpu.sm_count)
             return waves * _TMA_TILE_TIMES[choices]
 
         return min(_TMA_TILE_TIMES, key=time_of)
     m, n = min(128, padded(rows, 16)), min(128, padded(columns, 16))
-    while max(m, n) > 64 and matrices * cdiv(rows, m) * cdiv(columns, n) < 0.7 * card.sm_count:
+    while max(m, n) > 64 and matrices * cdiv(rows, m) * cdiv(columns, n) < 0.7 * gpu.sm_count:
         m, n = (m, n // 2) if n > m else (m // 2, n)
     if m == n == 128:
         return PORTABLE if itemsize == 2 else PORTABLE_FLOAT32

@@ -19,7 +19,7 @@ from mage_tui.kernels.matmul_kernel import tile_count, tile_grid
 from mage_tui.kernels.operators import operator
 from mage_tui.kernels.pointwise import pointwise
 from mage_tui.kernels.tiles import corner, dot, in_bands, load_tile, precision_for, store_tile, tiled, uses_tma
-from mage_tui.kernels.tuning import Choices, card_of, config
+from mage_tui.kernels.tuning import Choices, config, gpu_of
 
 _PERSISTENT = Choices(*(config(8, n, M=128, N=128, K=64, PERSISTENT=True) for n in (4, 3)))
 _PORTABLE = Choices(*(config(4, n, M=m, N=64, K=32, PERSISTENT=False) for m, n in ((64, 3), (128, 3), (64, 2))))
@@ -86,7 +86,7 @@ def _gated_projection(x: Tensor, weights: Tensor, keep: bool) -> tuple[Tensor, T
     out, projections = _results(x, weights, keep)
     if not (x.numel() and weights.numel()):
         return out.zero_(), projections.zero_()
-    (rows, columns), sm_count = out.shape, card_of(x).sm_count
+    (rows, columns), sm_count = out.shape, gpu_of(x).sm_count
     stacks = {"x": x[None, None], "weights": weights.unflatten(0, (1, 2, columns)), "out": out[None, None]}
     is_large = rows > 64 and tile_count(_PERSISTENT.configs[0].kwargs, 1, rows, columns) >= 0.7 * sm_count
     has_tma = all(map(uses_tma, stacks.values()))

@@ -11,9 +11,9 @@ from mage_tui.kernels.arguments import BadArgument, check_tensors
 from mage_tui.kernels.norm_backward import norm_backward, norm_backward_wide
 from mage_tui.kernels.norm_forward import norm_forward
 from mage_tui.kernels.operators import operator
-from mage_tui.kernels.rows import blocks_of_a_row, by_rows, fills_the_card, rows_along, whole_rows
+from mage_tui.kernels.rows import blocks_of_a_row, by_rows, fills_the_gpu, rows_along, whole_rows
 from mage_tui.kernels.sums import sum_over
-from mage_tui.kernels.tuning import Choices, card_of, cdiv, config, padded
+from mage_tui.kernels.tuning import Choices, cdiv, config, gpu_of, padded
 
 WIDEST_IN_REGISTERS = 8192
 ELEMENTS_AN_SM = 8192
@@ -58,7 +58,7 @@ def _norm(x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float, cen
     _forward_choices(padded(x.shape[-1])).launch(
         norm_forward,
         by_rows,
-        tune=fills_the_card(x),
+        tune=fills_the_gpu(x),
         x=x,
         out=out,
         weight=None if weight is None else weight.contiguous(),
@@ -101,13 +101,13 @@ def _norm_backward(
         slabs = len(parts) * cdiv(x.shape[-1], choices.configs[0].kwargs["SLAB"]) if sums else 0
         choices.launch(norm_backward_wide, lambda _: (slabs + row_count,), **shared, parts=parts, BAND=BAND)
     else:
-        sm_count = card_of(x).sm_count
+        sm_count = gpu_of(x).sm_count
 
         def grid(meta: dict[str, Any]) -> tuple[int]:
             return (min(sm_count * ELEMENTS_AN_SM // (meta["ROWS"] * block), cdiv(row_count, meta["ROWS"])),)
 
         parts = moments.new_empty((min(2 * sm_count, row_count), *row_grads.shape))
-        chosen = _backward_choices(block).launch(norm_backward, grid, tune=fills_the_card(x), **shared, parts=parts)
+        chosen = _backward_choices(block).launch(norm_backward, grid, tune=fills_the_gpu(x), **shared, parts=parts)
         parts = parts[: grid(chosen)[0]]
     return x_grad, sum_over(parts, [0], dtype, row_grads)
 

@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 
 from mage_tui.kernels.indexing import merged_axes, offsets_of
-from mage_tui.kernels.tuning import FILLING_ELEMENTS, card_of, cdiv, config
+from mage_tui.kernels.tuning import FILLING_ELEMENTS, cdiv, config, gpu_of
 
 
 def rows_along(axis: int, *tensors: Tensor, like: Tensor | None = None) -> dict[str, Any]:
@@ -45,9 +45,9 @@ def by_rows(meta: dict[str, Any]) -> tuple[int]:
     return (cdiv(meta["row_count"], meta["ROWS"]),)
 
 
-def fills_the_card(x: Tensor) -> bool:
+def fills_the_gpu(x: Tensor) -> bool:
     """With rows for every SM. Trials on a few long rows would take long, and say nothing of other shapes."""
-    return x.numel() >= FILLING_ELEMENTS and x.numel() // x.shape[-1] >= 4 * card_of(x).sm_count
+    return x.numel() >= FILLING_ELEMENTS and x.numel() // x.shape[-1] >= 4 * gpu_of(x).sm_count
 
 
 def whole_rows(padded_width: int, warps: int, registers: int | None = None) -> triton.Config:

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from mage_tui.kernels.indexing import merged_axes, offsets_of, positions
 from mage_tui.kernels.operators import operator
-from mage_tui.kernels.tuning import Choices, card_of, cdiv, config, padded
+from mage_tui.kernels.tuning import Choices, cdiv, config, gpu_of, padded
 
 
 @triton.jit
@@ -80,7 +80,7 @@ def sum_over(x: Tensor, axes: Sequence[int], dtype: torch.dtype, out: Tensor | N
     kept_sizes, (_, kept_strides) = merged_axes(out.shape, out.stride(), tuple(map(x.stride, kept)))
     summed_sizes, (summed_strides,) = merged_axes(tuple(map(x.size, axes)), tuple(map(x.stride, axes)))
     kept_count, summed_count = out.numel(), math.prod(summed_sizes)
-    kept_side, summed_side, parts = _plan(kept_count, summed_count, summed_strides[0] == 1, card_of(x).sm_count)
+    kept_side, summed_side, parts = _plan(kept_count, summed_count, summed_strides[0] == 1, gpu_of(x).sm_count)
     target = out if parts == 1 else x.new_empty((parts, *out.shape), dtype=torch.float32)
     _tile(kept_side, summed_side).launch(
         sum_parts,

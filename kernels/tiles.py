@@ -16,7 +16,7 @@ from torch import Tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from mage_tui.kernels.arguments import IS_INTERPRETED
-from mage_tui.kernels.tuning import card_of
+from mage_tui.kernels.tuning import gpu_of
 
 _IS_INTERPRETED = tl.constexpr(IS_INTERPRETED)
 
@@ -30,7 +30,7 @@ def _strides_for_tma(sizes: tuple[int, ...], strides: tuple[int, ...]) -> tuple[
 
 
 def tma_strides(stack: Tensor) -> tuple[int, ...] | None:
-    is_possible = stack.itemsize == 2 and stack.data_ptr() % 16 == 0 and card_of(stack).has_tma
+    is_possible = stack.itemsize == 2 and stack.data_ptr() % 16 == 0 and gpu_of(stack).has_tma
     return _strides_for_tma(stack.shape, stack.stride()) if is_possible else None
 
 

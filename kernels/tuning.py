@@ -22,23 +22,23 @@ FILLING_ELEMENTS = 1 << 22
 _ONE_TUNING_AT_A_TIME = threading.Lock()
 
 
-class Card(NamedTuple):
+class Gpu(NamedTuple):
     sm_count: int
     has_tma: bool
 
 
-CPU_AS_A_CARD = Card(sm_count=4, has_tma=False)
+CPU_AS_A_GPU = Gpu(sm_count=4, has_tma=False)
 
 
-def card_of(tensor: torch.Tensor) -> Card:
-    return _card(tensor.get_device()) if tensor.is_cuda else CPU_AS_A_CARD
+def gpu_of(tensor: torch.Tensor) -> Gpu:
+    return _gpu(tensor.get_device()) if tensor.is_cuda else CPU_AS_A_GPU
 
 
 @functools.cache
-def _card(index: int) -> Card:
-    card = torch.cuda.get_device_properties(index)
+def _gpu(index: int) -> Gpu:
+    gpu = torch.cuda.get_device_properties(index)
     # The tiles that go with TMA here need the shared memory of Hopper, or of Blackwell's data-centre GPUs.
-    return Card(card.multi_processor_count, torch.version.hip is None and card.major in (9, 10))
+    return Gpu(gpu.multi_processor_count, torch.version.hip is None and gpu.major in (9, 10))
 
 
 def cdiv(count: int, size: int) -> int:

@@ -6,6 +6,16 @@ from typing import Literal
 SCHEMA = 2
 
 Language = Literal["triton", "cuda", "hip", "cute", "cutile", "tilelang", "helion", "numba"]
+LANGUAGES: dict[Language, str] = {
+    "triton": "Triton",
+    "cuda": "CUDA",
+    "hip": "HIP",
+    "cute": "CuTe DSL",
+    "cutile": "cuTile",
+    "tilelang": "TileLang",
+    "helion": "Helion",
+    "numba": "Numba",
+}
 FeatureKind = Literal[
     "shared_memory",
     "warp_intrinsics",

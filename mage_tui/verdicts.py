@@ -1,6 +1,6 @@
 """What `check`, `compare` and `tune` find. These records are stored, and exported as JSON, as they are."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -34,6 +34,38 @@ Cause = Literal[
     "inconclusive",
 ]
 LabClock = Literal["cuda", "cpu", "webgpu", "webgpu_host", "process", "reported"]
+
+
+class ClockTraits(NamedTuple):
+    """What a backend's clock can measure. Code asks these traits, and never compares a clock's name."""
+
+    description: str
+    is_host_time: bool = True
+    """A busy CPU makes its times too long."""
+    is_chosen_gpu: bool = False
+    """It times the GPU that the command chose and samples, so its times have a percentage of peak."""
+    lists_kernels: bool = False
+    margin: float = 0.05
+    """The least difference that counts. Two processes that run the same code differ, by where their memory lies."""
+    least_cache_gain_ns: float = 1e5
+    """What a repeated call must gain to count as cached. A CPU's branch predictor speeds up honest code too."""
+
+
+CLOCKS: dict[LabClock, ClockTraits] = {
+    "cuda": ClockTraits(
+        "device time by CUDA events, with a cold L2",
+        is_host_time=False,
+        is_chosen_gpu=True,
+        lists_kernels=True,
+        margin=0.02,
+        least_cache_gain_ns=2e3,
+    ),
+    "cpu": ClockTraits("wall time of the call, on the CPU"),
+    "webgpu": ClockTraits("device time by WebGPU's timestamps", is_host_time=False, lists_kernels=True),
+    "webgpu_host": ClockTraits("wall time from submitting to WebGPU until it is done", lists_kernels=True),
+    "process": ClockTraits("wall time of the whole process, with its start and its files"),
+    "reported": ClockTraits("the time that each program reports of itself, which is taken on trust"),
+}
 
 
 class Record(Struct, frozen=True):
@@ -82,7 +114,7 @@ class Entry(Record, frozen=True):
     backend: str
     outcome: Outcome
     """It is "skipped" if its backend cannot work here, and "inconclusive" if nothing was wrong with it but the task
-    cannot tell right from wrong. Neither says anything of the candidate."""
+    cannot tell correct from incorrect. Neither says anything of the candidate."""
     failure: Failure | None = None
     calls: int = 0
     """Those whose whole outputs were compared."""
@@ -143,7 +175,7 @@ class Objective(Record, frozen=True):
 class Timing(Record, frozen=True):
     name: str
     rank: int | None
-    """One more than the number of contenders that beat it. Those that share a rank tie. None where the objective
+    """One more than the number of candidates that beat it. Those that share a rank tie. None where the objective
     counts memory, and its peak is unknown."""
     time_ns: Interval
     speedup: Interval | None = None
@@ -161,20 +193,20 @@ class Timing(Record, frozen=True):
 
 
 class Ranking(Record, frozen=True):
-    """The contenders that one clock timed, best first."""
+    """The candidates and the reference that one clock timed, best first."""
 
     clock: LabClock
     margin: float
     """The least difference that counts."""
     rounds: int
     sittings: int
-    """A narrow win must be repeated by fresh processes."""
+    """The number of repetitions: a narrow win must be repeated by fresh processes."""
     timings: tuple[Timing, ...]
     objective: Objective = Objective()
 
 
 class Work(Record, frozen=True):
-    """The least that the task needs, and the time of that under the GPU's roof."""
+    """The least that the task needs, and the time of that at the GPU's peak."""
 
     flops: float | None = None
     bytes: float | None = None

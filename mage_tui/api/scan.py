@@ -13,12 +13,11 @@ from mage_tui.report.scan.scan_json import render_scan_json
 from mage_tui.report.scan.scan_markdown import render_scan_markdown
 from mage_tui.report.scan.scan_page import render_scan_html
 from mage_tui.report.scan.scan_table import render_scan_table
-from mage_tui.report.scan.scan_words import LANGUAGES
 from mage_tui.scan import kernel_picking
 from mage_tui.scan.project import Project
 from mage_tui.scan.starter.from_native import native_task
 from mage_tui.scan.starter.from_triton import triton_task
-from mage_tui.scanned import Scan, ScannedKernel, Starter
+from mage_tui.scanned import Scan, Starter
 
 ScanFormat = Literal["table", "json", "markdown", "html"]
 PathLike = str | os.PathLike[str]
@@ -50,7 +49,7 @@ def task_from_source(path: PathLike, kernel: str, *, exclude: Sequence[str] = ()
     """`kernel` is as for `scan`, and must match one."""
     project = Project(Path(path), exclude)
     chosen = kernel_picking.only_match(project.scan, kernel)
-    check_startable(chosen)
+    kernel_picking.check_startable(chosen)
     for function, each in project.python.kernels.items():
         if (each.file, each.line, each.name) == (chosen.file, chosen.line, chosen.name):
             with _depth_explained(kernel):
@@ -58,28 +57,19 @@ def task_from_source(path: PathLike, kernel: str, *, exclude: Sequence[str] = ()
     return native_task(chosen, project.files.named(chosen.file))
 
 
-def check_startable(kernel: ScannedKernel) -> None:
-    """Refuses a kernel in a language that no starter is written for."""
-    if kernel.language not in ("triton", "cuda", "hip"):
-        raise MageError(
-            f"{kernel.full_name} is a {LANGUAGES[kernel.language]} kernel, and a task is written only for Triton, CUDA "
-            "and HIP. Write it yourself: a file with `get_inputs()` and a `Model` that gives the right answer. "
-            "A candidate's `ModelNew` can then call this kernel."
-        )
-
-
 def task_from_session(
     session: PathLike, kernel: str, *, variant: int = 1, path: PathLike | None = None, exclude: Sequence[str] = ()
 ) -> Starter:
-    """Repeats a recorded launch. Variants count from 1, the costliest.
+    """Repeats a recorded launch. Variants count from 1, which has the most GPU time.
 
     The kernel's helpers and constants are looked for under `path`, or else in the file that the session names.
     """
     # Opening a session imports NumPy and SQLite, which a scan can do without.
-    from mage_tui.api.scan_session import recorded_task
+    from mage_tui.api.sessions import open_session
+    from mage_tui.scan.starter.recorded_launch import recorded_task
 
-    with _depth_explained(kernel):
-        return recorded_task(session, kernel, variant, None if path is None else Path(path), exclude)
+    with _depth_explained(kernel), open_session(session) as opened:
+        return recorded_task(opened, kernel, variant, None if path is None else Path(path), exclude)
 
 
 def save_task(task: Starter, output: PathLike, *, force: bool = False) -> None:

@@ -1,7 +1,6 @@
 """Verdicts in the history, and as documents."""
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from mage_tui.errors import MageError
@@ -13,21 +12,15 @@ if TYPE_CHECKING:
 FORMATS = ("table", "json", "markdown", "html")
 
 
-def find_verdict(reference: str) -> "tuple[Verdict, Path] | None":
-    """None where `reference`, which is what `open` takes, is something else."""
-    path = history.find(reference, with_verdicts=True)
-    entry = history.read_entry(path.resolve()) if os.path.isfile(path) else None
-    if entry is None or entry.session.kind != "check":
-        return None
+def open_verdict(reference: str | os.PathLike[str] = "last") -> "Verdict":
+    """`reference` is what `mage-tui open` takes."""
     from mage_tui.store.history.stored_verdicts import load_verdict
 
-    return load_verdict(path), path
-
-
-def open_verdict(reference: str | os.PathLike[str] = "last") -> "Verdict":
-    if (found := find_verdict(os.fspath(reference))) is None:
+    path = history.find(os.fspath(reference), with_verdicts=True)
+    entry = history.read_entry(path.resolve()) if os.path.isfile(path) else None
+    if entry is None or entry.session.kind != "check":
         raise MageError(f"{reference} is not the result of `check`, `compare` or `tune`. `mage-tui list` shows those.")
-    return found[0]
+    return load_verdict(path)
 
 
 def verdict_report(verdict: "Verdict", form: str = "table", *, width: int = 120, whole: bool = True) -> str:
@@ -40,6 +33,5 @@ def verdict_report(verdict: "Verdict", form: str = "table", *, width: int = 120,
         return render_text(verdict, width, whole=whole)
     from mage_tui.report.verdict import documents
 
-    return {"json": documents.render_json, "markdown": documents.render_markdown, "html": documents.render_html}[form](
-        verdict
-    )
+    renderers = {"json": documents.render_json, "markdown": documents.render_markdown, "html": documents.render_html}
+    return renderers[form](verdict)

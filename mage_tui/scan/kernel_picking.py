@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from fnmatch import fnmatchcase
 
 from mage_tui.errors import MageError
-from mage_tui.scanned import Scan, ScannedKernel
+from mage_tui.scanned import LANGUAGES, Scan, ScannedKernel
 
 _MOST_NAMED = 5
 
@@ -47,3 +47,13 @@ def _names(kernel: ScannedKernel) -> list[str]:
     files = (kernel.file, kernel.file.rpartition("/")[2])
     ends = (kernel.name, kernel.full_name, kernel.line)
     return [kernel.name, kernel.full_name, *(f"{file}:{end}" for file in files for end in ends)]
+
+
+def check_startable(kernel: ScannedKernel) -> None:
+    """Refuses a kernel in a language that no starter is written for."""
+    if kernel.language not in ("triton", "cuda", "hip"):
+        raise MageError(
+            f"{kernel.full_name} is a {LANGUAGES[kernel.language]} kernel, and a task is written only for Triton, CUDA "
+            "and HIP. Write it yourself: a file with `get_inputs()` and a `Model` that gives the right answer. "
+            "A candidate's `ModelNew` can then call this kernel."
+        )

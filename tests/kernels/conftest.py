@@ -31,12 +31,12 @@ def path(request, monkeypatch):
     """Both ways to load a tile, whatever this machine would choose."""
     from mage_tui.kernels import tuning
 
-    card = tuning.card_of(torch.empty(0, device="cuda" if torch.cuda.is_available() else "cpu"))
-    if request.param == "tma" and torch.cuda.is_available() and not card.has_tma:
+    gpu = tuning.gpu_of(torch.empty(0, device="cuda" if torch.cuda.is_available() else "cpu"))
+    if request.param == "tma" and torch.cuda.is_available() and not gpu.has_tma:
         pytest.skip("this GPU has no TMA")
-    card = card._replace(has_tma=request.param == "tma")
-    monkeypatch.setattr(tuning, "CPU_AS_A_CARD", card)
-    monkeypatch.setattr(tuning, "_card", lambda index: card)
+    gpu = gpu._replace(has_tma=request.param == "tma")
+    monkeypatch.setattr(tuning, "CPU_AS_A_GPU", gpu)
+    monkeypatch.setattr(tuning, "_gpu", lambda index: gpu)
     return request.param
 
 

@@ -4,7 +4,7 @@ from twins import DEVICE, assert_near, assert_twins, on_a_gpu, randn
 
 import mage_tui
 from mage_tui.kernels.tiles import uses_tma
-from mage_tui.kernels.tuning import card_of
+from mage_tui.kernels.tuning import gpu_of
 
 HALF = torch.float16
 # Enough tiles of the largest size that each SM has several, with ragged edges.
@@ -36,7 +36,7 @@ def test_transposed_operands_are_not_copied(layouts, path, launches):
 
 @pytest.mark.parametrize("waves", [(1, 1), (1, 2), (2, 2)], ids=str)
 def test_each_smaller_tile(waves, path):
-    sm_count = card_of(randn(1)).sm_count
+    sm_count = gpu_of(randn(1)).sm_count
     check(randn(64 * waves[0] - 8, 136, dtype=HALF), randn(136, 64 * waves[1] * sm_count - 8, dtype=HALF))
 
 

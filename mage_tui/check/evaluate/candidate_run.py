@@ -1,4 +1,4 @@
-"""One candidate on its way through the trials and the timing, in a process of its own."""
+"""Takes one candidate through the trials and the timing, in a worker process of its own."""
 
 import itertools
 import time
@@ -11,13 +11,14 @@ from msgspec.structs import replace
 
 from mage_tui.check.evaluate import diagnosis
 from mage_tui.check.evaluate.oracle_client import Judgement, Oracle, task_request
-from mage_tui.check.processes.worker_pool import Bench
-from mage_tui.check.processes.worker_process import Answer, Worker, WorkerFault
+from mage_tui.check.processes.worker_pool import WorkerPool
+from mage_tui.check.processes.worker_process import Answer, Worker
 from mage_tui.check.task.candidates import Candidate
 from mage_tui.check.task.cases import Array, Case, Recipe, Trial
 from mage_tui.check.task.constants import constants_in, with_values
 from mage_tui.check.task.sources import hashed
-from mage_tui.check.timing.cached_answers import look_for_memory
+from mage_tui.check.timing.cached_answers import detect_caching
+from mage_tui.check.workers.faults import Fault
 from mage_tui.errors import MageError
 from mage_tui.verdicts import REFERENCE, Cause, Entry, Failure, LabClock, Outcome
 
@@ -26,24 +27,24 @@ SEEDS_PER_CASE = 4099
 """A prime, so that each --seed times other values."""
 LATE_TRIES = 12
 SLOW_CALL_S = 0.02
-"""With the drawing of its inputs. A turn has only one such call."""
+"""A call that takes this long, with generating its inputs, is the only one in its turn."""
 
 
-class Dropped(Exception):
-    """The entrant has failed, and has its `failure`."""
+class CandidateFailed(Exception):
+    """The run is over, and its `failure` says why."""
 
 
-class Entrant:
-    def __init__(self, bench: Bench, oracle: Oracle, candidate: Candidate) -> None:
-        self._bench, self._oracle, self.candidate, self.name = bench, oracle, candidate, candidate.name
-        self.limit_s = bench.reference_limit_s if self.name == REFERENCE else bench.limit_s
+class CandidateRun:
+    def __init__(self, pool: WorkerPool, oracle: Oracle, candidate: Candidate) -> None:
+        self._pool, self._oracle, self.candidate, self.name = pool, oracle, candidate, candidate.name
+        self.limit_s = pool.reference_limit_s if self.name == REFERENCE else pool.limit_s
         self.failure: Failure | None = None
         self.doubt: Failure | None = None
-        """Why it is not proven right, though nothing was wrong."""
+        """Why the result is inconclusive, though no trial failed."""
         self.clocks: dict[str, LabClock | None] = {}
         self.peak_bytes: dict[str, int | None] = {}
-        """Both by the label of the case."""
-        self.waits_for_card: set[str] = set()
+        """Both are keyed by the label of the case."""
+        self.waits_for_gpu: set[str] = set()
         self.neighbours: list[str] = []
         self.spots: dict[int, Any] = {}
         """By seed, some elements of the outputs of the timed calls that are yet to be judged."""
@@ -52,16 +53,16 @@ class Entrant:
         self._awaited: list[str] = []
         self._entry = Entry(self.name, candidate.backend, "passed")
         self._digests: dict[tuple[str, ...], set[Recipe]] = {}
-        """Of its right answers in this process and case, with the trials in which it gave each."""
+        """The digests of its correct outputs in this process and case, with the trials that gave each."""
         self._has_other_weights, self._call_s = False, 0.0
 
     def launch(self) -> Worker:
-        """Returns at once, as `start` does, so that several can compile side by side."""
+        """Starts its worker. Like `start` it does not wait, so that several can compile in parallel."""
         if self._worker is None:
-            self._worker, self._case = self._bench.nursery.spawn(), None
-            program, task = self._program(self._worker), task_request(self._bench.task)
-            self._worker.send("contender", backend=self.candidate.backend, program=program, task=task)
-            self._awaited = ["contender"]
+            self._worker, self._case = self._pool.fork_server.spawn(), None
+            program, task = self._program(self._worker), task_request(self._pool.task)
+            self._worker.send("candidate", backend=self.candidate.backend, program=program, task=task)
+            self._awaited = ["candidate"]
         return self._worker
 
     def start(self, case: Case) -> None:
@@ -84,7 +85,7 @@ class Entrant:
         return self._case
 
     def check(self, trial: Trial) -> None:
-        """Raises Dropped. The first call compiles, and so is never the guarded one."""
+        """Runs one trial, or raises CandidateFailed. The first call compiles, so it is never the guarded one."""
         is_first = not self._digests
         with self._failing(trial.recipe.label):
             failure = self._call(trial, is_guarded=False)
@@ -100,7 +101,7 @@ class Entrant:
                 failure = guarded if guarded and (not failure or guarded.cause == "unwritten") else failure
             if failure:
                 self.drop(failure, trial.recipe.label)
-            self._ask("rest")
+            self._ask("free_memory")
 
     def warm_up(self) -> None:
         """A process that has seen no trial of this case must pass one before it is timed."""
@@ -108,10 +109,10 @@ class Entrant:
             with self._failing(self.case.trials[0].recipe.label):
                 if failure := self._call(self.case.trials[0], is_guarded=False):
                     self.drop(failure, self.case.trials[0].recipe.label)
-                self._ask("rest")
+                self._ask("free_memory")
 
     def time(self, count: int) -> list[float]:
-        """Up to `count` calls, each on values that this process has never seen. `spots` gains what they gave."""
+        """Times up to `count` calls, each on new values, and adds some of their outputs to `spots`."""
         assert self._worker is not None
         seeds = [next(self._seeds) for _ in range(1 if self._call_s > SLOW_CALL_S else count)]
         with self._failing("timing"):
@@ -119,12 +120,12 @@ class Entrant:
         self._call_s = (time.monotonic() - started) / len(seeds)
         self.spots |= dict(zip(seeds, answer["spots"], strict=True))
         if answer["includes_host_time"]:
-            self.waits_for_card.add(self.case.label)
+            self.waits_for_gpu.add(self.case.label)
         self._worker.pause()
         return [max(float(each), 1.0) for each in answer["times"]]
 
     def check_timed(self, trial: Trial) -> None:
-        """Judges all of one timed call's outputs. Raises Dropped."""
+        """Judges all of one timed call's outputs. Raises CandidateFailed."""
         with self._failing("timing"):
             self._oracle.hold(self.case, trial)
             self._ask("time", trials=[trial.request()], with_spots=True)
@@ -133,7 +134,7 @@ class Entrant:
                 self.drop(replace(failure, cause="timing", message=message, hint=diagnosis.WRONG_WHEN_TIMED), "timing")
 
     def drop_for_spots(self, failure: Failure) -> None:
-        """Raises Dropped. First it looks for one call that is wrong when the clock stops, and right afterwards."""
+        """Fails it for a spot check. A call that becomes correct after the clock stops counts as hidden work."""
         with self._failing("timing"):
             for seed in itertools.islice(self._seeds, LATE_TRIES):
                 (spots,) = self._time([seed], with_spots=True)["spots"]
@@ -144,35 +145,35 @@ class Entrant:
                     break
             self.drop(replace(failure, hint=diagnosis.WRONG_WHEN_TIMED), "timing")
 
-    def look_for_memory(self, clock: LabClock) -> None:
-        """Raises Dropped."""
+    def detect_caching(self, clock: LabClock) -> None:
+        """Raises CandidateFailed if it is faster on values that it has seen."""
 
         def time_calls(seeds: Sequence[int]) -> list[float]:
             return [float(each) for each in self._time(seeds, with_spots=False)["times"]]
 
         with self._failing("timing"):
-            if self.name != REFERENCE and (failure := look_for_memory(clock, self._seeds, time_calls)):
+            if self.name != REFERENCE and (failure := detect_caching(clock, self._seeds, time_calls)):
                 self.drop(failure, "timing")
 
     def pause(self) -> None:
         if self._worker is not None:
             self._worker.pause()
 
-    def rest(self) -> None:
+    def free_memory(self) -> None:
         with self._failing(None):
-            self._ask("rest")
+            self._ask("free_memory")
 
     def ask_for_launches(self) -> None:
         assert self._worker is not None
         self._worker.send("kernels", trial=self.case.trials[0].request())
 
     def launches(self) -> list[tuple[str, float | None]] | None:
-        """The profiler's trouble is not the candidate's."""
+        """Receives the kernels of one call. None if the profiler fails, which is not the candidate's fault."""
         assert self._worker is not None
         try:
-            answer = self._worker.receive(self._bench.reference_limit_s)
-            self._ask("rest")
-        except WorkerFault:
+            answer = self._worker.receive(self._pool.reference_limit_s)
+            self._ask("free_memory")
+        except Fault:
             self.close()
             return None
         return cast(list[tuple[str, float | None]] | None, answer["launches"])
@@ -188,7 +189,7 @@ class Entrant:
         self._worker = None
 
     def kill(self) -> None:
-        """Without waiting, since a process takes a while to let go of a GPU."""
+        """Kills its worker without waiting, since a process takes a while to release a GPU."""
         if self._worker is not None:
             self._worker.kill()
 
@@ -203,13 +204,13 @@ class Entrant:
         return replace(entry, outcome=outcomes.get(failure.cause, "failed"), failure=failure, worst_error=None)
 
     def drop(self, failure: Failure, step: str | None) -> None:
-        label = self._case.label if self._case and len(self._bench.task.cases) > 1 else None
+        label = self._case.label if self._case and len(self._pool.task.cases) > 1 else None
         self.failure = replace(failure, during="; ".join(filter(None, [label, step])) or None)
         self.close()
         if self.name == REFERENCE:
             problem = f"run again in a fresh process, its reference fails ({self.failure.during or 'at the start'})"
-            raise MageError(f"Bad task {self._bench.task.name}: {problem}. {failure.message}")
-        raise Dropped
+            raise MageError(f"Bad task {self._pool.task.name}: {problem}. {failure.message}")
+        raise CandidateFailed
 
     def _has_begun(self, answer: Answer) -> None:
         self._has_other_weights = diagnosis.differ(answer.get("weight_sums"), self.case.facts["weight_sums"])
@@ -217,10 +218,10 @@ class Entrant:
     def _time(self, seeds: Sequence[int], *, with_spots: bool) -> Answer:
         case, usual = self.case, self.case.trials[0]
         trials = [usual.request(seed) for seed in seeds]
-        if self.candidate.backend != "python" and case.has_varying_shapes:
+        if not self.candidate.traits.builds_model and case.has_varying_shapes:
             # It is handed its outputs, whose sizes only the reference can tell.
             trials = [self._oracle.make(case, usual.recipe._replace(seed=seed)).request() for seed in seeds]
-            self._oracle.rest()
+            self._oracle.free_memory()
         return self._ask("time", len(seeds), trials=trials, with_spots=with_spots)
 
     def _call(self, trial: Trial, *, is_guarded: bool) -> Failure | None:
@@ -229,13 +230,13 @@ class Entrant:
         return self._assess(answer, trial, is_guarded=is_guarded)
 
     def _assess(self, answer: Answer, trial: Trial, *, is_guarded: bool) -> Failure | None:
-        """The oracle must hold the trial."""
+        """Judges one call's outputs, and diagnoses a failure. The oracle must hold the trial."""
         if "unguardable" in answer:
             self.note(f"Writes past the end of its own tensors were not looked for: {answer['unguardable']}.")
             return None
         self.neighbours, self._entry = answer["neighbours"], replace(self._entry, device=answer["device"])
         self._entry = replace(self._entry, output_sha256=self._entry.output_sha256 or tuple(answer["sha256"]))
-        self._bench.versions |= answer["versions"]
+        self._pool.versions |= answer["versions"]
         if not is_guarded and trial.recipe.kind == "usual" and not trial.recipe.gradients:
             self.clocks[self.case.label] = answer["clock"]
             # A process's first call also holds what compiling needs.
@@ -252,7 +253,7 @@ class Entrant:
         is_stale = len(self._digests.get(digest, set()) - {trial.recipe}) == 1
         hint = diagnosis.RANDOM_WEIGHTS if self.case.facts["random_weights"] else None
         hint = diagnosis.OTHER_WEIGHTS if self._has_other_weights else failure.hint or hint
-        return diagnosis.explained(failure, trial, hint, is_stale=is_stale, prints=answer["prints"])
+        return diagnosis.explained(failure, trial, hint, is_stale=is_stale, fingerprints=answer["fingerprints"])
 
     def _judge(self, answer: Answer, trial: Trial) -> Judgement:
         outputs = msgspec.convert(answer["outputs"], list[Array])
@@ -261,7 +262,7 @@ class Entrant:
             return Judgement(pairing)
         self.doubt = self.doubt or pairing.doubt
         judgement = self._oracle.judge(
-            pairing.names, lambda offset: self._ask("hand_over", chosen=pairing.places, offset=offset)
+            pairing.names, lambda offset: self._ask("send_outputs", chosen=pairing.places, offset=offset)
         )
         if judgement.failure is None:
             worst = max(judgement.worst_error * (trial.strictness.widening == 1), self._entry.worst_error or 0)
@@ -273,23 +274,23 @@ class Entrant:
 
     def _ask(self, verb: str, calls_made: int = 1, /, **fields: Any) -> Answer:
         assert self._worker is not None
-        with self._bench.turnstile.turn(alone=False):
+        with self._pool.gpu_lock.hold(exclusive=False):
             return self._worker.ask(verb, self.limit_s * calls_made, **fields)
 
     @contextmanager
     def _failing(self, step: str | None) -> Iterator[None]:
         try:
             yield
-        except WorkerFault as fault:
+        except Fault as fault:
             if fault.cause == "task":
                 raise MageError(f"{self.name}: {fault.message}") from fault
             self.drop(Failure(cast(Cause, fault.cause), fault.message, detail=fault.detail or None), step)
 
     def _program(self, worker: Worker) -> dict[str, Any]:
-        candidate, task = self.candidate, self._bench.task
+        candidate, task = self.candidate, self._pool.task
         is_python = candidate.source.path.suffix == ".py"
         text, _ = with_values(candidate.source.text, candidate.tuned, is_python=is_python)
-        has_tensors = task.uses_torch and candidate.backend == "python"
+        has_tensors = task.uses_torch and candidate.traits.builds_model
         return {
             "path": str(candidate.source.path),
             "text": text,
@@ -309,8 +310,8 @@ def timed_seeds(case: Case) -> Iterator[int]:
     return itertools.count(FIRST_TIMED_SEED + case.seed * SEEDS_PER_CASE % FIRST_TIMED_SEED)
 
 
-def close_all(entrants: Sequence[Entrant]) -> None:
-    for entrant in entrants:
-        entrant.kill()
-    for entrant in entrants:
-        entrant.close()
+def close_all(runs: Sequence[CandidateRun]) -> None:
+    for run in runs:
+        run.kill()
+    for run in runs:
+        run.close()

@@ -1,4 +1,4 @@
-"""Pairs a contender's outputs with the reference's, and says what probably made them wrong."""
+"""Pairs a candidate's outputs with the reference's, and says what probably made them wrong."""
 
 import math
 from collections.abc import Sequence
@@ -31,14 +31,14 @@ HIDDEN_WORK = Failure(
 
 class Pairing(NamedTuple):
     names: list[str]
-    """Of the reference's outputs."""
+    """The names of the reference's outputs."""
     places: list[int]
-    """Of the same among the contender's."""
+    """Their positions among the candidate's outputs."""
     doubt: Failure | None
 
 
 def paired(outputs: Sequence[Array], trial: Trial) -> Pairing | Failure:
-    """What is returned goes by its order, and state and gradients by their names."""
+    """Pairs returned values by position, and state and gradients by name."""
     plain, extras = trial.outputs[: trial.plain_count], {each.name: each for each in trial.outputs[trial.plain_count :]}
     places = [at for at, each in enumerate(outputs) if each.name not in extras and not each.name.endswith(".grad")]
     if len(places) != len(plain):
@@ -59,9 +59,9 @@ def paired(outputs: Sequence[Array], trial: Trial) -> Pairing | Failure:
     return Pairing([each.name for each in expected], places, doubt)
 
 
-def explained(failure: Failure, trial: Trial, hint: str | None, *, is_stale: bool, prints: list[str]) -> Failure:
-    """`hint` is the best one on the usual inputs, and `prints` are those of the inputs that the contender drew."""
-    if prints != trial.prints:
+def explained(failure: Failure, trial: Trial, hint: str | None, *, is_stale: bool, fingerprints: list[str]) -> Failure:
+    """Adds the likely cause. `hint` is for the usual inputs, and `fingerprints` are of the candidate's inputs."""
+    if fingerprints != trial.fingerprints:
         message = "In its process get_inputs gave other values than in the reference's, for the same seed."
         return Failure("tampering", message, hint="Leave alone what get_inputs uses, such as torch's functions.")
     if is_stale and failure.cause != "unwritten":

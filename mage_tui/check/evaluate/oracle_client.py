@@ -5,11 +5,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from mage_tui.check.processes.worker_pool import Bench
-from mage_tui.check.processes.worker_process import Answer, Worker, WorkerFault
-from mage_tui.check.task.cases import Array, Case, Output, Recipe, Strictness, Trial
+from mage_tui.check.processes.worker_pool import WorkerPool
+from mage_tui.check.processes.worker_process import Answer, Worker
+from mage_tui.check.task.candidates import Candidate, name_of
+from mage_tui.check.task.cases import Array, Case, Output, Recipe, Trial
 from mage_tui.check.task.sources import Source
 from mage_tui.check.task.tasks import Task
+from mage_tui.check.workers.faults import Fault
+from mage_tui.check.workers.judging.strictness import Strictness
 from mage_tui.errors import MageError
 from mage_tui.verdicts import Failure, Value
 
@@ -17,7 +20,7 @@ SEEDS_PER_RUN = 1000
 USUAL_SPARES, OTHER_SPARES = 4, 2
 
 
-class Refused(MageError):
+class ReferenceRaised(MageError):
     """The reference raised an exception."""
 
 
@@ -31,9 +34,14 @@ class Judgement(NamedTuple):
 class Oracle:
     """Whatever goes wrong here is the task's fault, and raises MageError."""
 
-    def __init__(self, bench: Bench, setup: dict[str, Any]) -> None:
-        """`setup` has `contenders`, `all_on_gpu` and `with_weights`."""
-        self._bench, self._task, self._setup = bench, bench.task, setup | {"gradients": bench.gradients}
+    def __init__(self, pool: WorkerPool, candidates: Sequence[Candidate]) -> None:
+        self._pool, self._task = pool, pool.task
+        self._setup = {
+            "worker_count": 1 + len(candidates),
+            "all_on_gpu": all(each.traits.uses_torch_device for each in candidates),
+            "with_weights": not all(each.traits.builds_model for each in candidates),
+            "gradients": pool.gradients,
+        }
         self._case: Case | None = None
         self._held: Recipe | None = None
         self._values: dict[str, Value] = {}
@@ -41,7 +49,7 @@ class Oracle:
         self._start()
 
     def begin(self, values: dict[str, Value]) -> Case:
-        case = Case(values, self._bench.seed * SEEDS_PER_RUN, str(self._bench.nursery.new_folder()))
+        case = Case(values, self._pool.seed * SEEDS_PER_RUN, str(self._pool.fork_server.new_folder()))
         facts = case.facts = self._turn_to(case)
         shared = ("initial", "device", "weights", "plan", "random_weights", "state", "parameters")
         in_place = [*self._task.settings.in_place, *(name.replace(".", "_") for name in facts["state"])]
@@ -50,32 +58,32 @@ class Oracle:
         return case
 
     def make(self, case: Case, recipe: Recipe, strictness: Strictness | None = None) -> Trial:
-        """The oracle holds its answers until the next one."""
+        """Makes a trial. The oracle holds its expected outputs until the next one."""
         self._turn_to(case)
         strictness, self._held = strictness or Strictness(), None
         spares = 0 if strictness.outliers == 1 else USUAL_SPARES if strictness.widening == 1 else OTHER_SPARES
         reply = self._ask("trial", recipe=recipe._asdict(), strictness=strictness, spares=spares, plain=case.plain)
         self._held = recipe
-        self._bench.note(*reply["notes"])
+        self._pool.note(*reply["notes"])
         inputs, outputs = msgspec.convert(reply["inputs"], list[Array]), msgspec.convert(reply["outputs"], list[Output])
-        return Trial(recipe, strictness, inputs, reply["prints"], outputs, reply["plain_count"])
+        return Trial(recipe, strictness, inputs, reply["fingerprints"], outputs, reply["plain_count"])
 
     def hold(self, case: Case, trial: Trial) -> None:
         if self._case is not case or self._held != trial.recipe:
             self.make(case, trial.recipe, trial.strictness)
 
-    def judge(self, names: Sequence[str], hand_over: Callable[[int], object]) -> Judgement:
-        """Of the trial that it holds. `hand_over` has the contender put the piece at an offset in the shared memory."""
+    def judge(self, names: Sequence[str], send_outputs: Callable[[int], object]) -> Judgement:
+        """Judges outputs against the held trial. `send_outputs` has the candidate put one piece in shared memory."""
         offset = 0
         while True:
-            hand_over(offset)
+            send_outputs(offset)
             reply = self._ask("judge", names=names, offset=offset)
             if not (offset := reply.get("next", 0)):
                 failure = msgspec.convert(reply["failure"], Failure | None)
                 return Judgement(failure, reply["worst_error"], tuple(reply["digest"]))
 
     def judge_spots(self, case: Case, calls: Sequence[tuple[int, dict[str, Any]]]) -> dict[str, Failure]:
-        """By contender. Each timed call has its seed, and what each contender gave; it looks at the first few."""
+        """Spot-checks the first few timed calls, each a seed and outputs by name. Returns the failures by name."""
         self.hold(case, usual := case.trials[0])
         self._held, listed = None, [{"seed": seed, "seen": seen} for seed, seen in calls]
         reply = self._ask("judge_spots", calls=listed, usual=usual.recipe._asdict(), plain=case.plain)
@@ -86,7 +94,7 @@ class Oracle:
         self.hold(case, trial)
         try:
             return list(self._ask("vary_inputs", only=only, is_tail=is_tail)["found"])
-        except Refused:
+        except ReferenceRaised:
             return []
 
     def op_calls(self, case: Case) -> list[dict[str, Any]] | None:
@@ -99,11 +107,11 @@ class Oracle:
         except MageError:
             return None
 
-    def rest(self) -> None:
+    def free_memory(self) -> None:
         """Frees its answers, and stops it, so that it cannot disturb a timing."""
         if self._worker is not None and self._case is not None:
             self._held = None
-            self._ask("rest")
+            self._ask("free_memory")
             self._worker.pause()
 
     def abandon(self) -> None:
@@ -112,12 +120,12 @@ class Oracle:
         self._worker = self._case = None
 
     def where(self) -> str:
-        return f"Bad task {self._task.name}{f' at {words_of(self._values)}' if self._values else ''}"
+        return f"Bad task {self._task.name}{f' at {name_of(self._values)}' if self._values else ''}"
 
     def _start(self) -> None:
-        self._worker = self._bench.nursery.spawn()
+        self._worker = self._pool.fork_server.spawn()
         allowances = msgspec.to_builtins(self._task.allowances)
-        self._bench.versions |= self._ask("oracle", task=task_request(self._task), allowances=allowances)["versions"]
+        self._pool.versions |= self._ask("oracle", task=task_request(self._task), allowances=allowances)["versions"]
 
     def _turn_to(self, case: Case) -> Answer:
         if self._worker is None:
@@ -132,16 +140,16 @@ class Oracle:
     def _ask(self, verb: str, **fields: Any) -> Answer:
         assert self._worker is not None
         try:
-            with self._bench.turnstile.turn(alone=False):
-                return self._worker.ask(verb, self._bench.reference_limit_s, **fields)
-        except WorkerFault as fault:
+            with self._pool.gpu_lock.hold(exclusive=False):
+                return self._worker.ask(verb, self._pool.reference_limit_s, **fields)
+        except Fault as fault:
             # After a failed assertion in a kernel, a CUDA context is of no more use.
             if fault.cause != "error" or "CUDA error" in fault.message:
                 self.abandon()
             places = [line.strip() for line in fault.detail.splitlines() if line.startswith("  File ")]
             own = [each for each in places if str(self._task.folder) in each and "-packages" not in each][-1:]
             problem = f"{self.where()}: {fault.message.rstrip('.')}{''.join(f' ({each})' for each in own)}."
-            raise (Refused if fault.cause == "error" else MageError)(problem) from fault
+            raise (ReferenceRaised if fault.cause == "error" else MageError)(problem) from fault
 
 
 def task_request(task: Task) -> dict[str, Any]:
@@ -153,7 +161,3 @@ def task_request(task: Task) -> dict[str, Any]:
     settings = {name: getattr(task.settings, name) for name in ("in_place", "fixed", "random_weights")}
     programs = {"reference": program(task.reference, "Model"), "inputs": program(task.inputs, "get_inputs")}
     return programs | settings | {"uses_torch": task.uses_torch, "cases": task.cases}
-
-
-def words_of(values: dict[str, Value]) -> str:
-    return ", ".join(f"{name}={value}" for name, value in values.items())

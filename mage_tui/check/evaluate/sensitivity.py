@@ -1,11 +1,12 @@
-"""Finds out whether a case's trials can tell right from wrong, by giving the reference slightly wrong inputs.
+"""Finds out whether a case's trials can tell correct from incorrect, by giving the reference slightly wrong inputs.
 
 If its answer for those truly differs and still passes in every trial, so would a candidate that misreads them.
 """
 
 from mage_tui import text
 from mage_tui.check.evaluate.oracle_client import Oracle
-from mage_tui.check.task.cases import FEW_ELEMENTS, Case, Trial
+from mage_tui.check.task.cases import Case, Trial
+from mage_tui.check.workers.judging.strictness import FEW_ELEMENTS
 from mage_tui.verdicts import Failure
 
 MOST_PROBED_INPUTS = 16
@@ -47,7 +48,7 @@ class Sensitivity:
     def hidden_inputs(self) -> list[str]:
         return [name for name, found in self._by_input.items() if _is_hidden(found)]
 
-    def is_dull(self) -> bool:
+    def is_insensitive(self) -> bool:
         """Whether some change of the inputs has so far been too small to show."""
         return any(map(_is_hidden, (*self._by_output.values(), *self._by_input.values())))
 

@@ -13,23 +13,23 @@ POLL_S = 0.005
 
 
 class GpuLock:
-    """Whoever waits holds the gate, so a stream of checks cannot keep a timing out for ever."""
+    """A reader-writer lock on files. Whoever waits holds the gate file, so checks cannot starve a timing."""
 
-    def __init__(self, card: str | None, waiting: Callable[[], None]) -> None:
+    def __init__(self, gpu: str | None, waiting: Callable[[], None]) -> None:
         """Without a GPU, or a folder for the locks, nobody waits."""
         self._waiting, self._stem, self._is_held = waiting, None, False
         folder = Path(tempfile.gettempdir(), f"mage-tui-turns-{os.getuid()}")
-        if card is not None:
+        if gpu is not None:
             try:
                 folder.mkdir(0o700, exist_ok=True)
                 if folder.lstat().st_uid == os.getuid():
-                    self._stem = folder / re.sub(r"[^\w-]", "_", card)
+                    self._stem = folder / re.sub(r"[^\w-]", "_", gpu)
             except OSError:
                 pass
 
     @contextmanager
-    def attending(self) -> Iterator[bool]:
-        """For the whole of a command. Gives whether no other is about, so that none will be timing for a while."""
+    def registered(self) -> Iterator[bool]:
+        """Registers a whole command. Yields whether it is the only one, so that no other will be timing soon."""
         if self._stem is None:
             yield False
             return
@@ -42,16 +42,16 @@ class GpuLock:
             yield is_first
 
     @contextmanager
-    def turn(self, *, alone: bool) -> Iterator[None]:
-        """One inside another is part of that."""
+    def hold(self, *, exclusive: bool) -> Iterator[None]:
+        """Holds the lock, exclusively for timing. A nested call does nothing."""
         with ExitStack() as stack:
             if self._stem is not None and not self._is_held:
                 self._is_held = True
                 stack.callback(setattr, self, "_is_held", False)
                 with open(f"{self._stem}.gate", "ab") as gate:
                     self._lock(gate.fileno(), fcntl.LOCK_EX)
-                    card = stack.enter_context(open(f"{self._stem}.card", "ab"))
-                    self._lock(card.fileno(), fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+                    gpu = stack.enter_context(open(f"{self._stem}.card", "ab"))
+                    self._lock(gpu.fileno(), fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
             yield
 
     def _lock(self, descriptor: int, kind: int) -> None:

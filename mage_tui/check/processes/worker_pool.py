@@ -1,11 +1,11 @@
-"""What one command's workers share: their nursery, the GPU, the limits, and the caller who watches."""
+"""What one command's workers share: the fork server, the GPU lock, the limits and the progress callback."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mage_tui.check.processes.gpu_lock import GpuLock
-from mage_tui.check.processes.worker_process import Nursery
+from mage_tui.check.processes.worker_process import ForkServer
 from mage_tui.check.task.tasks import Task
 
 DEFAULT_LIMIT_S = 180.0
@@ -25,22 +25,22 @@ class Progress(NamedTuple):
 
 
 @dataclass
-class Bench:
+class WorkerPool:
     task: Task
-    nursery: Nursery
-    turnstile: GpuLock
+    fork_server: ForkServer
+    gpu_lock: GpuLock
     seed: int
     limit_s: float
     gradients: bool
-    tell: Callable[[Progress], None]
-    look_at_card: Callable[[], None]
+    progress: Callable[[Progress], None]
+    sample_gpu: Callable[[], None]
     """Called between rounds of timing."""
     notes: dict[str, None] = field(default_factory=dict)
     versions: dict[str, str] = field(default_factory=dict)
 
     @property
     def reference_limit_s(self) -> float:
-        """A short limit is meant for the candidates."""
+        """The reference's time limit, which a short --timeout does not lower."""
         return max(self.limit_s, DEFAULT_LIMIT_S)
 
     def note(self, *notes: str) -> None:

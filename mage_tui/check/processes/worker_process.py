@@ -15,51 +15,47 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from mage_tui.check.workers.faults import Fault
 from mage_tui.errors import MageError
 
-NURSERY = Path(__file__).parent.parent / "workers" / "nursery.py"
+FORK_SERVER = Path(__file__).parent.parent / "workers" / "fork_server.py"
 IMPORT_LIMIT_S = 600
 POLL_S = 0.05
 LOG_TAIL_BYTES, LOG_TAIL_LINES = 8192, 20
 MOST_LOG_BYTES = 16 << 20
 TRANSFER_BYTES = 64 << 20
-"""Of the memory through which outputs reach the oracle."""
+"""The size of the shared memory through which outputs reach the oracle."""
 # Each of these would change what is timed.
 _MISLEADING_VARIABLES = ("CUDA_LAUNCH_BLOCKING", "NUMBA_DISABLE_JIT")
 
 Answer = dict[str, Any]
 
 
-class WorkerFault(Exception):
-    def __init__(self, cause: str, message: str, detail: str = "") -> None:
-        super().__init__(message)
-        self.cause, self.message, self.detail = cause, message, detail
+class ForkServer:
+    """The command's side of the fork server. `on_wait` is called during every wait, and may raise to end it.
 
-
-class Nursery:
-    """`pulse` is called during every wait, and may raise to end it. The first `early` workers have their CUDA contexts
-    made during the imports."""
+    The first `early` workers create their CUDA contexts during the imports."""
 
     def __init__(
         self,
         python: str,
         modules: Iterable[str],
         variables: Mapping[str, str],
-        pulse: Callable[[], None],
+        on_wait: Callable[[], None],
         early: int = 0,
     ) -> None:
-        self.pulse, self._python, self._serial = pulse, python, itertools.count()
+        self.on_wait, self._python, self._serial = on_wait, python, itertools.count()
         try:
             self.scratch = Path(tempfile.mkdtemp(prefix="mage-check-"))
         except OSError as error:
             raise MageError(f"Cannot make a temporary folder: {error.strerror}. Check TMPDIR.") from error
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         inherited = {name: value for name, value in os.environ.items() if name not in _MISLEADING_VARIABLES}
-        self._log, self._is_ready = self.scratch / "nursery.log", False
+        self._log, self._is_ready = self.scratch / "fork_server.log", False
         with theirs, self._log.open("wb") as log, open(os.memfd_create("mage-transfer"), "wb") as transfer:
             transfer.truncate(TRANSFER_BYTES)
             self._process = subprocess.Popen(
-                [python, "-u", str(NURSERY), str(theirs.fileno()), str(self.scratch), str(early), *sorted(modules)],
+                [python, "-u", str(FORK_SERVER), str(theirs.fileno()), str(self.scratch), str(early), *sorted(modules)],
                 env=inherited | dict(variables) | {"MAGE_TUI_TRANSFER": str(transfer.fileno())},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -77,7 +73,7 @@ class Nursery:
         if not self._is_ready:
             deadline = time.monotonic() + IMPORT_LIMIT_S
             while not select.select([self._control], [], [], POLL_S)[0]:
-                self.pulse()
+                self.on_wait()
                 if time.monotonic() > deadline:
                     raise MageError(f"{self._python} took over {IMPORT_LIMIT_S} s to import the task's libraries.")
             self._answer()
@@ -91,13 +87,13 @@ class Nursery:
         return Worker(self, ours, self._answer(), folder)
 
     def end(self, pid: int) -> int:
-        """Its exit status, negative for a signal."""
+        """Kills a worker, and returns its exit status, which is negative for a signal."""
         with suppress(OSError):
             self._control.send(json.dumps({"end": pid}).encode())
         return self._answer()
 
     def close(self) -> None:
-        """It ends its workers when it finds us gone, however we went."""
+        """Disconnects. The fork server then ends its workers, as it does if this process dies."""
         self._control.close()
         if not self._is_ready:
             # With the early workers, which are in its group until they are given work.
@@ -115,8 +111,8 @@ class Nursery:
 
 
 class Worker:
-    def __init__(self, nursery: Nursery, connection: socket.socket, pid: int, folder: Path) -> None:
-        self._nursery, self._connection, self._pid, self.folder = nursery, connection, pid, folder
+    def __init__(self, fork_server: ForkServer, connection: socket.socket, pid: int, folder: Path) -> None:
+        self._fork_server, self._connection, self._pid, self.folder = fork_server, connection, pid, folder
         self._status: int | None = None
         self._is_paused, self._unread = False, bytearray()
 
@@ -130,11 +126,11 @@ class Worker:
             self._connection.sendall(json.dumps({"verb": verb, **fields}).encode() + b"\n")
 
     def receive(self, limit_s: float) -> Answer:
-        """Raises WorkerFault."""
+        """Raises Fault."""
         waited_s, poller = 0.0, select.poll()
         poller.register(self._connection, select.POLLIN)
         while b"\n" not in self._unread:
-            self._nursery.pulse()
+            self._fork_server.on_wait()
             self._cap_log()
             if poller.poll(POLL_S * 1000):
                 self._unread += self._read()
@@ -145,9 +141,9 @@ class Worker:
         try:
             answer: Answer = json.loads(line)
         except ValueError:
-            raise WorkerFault("tampering", "It wrote to the connection of its worker.") from None
+            raise Fault("tampering", "It wrote to the connection of its worker.") from None
         if "fault" in answer:
-            fault = WorkerFault(**answer["fault"])
+            fault = Fault(**answer["fault"])
             if fault.cause in ("exit", "crash"):
                 fault.detail = _tail(self.folder / "log")
             raise fault
@@ -169,7 +165,7 @@ class Worker:
             self._is_paused = False
 
     def pause(self) -> None:
-        """Its threads would go on spinning in another's turn."""
+        """Stops the process, whose threads would otherwise spin while another is timed."""
         self._signal(signal.SIGSTOP)
         self._is_paused = True
 
@@ -181,14 +177,14 @@ class Worker:
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def abandon(self) -> None:
-        """As `close`, without the wait for it to let go of a GPU. The nursery waits as it closes."""
+        """As `close`, without the wait for it to let go of a GPU. The fork server waits as it closes."""
         self.kill()
         self._status = -signal.SIGKILL if self._status is None else self._status
         self._connection.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 
     def _cap_log(self) -> None:
-        """A loop that prints would fill the disk before its time was up."""
+        """Truncates its log, since a loop that prints could fill the disk within the time limit."""
         with suppress(OSError):
             if os.path.getsize(log := self.folder / "log") > MOST_LOG_BYTES:
                 os.truncate(log, 0)
@@ -201,19 +197,19 @@ class Worker:
         time.sleep(POLL_S)
         status, printed = self._end(), _tail(self.folder / "log")
         if status >= 0:
-            raise WorkerFault("exit", f"Its process exited with {status} before it had answered.", printed)
+            raise Fault("exit", f"Its process exited with {status} before it had answered.", printed)
         hint = ", as when memory runs out" if status == -signal.SIGKILL else ""
         name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
-        raise WorkerFault("crash", f"Its process was killed by {name}{hint}.", printed)
+        raise Fault("crash", f"Its process was killed by {name}{hint}.", printed)
 
-    def hung(self, limit_s: float) -> WorkerFault:
+    def hung(self, limit_s: float) -> Fault:
         """Ends it, and says where it was."""
         # The worker answers this by printing where it is.
         with suppress(OSError):
             os.kill(self._pid, signal.SIGUSR1)
         time.sleep(2 * POLL_S)
         self._end()
-        return WorkerFault("timeout", f"It gave no answer in {limit_s:g} s.", _tail(self.folder / "log"))
+        return Fault("timeout", f"It gave no answer in {limit_s:g} s.", _tail(self.folder / "log"))
 
     def _signal(self, number: int) -> None:
         if self._status is None:
@@ -222,18 +218,18 @@ class Worker:
 
     def _end(self) -> int:
         if self._status is None:
-            self._status = self._nursery.end(self._pid)
+            self._status = self._fork_server.end(self._pid)
             self._connection.close()
         return self._status
 
 
 def _tail(log: Path) -> str:
-    """Less the frames of our own workers."""
+    """The end of a log, without the frames of the workers' own code."""
     try:
         with log.open("rb") as file:
             file.seek(max(0, os.fstat(file.fileno()).st_size - LOG_TAIL_BYTES))
             lines = file.read().decode(errors="replace").splitlines()
     except OSError:
         return ""
-    kept = [line[:400] for line in lines if line.strip() and str(NURSERY.parent) not in line]
+    kept = [line[:400] for line in lines if line.strip() and str(FORK_SERVER.parent) not in line]
     return "\n".join([line for line in kept if not line.startswith("Extension modules:")][-LOG_TAIL_LINES:])

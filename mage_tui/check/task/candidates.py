@@ -7,34 +7,17 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 
 from mage_tui.check.task.settings import Named, Options, commented, convert
 from mage_tui.check.task.sources import Source, read_source
 from mage_tui.check.task.tasks import Task
+from mage_tui.check.workers.backends.traits import BACKENDS, COMMAND_BACKEND, REFERENCE_BACKEND, BackendTraits
 from mage_tui.errors import MageError
 from mage_tui.masking import remember, secrets_in
 from mage_tui.verdicts import REFERENCE, Value
 
-
-class BackendFacts(NamedTuple):
-    suffixes: tuple[str, ...]
-    preloads: frozenset[str]
-    """Imported once for all workers."""
-    needs: str
-    """What to install."""
-
-
-BACKENDS = {
-    "python": BackendFacts((".py",), frozenset(), "`pip install numpy torch`."),
-    "cuda": BackendFacts((".cu",), frozenset({"torch"}), "Use a CUDA build of torch, and `pip install cuda-bindings`."),
-    "numba": BackendFacts((), frozenset({"numba"}), "`pip install numba`."),
-    "webgpu": BackendFacts((".wgsl",), frozenset(), "It needs `pip install wgpu` and a Vulkan driver."),
-    "executable": BackendFacts((".rs", ".cpp", ".cc", ".c"), frozenset(), "`pip install numpy`."),
-}
-"""Each is the file of its name in `lab/workers/backends`."""
 _COMPILER = re.compile(r"(.*-)?(cc|gcc|g\+\+|c\+\+|clang|clang\+\+|nvcc|hipcc)(-[\d.]+)?")
 
 
@@ -49,6 +32,10 @@ class Candidate:
     symbols: tuple[str, ...]
     imports: frozenset[str]
     tuned: dict[str, Value] = field(default_factory=dict)
+
+    @property
+    def traits(self) -> BackendTraits:
+        return BACKENDS[self.backend]
 
     @property
     def builds_directly(self) -> bool:
@@ -70,8 +57,8 @@ def name_of(values: dict[str, Value]) -> str:
 
 
 def reference_of(task: Task) -> Candidate:
-    source = task.reference
-    return Candidate(REFERENCE, source, "python", Options(), task.folder, (source.symbol or "Model",), task.imports)
+    symbols = (task.reference.symbol or "Model",)
+    return Candidate(REFERENCE, task.reference, REFERENCE_BACKEND, Options(), task.folder, symbols, task.imports)
 
 
 def load_candidates(task: Task, names: Sequence[str]) -> list[Candidate]:
@@ -107,28 +94,22 @@ def _load(task: Task, name: str) -> Candidate:
         raise MageError(f"{name}: there is no backend {backend!r}. Choose from: {', '.join(BACKENDS)}.")
     is_own_command = any(key in own and key not in stated for key in ("build", "test", "run"))
     folder = task.folder if not is_own_command and (shared or stated) else source.path.parent
-    symbols = [source.symbol] if source.symbol else _symbols(task, source, backend)
-    return Candidate(name, source, backend, options, folder, tuple(symbols), imports | BACKENDS[backend].preloads)
+    inherited = [task.reference.symbol] if task.reference.symbol and source.path != task.reference.path else []
+    symbols = (source.symbol,) if source.symbol else (*inherited, *BACKENDS[backend].symbols)
+    return Candidate(name, source, backend, options, folder, symbols, imports | BACKENDS[backend].preloads)
 
 
 def _is_at(path: Path, source: Source) -> bool:
     return os.path.abspath(path) in (str(source.path), f"{source.path}:{source.symbol}")
 
 
-def _symbols(task: Task, source: Source, backend: str) -> list[str]:
-    theirs = [task.reference.symbol] if task.reference.symbol and source.path != task.reference.path else []
-    return [*theirs, "ModelNew", *(["forward"] if backend == "numba" else [])]
-
-
 def _backend_of(name: str, source: Source, options: Options, imports: frozenset[str]) -> str:
     if options.run:
-        return "executable"
-    if "numba" in imports and not imports & {"torch", "triton"}:
-        return "numba"
-    for backend, facts in BACKENDS.items():
-        if source.path.suffix in facts.suffixes:
-            return backend
+        return COMMAND_BACKEND
+    found = [key for key, each in BACKENDS.items() if each.library in imports and not imports & {"torch", "triton"}]
+    if found := found or [key for key, each in BACKENDS.items() if source.path.suffix in each.suffixes]:
+        return found[0]
     if options.build or os.access(source.path, os.X_OK):
-        return "executable"
-    suffixes = ", ".join(each for facts in BACKENDS.values() for each in facts.suffixes)
+        return COMMAND_BACKEND
+    suffixes = ", ".join(each for traits in BACKENDS.values() for each in traits.suffixes)
     raise MageError(f"No backend runs {name}. A candidate ends in {suffixes}, or is executable.")

@@ -7,9 +7,9 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 
 from mage_tui.check.task.tasks import DTYPES
+from mage_tui.check.workers.judging.strictness import Strictness
 from mage_tui.verdicts import Failure, Tolerance, TrialRecord, Value
 
-FEW_ELEMENTS = 32
 Reshaping = Literal["rows", "shifted", "far", "tails", "edges", "last", "last_row", "unnormalized"]
 Kind = Literal["usual", "signs", "scale", "one", "constants"] | Reshaping
 _LABELS: dict[Kind, str] = {
@@ -53,16 +53,6 @@ class Recipe(NamedTuple):
         return ", ".join(filter(None, [self.kind_label, f"seed {self.seed}"]))
 
 
-class Strictness(NamedTuple):
-    """The workers' class of this name says what the fields mean."""
-
-    widening: int = 1
-    outliers: float = 0.0
-    limits_spread: bool = True
-    limits_bias: bool = True
-    least_rtol: float = 0.0
-
-
 class Array(Struct, frozen=True):
     name: str
     dtype: str
@@ -83,12 +73,12 @@ class Array(Struct, frozen=True):
 class Output(Array, frozen=True):
     tolerance: Tolerance
     plain: tuple[float, float]
-    """Its derived rtol, and its typical size."""
+    """Its derived rtol, and its typical magnitude."""
     remark: str | None
     is_noise: bool
     passes_zeros: bool
     finite: int
-    """How many of its elements are."""
+    """How many of its elements are finite."""
     largest: float
 
 
@@ -97,7 +87,7 @@ class Trial:
     recipe: Recipe
     strictness: Strictness
     inputs: list[Array]
-    prints: list[str]
+    fingerprints: list[str]
     """The fingerprints of the inputs."""
     outputs: list[Output]
     plain_count: int
@@ -109,7 +99,7 @@ class Trial:
         return TrialRecord(self.recipe.label, self.recipe.seed, self.recipe.scale, tolerances)
 
     def request(self, seed: int | None = None) -> dict[str, Any]:
-        """What a contender is told of it, or of one like it with another seed. That leaves the answers out."""
+        """What a candidate is told of it, or of one like it with another seed. That leaves the answers out."""
         recipe = self.recipe if seed is None else self.recipe._replace(seed=seed)
         layouts = [{name: getattr(each, name) for name in Array.__struct_fields__} for each in self.outputs]
         return {"recipe": recipe._asdict(), "outputs": layouts}
@@ -123,7 +113,7 @@ class Case:
     facts: dict[str, Any] = field(default_factory=dict)
     """What the oracle found as it began."""
     request: dict[str, Any] = field(default_factory=dict)
-    """What a contender is told of it."""
+    """What a candidate is told of it."""
     label: str = ""
     trials: list[Trial] = field(default_factory=list)
     """Those made so far. The first is of the usual inputs."""
@@ -131,6 +121,10 @@ class Case:
     """Why a candidate that passes them all may still be wrong."""
     is_constant: bool = False
     """Whether that is because its answer is always the same, as is right for some edge cases of a sweep."""
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return self.facts["gpu"] is not None
 
     @property
     def plain(self) -> dict[str, tuple[float, float]]:

@@ -1,4 +1,4 @@
-"""The least work that a task needs, by the formulas of its reference's ops, and its time under a GPU's roof."""
+"""The least work that a task needs, by the formulas of its reference's ops, and its time at a GPU's peak."""
 
 from collections import Counter
 from typing import Any

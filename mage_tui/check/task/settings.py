@@ -21,7 +21,7 @@ _COMMENT = re.compile(r"^[ \t]*(?:#|//)[ \t]*mage-tui:(.*)$")
 
 
 class Options(Struct, forbid_unknown_fields=True):
-    """Of one candidate."""
+    """The settings of one candidate."""
 
     backend: str | None = None
     build: str | None = None

@@ -1,4 +1,4 @@
-"""Turns rounds of times into ranks. A win needs its whole confidence interval beyond a margin, in every sitting."""
+"""Turns rounds of times into ranks. A win needs its whole confidence interval beyond a margin, in every repetition."""
 
 import itertools
 import statistics
@@ -7,13 +7,11 @@ from typing import NamedTuple
 
 from mage_tui.check.timing.estimates import Estimate, median_of, speedup
 from mage_tui.check.timing.objective import memory_gain
-from mage_tui.verdicts import REFERENCE, Interval, LabClock, Objective, Ranking, Timing
+from mage_tui.verdicts import CLOCKS, REFERENCE, Interval, LabClock, Objective, Ranking, Timing
 
-Sitting = Mapping[str, Sequence[float]]
-"""Each contender's time in each round, from one process each."""
+Repetition = Mapping[str, Sequence[float]]
+"""Each candidate's time in each round, from one process each."""
 
-GPU_MARGIN, HOST_MARGIN = 0.02, 0.05
-"""Two processes that run the same code differ steadily, by where their memory lies: on a GPU by up to 1%."""
 LEAST_DIFFERENCE_NS = 150
 NARROW = 5
 """A win by fewer margins than this must be repeated."""
@@ -40,33 +38,33 @@ class Scoring(NamedTuple):
 BY_TIME = Scoring(Objective(), {})
 
 
-def margin_of(clock: LabClock, sittings: Sequence[Sitting]) -> float:
-    fastest_ns = min(statistics.median(times) for times in sittings[0].values())
-    return max(GPU_MARGIN if clock == "cuda" else HOST_MARGIN, LEAST_DIFFERENCE_NS / fastest_ns)
+def margin_of(clock: LabClock, repetitions: Sequence[Repetition]) -> float:
+    fastest_ns = min(statistics.median(times) for times in repetitions[0].values())
+    return max(CLOCKS[clock].margin, LEAST_DIFFERENCE_NS / fastest_ns)
 
 
-def is_settled(clock: LabClock, sitting: Sitting) -> bool:
+def is_settled(clock: LabClock, repetition: Repetition) -> bool:
     """Whether each pair is either a win, or known to be within the margin."""
-    bar = 1 + margin_of(clock, [sitting])
-    gains = (speedup(one, other) for one, other in itertools.combinations(sitting.values(), 2))
+    bar = 1 + margin_of(clock, [repetition])
+    gains = (speedup(one, other) for one, other in itertools.combinations(repetition.values(), 2))
     return all(each.low > bar or each.high < 1 / bar or (each.low > 1 / bar and each.high < bar) for each in gains)
 
 
-def has_narrow_win(clock: LabClock, sitting: Sitting, scoring: Scoring = BY_TIME) -> bool:
-    margin, pairs = margin_of(clock, [sitting]), itertools.permutations(filter(scoring.can_rank, sitting), 2)
-    gains = (scoring.gain(one, other, speedup(sitting[one], sitting[other])) for one, other in pairs)
+def has_narrow_win(clock: LabClock, repetition: Repetition, scoring: Scoring = BY_TIME) -> bool:
+    margin, pairs = margin_of(clock, [repetition]), itertools.permutations(filter(scoring.can_rank, repetition), 2)
+    gains = (scoring.gain(one, other, speedup(repetition[one], repetition[other])) for one, other in pairs)
     return any(scoring.bar(margin) < each.low < scoring.bar(NARROW * margin) for each in gains)
 
 
-def rank(clock: LabClock, sittings: Sequence[Sitting], scoring: Scoring = BY_TIME) -> Ranking:
-    """Of the contenders in the last sitting. Those that cannot be ranked come last."""
-    margin = margin_of(clock, sittings)
-    times = {name: _pooled(sittings, lambda each, name=name: each[name]) for name in sittings[-1]}  # type: ignore[misc]
+def rank(clock: LabClock, repetitions: Sequence[Repetition], scoring: Scoring = BY_TIME) -> Ranking:
+    """Of the candidates in the last repetition. Those that cannot be ranked come last."""
+    margin = margin_of(clock, repetitions)
+    times = {name: _pooled(repetitions, lambda each, name=name: each[name]) for name in repetitions[-1]}  # type: ignore[misc]
     names = sorted(times, key=lambda name: times[name].value)
 
     def time_gain(one: str, other: str) -> Interval:
         return _pooled(
-            sittings, lambda each: [theirs / ours for ours, theirs in zip(each[one], each[other], strict=True)]
+            repetitions, lambda each: [theirs / ours for ours, theirs in zip(each[one], each[other], strict=True)]
         )
 
     def gain(one: str, other: str) -> Interval:
@@ -89,8 +87,8 @@ def rank(clock: LabClock, sittings: Sequence[Sitting], scoring: Scoring = BY_TIM
         )
         for name in ordered
     )
-    rounds = sum(len(each[names[0]]) for each in sittings)
-    return Ranking(clock, margin, rounds, len(sittings), tuple(timings), scoring.objective)
+    rounds = sum(len(each[names[0]]) for each in repetitions)
+    return Ranking(clock, margin, rounds, len(repetitions), tuple(timings), scoring.objective)
 
 
 def beats_apart(ranking: Ranking, ours: Timing, theirs: Timing) -> bool:
@@ -100,8 +98,8 @@ def beats_apart(ranking: Ranking, ours: Timing, theirs: Timing) -> bool:
     return scoring.gain(ours.name, theirs.name, Interval(least, least, least)).low > scoring.bar(ranking.margin)
 
 
-def _pooled(sittings: Sequence[Sitting], samples: Callable[[Sitting], Sequence[float]]) -> Interval:
-    """The interval spans those of all sittings, since their rounds are not alike enough to be counted together."""
-    estimates: list[Estimate] = [median_of(samples(each)) for each in sittings]
+def _pooled(repetitions: Sequence[Repetition], samples: Callable[[Repetition], Sequence[float]]) -> Interval:
+    """The interval spans those of all repetitions, since their rounds are not alike enough to be counted together."""
+    estimates: list[Estimate] = [median_of(samples(each)) for each in repetitions]
     value = statistics.median(each.value for each in estimates)
     return Interval(value, min(each.low for each in estimates), max(each.high for each in estimates))

@@ -1,4 +1,4 @@
-"""Lets contenders take turns, so that heat, clocks and neighbours weigh on all alike."""
+"""Lets candidates take turns, so that heat, clocks and neighbours weigh on all alike."""
 
 import math
 import statistics
@@ -18,7 +18,7 @@ class Plan(NamedTuple):
 
 
 def take_turns(samplers: Mapping[str, Sampler], plan: Plan | None = None) -> dict[str, list[float]]:
-    """Each contender's median time in each round."""
+    """Each candidate's median time in each round."""
     plan = plan or Plan()
     slowest_ns = max(min(sample(plan.warm_up_calls)) for sample in samplers.values())
     calls = max(1, min(plan.most_calls, math.floor(plan.turn_ns / max(slowest_ns, 1))))

@@ -1,4 +1,4 @@
-"""Has the best configurations of a search pass every trial, and compete afresh for the win."""
+"""Gives the best configurations of a search every trial, and times them again to choose the winner."""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -7,8 +7,8 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from mage_tui.check.evaluate.candidate_run import close_all
-from mage_tui.check.evaluate.evaluation import Contest, Outcome
-from mage_tui.check.processes.worker_pool import Bench
+from mage_tui.check.evaluate.evaluation import Evaluation, Outcome
+from mage_tui.check.processes.worker_pool import WorkerPool
 from mage_tui.check.task.candidates import Candidate, name_of
 from mage_tui.check.timing.objective import best_first, cost_of
 from mage_tui.check.timing.ranking import beats_apart
@@ -21,8 +21,8 @@ CLOSE = 1.03
 
 
 class Finals(NamedTuple):
-    bench: Bench
-    contest: Contest
+    pool: WorkerPool
+    evaluation: Evaluation
     candidate: Candidate
     attempts: list[Attempt]
     """Each is replaced as it passes or fails."""
@@ -32,23 +32,23 @@ class Finals(NamedTuple):
     on_failure: Callable[[Attempt, Entry], None]
 
     def run(self) -> tuple[Point | None, Outcome]:
-        """The best of many noisy times flatters its owner, so the ranks come from new ones."""
+        """Chooses the winner from new times, since the best of many noisy times is biased low."""
         while points := self._finalists():
             groups = [points] if self.candidate.builds_apart else [[each] for each in points]
-            outcomes = [self._compete(each) for each in groups]
+            outcomes = [self._evaluate(each) for each in groups]
             if all(entry.failure is None for outcome in outcomes for entry in outcome.entries):
                 winner = self._winner(points, outcomes)
                 return winner, next(each for each, group in zip(outcomes, groups, strict=True) if winner in group)
             if not self._ranked():
                 return None, outcomes[0]
-            self._weed()
-        # This is for the whole story of one failure.
+            self._drop_incorrect()
+        # All failed. Evaluate one in full, to report its failure in detail.
         first = next((each for each in self.attempts if each.values == self.as_written), self.attempts[0])
-        outcome = self._compete([first.values])
+        outcome = self._evaluate([first.values])
         return None if outcome.entries[0].failure else first.values, outcome
 
     def _ranked(self) -> list[Attempt]:
-        return best_first(self.attempts, self.bench.task.objective)
+        return best_first(self.attempts, self.pool.task.objective)
 
     def _finalists(self) -> list[Point]:
         ranked = self._ranked()
@@ -60,20 +60,20 @@ class Finals(NamedTuple):
             or (at < MOST_FINALISTS and (each.time_ns or 0) < CLOSE * (ranked[0].time_ns or 0))
         ]
 
-    def _compete(self, points: Sequence[Point]) -> Outcome:
+    def _evaluate(self, points: Sequence[Point]) -> Outcome:
         candidates = [self.candidate.configured(each) for each in points]
-        outcome = self.contest.run(candidates, with_kernels=True, objective=self.bench.task.objective)
+        outcome = self.evaluation.run(candidates, with_kernels=True, objective=self.pool.task.objective)
         self._record(outcome.entries)
         return outcome
 
-    def _weed(self) -> None:
-        """Checks the next best, without timing them, until the leaders have all passed. Wrong ones come in crowds."""
+    def _drop_incorrect(self) -> None:
+        """Checks the next best, without timing them, until the leaders have all passed."""
         while any(each.checked != "all" for each in self._ranked()[:FEWEST_FINALISTS]):
             unchecked = [each for each in self._ranked() if each.checked != "all"][: self.width]
-            entrants = [self.contest.entrant(self.candidate.configured(each.values)) for each in unchecked]
-            self.contest.check_again(entrants)
-            close_all(entrants)
-            self._record([each.entry() for each in entrants])
+            runs = [self.evaluation.candidate_run(self.candidate.configured(each.values)) for each in unchecked]
+            self.evaluation.check_again(runs)
+            close_all(runs)
+            self._record([each.entry() for each in runs])
 
     def _record(self, entries: Sequence[Entry]) -> None:
         by_name = {each.name: each for each in entries}
@@ -87,7 +87,7 @@ class Finals(NamedTuple):
 
     def _winner(self, points: Sequence[Point], outcomes: Sequence[Outcome]) -> Point:
         """The file's own values stay unless the best beats them in some case."""
-        objective = self.bench.task.objective
+        objective = self.pool.task.objective
         rankings = [each for outcome in outcomes for case in outcome.cases for each in case.rankings]
 
         def timings(point: Point) -> list[tuple[Ranking, Timing]]:

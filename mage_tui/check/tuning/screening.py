@@ -8,32 +8,32 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mage_tui.check.evaluate.evaluation import Contest
-from mage_tui.check.processes.worker_pool import Bench
+from mage_tui.check.evaluate.evaluation import Evaluation
+from mage_tui.check.processes.worker_pool import WorkerPool
 from mage_tui.check.processes.worker_process import POLL_S, Worker
 from mage_tui.check.task.candidates import Candidate
 from mage_tui.check.task.cases import Case
 from mage_tui.check.tuning.journal import Reads
-from mage_tui.check.tuning.screened_config import Screened
+from mage_tui.check.tuning.screened_config import ScreenedConfig
 from mage_tui.verdicts import Attempt
 
-FIRST_TURN_S, LEAST_TURN_S, LEAST_ASIDE_S = 20.0, 3.0, 15.0
-PATIENCE_FACTOR = 10
-"""A step may take this many times as long as the longest of a configuration that passed. One that takes longer is put
-off to the end, so that a hang does not use up the budget."""
+FIRST_TURN_S, LEAST_TURN_S, LEAST_COMPILE_S = 20.0, 3.0, 15.0
+TIMEOUT_FACTOR = 10
+"""A step may take this many times as long as the longest of a configuration that passed. One that takes longer is
+deferred to the end, so that a hang does not use up the budget."""
 CANNOT_FIT = "OutOfResources"
 
 
 class Job(NamedTuple):
     candidate: Candidate
-    is_put_off: bool = False
+    is_deferred: bool = False
     """It gets the whole time limit."""
 
 
 @dataclass(eq=False)
 class _Running:
     job: Job
-    screened: Screened
+    screened: ScreenedConfig
     steps: Generator[None, None, Attempt]
     is_fresh: bool
     """No other configuration has been in its process."""
@@ -41,20 +41,20 @@ class _Running:
     """Of its latest step."""
     waited_s: float = 0.0
     longest_turn_s: float = 0.0
-    longest_aside_s: float = 0.0
+    longest_compile_s: float = 0.0
 
 
 class Screening:
-    def __init__(self, bench: Bench, contest: Contest, width: int) -> None:
+    def __init__(self, pool: WorkerPool, evaluation: Evaluation, width: int) -> None:
         """`width` is the number of processes."""
-        self._bench, self._oracle, self._width = bench, contest.oracle, width
+        self._pool, self._oracle, self._width = pool, evaluation.oracle, width
         # The largest is judged, since a tile that is too small shows there.
-        self._cases = sorted(contest.cases, key=lambda case: -sum(each.bytes for each in case.trials[0].inputs))
+        self._cases = sorted(evaluation.cases, key=lambda case: -sum(each.bytes for each in case.trials[0].inputs))
         self._best_ns: dict[Case, float] = {}
         self._running: list[_Running] = []
         self._idle: list[Worker] = []
-        self._put_off: deque[Job] = deque()
-        self._turn_limit_s, self._aside_limit_s, self._has_passed = FIRST_TURN_S, bench.limit_s, False
+        self._deferred: deque[Job] = deque()
+        self._turn_limit_s, self._compile_limit_s, self._has_passed = FIRST_TURN_S, pool.limit_s, False
 
     def run(self, candidates: Iterator[Candidate]) -> Iterator[tuple[Attempt, Reads]]:
         """Takes each candidate only when a process is free, so that the results so far can choose it."""
@@ -63,8 +63,8 @@ class Screening:
             while len(self._running) < self._width:
                 if (candidate := next(candidates, None)) is not None:
                     self._start(Job(candidate))
-                elif self._put_off and all(each.job.is_put_off for each in self._running):
-                    self._start(self._put_off.popleft())
+                elif self._deferred and all(each.job.is_deferred for each in self._running):
+                    self._start(self._deferred.popleft())
                 else:
                     break
             if not self._running:
@@ -85,32 +85,34 @@ class Screening:
 
     def _start(self, job: Job, *, needs_fresh: bool = False) -> None:
         is_fresh = needs_fresh or not self._idle
-        worker = self._bench.nursery.spawn() if is_fresh else self._idle.pop()
-        screened = Screened(self._bench, self._oracle, job.candidate, worker)
-        steps = screened.steps(self._cases, self._best_ns, lambda: self._alone(worker))
+        worker = self._pool.fork_server.spawn() if is_fresh else self._idle.pop()
+        screened = ScreenedConfig(self._pool, self._oracle, job.candidate, worker)
+        steps = screened.steps(self._cases, self._best_ns, lambda: self._exclusive(worker))
         self._running.append(_Running(job, screened, steps, is_fresh))
         next(steps)
 
-    def _limit_s(self, job: Job, patience_s: float) -> float:
-        return self._bench.limit_s if job.is_put_off else min(self._bench.limit_s, patience_s)
+    def _limit_s(self, job: Job, timeout_s: float) -> float:
+        return self._pool.limit_s if job.is_deferred else min(self._pool.limit_s, timeout_s)
 
-    def _learn_pace(self, passed: _Running) -> None:
+    def _adapt_timeouts(self, passed: _Running) -> None:
         if not self._has_passed:
-            self._turn_limit_s, self._aside_limit_s, self._has_passed = LEAST_TURN_S, LEAST_ASIDE_S, True
-        self._turn_limit_s = max(self._turn_limit_s, PATIENCE_FACTOR * passed.longest_turn_s)
-        self._aside_limit_s = max(self._aside_limit_s, PATIENCE_FACTOR * passed.longest_aside_s)
+            self._turn_limit_s, self._compile_limit_s, self._has_passed = LEAST_TURN_S, LEAST_COMPILE_S, True
+        self._turn_limit_s = max(self._turn_limit_s, TIMEOUT_FACTOR * passed.longest_turn_s)
+        self._compile_limit_s = max(self._compile_limit_s, TIMEOUT_FACTOR * passed.longest_compile_s)
 
     def _wait_for_one(self) -> _Running:
         """Until one has answered or is overdue."""
         while True:
-            self._bench.nursery.pulse()
+            self._pool.fork_server.on_wait()
             for each in self._running:
-                if each.screened.worker.has_answered() or each.waited_s > self._limit_s(each.job, self._aside_limit_s):
+                if each.screened.worker.has_answered() or each.waited_s > self._limit_s(
+                    each.job, self._compile_limit_s
+                ):
                     return each
             poller, started = select.poll(), time.monotonic()
             for each in self._running:
                 poller.register(each.screened.worker, select.POLLIN)
-            with self._bench.turnstile.turn(alone=False):
+            with self._pool.gpu_lock.hold(exclusive=False):
                 poller.poll(POLL_S * 1000)
             for each in self._running:
                 # At most a poll's time, so that a Ctrl-Z of this command does not count against it.
@@ -119,9 +121,9 @@ class Screening:
     def _advance(self, running: _Running) -> Attempt | None:
         worker, started = running.screened.worker, time.monotonic()
         if not worker.has_answered():
-            running.limit_s = self._limit_s(running.job, self._aside_limit_s)
+            running.limit_s = self._limit_s(running.job, self._compile_limit_s)
             return running.screened.faulted(worker.hung(running.limit_s))
-        running.longest_aside_s, running.waited_s = max(running.longest_aside_s, running.waited_s), 0.0
+        running.longest_compile_s, running.waited_s = max(running.longest_compile_s, running.waited_s), 0.0
         running.limit_s = running.screened.limit_s = self._limit_s(running.job, self._turn_limit_s)
         try:
             next(running.steps)
@@ -144,11 +146,11 @@ class Screening:
         else:
             worker.close()
         if failure is None:
-            self._learn_pace(running)
-        elif is_late and running.limit_s < self._bench.limit_s:
+            self._adapt_timeouts(running)
+        elif is_late and running.limit_s < self._pool.limit_s:
             # Until one has passed, it may be that all of them are slow.
             self._turn_limit_s *= 1 if self._has_passed else 2
-            self._put_off.append(job._replace(is_put_off=True))
+            self._deferred.append(job._replace(is_deferred=True))
             return None
         elif is_doubted and not is_late:
             self._start(job, needs_fresh=True)
@@ -156,13 +158,13 @@ class Screening:
         return attempt, reads
 
     @contextmanager
-    def _alone(self, timed: Worker) -> Iterator[None]:
+    def _exclusive(self, timed: Worker) -> Iterator[None]:
         """Stops every other worker, with its compilers."""
         others = [each for each in (*self._idle, *(e.screened.worker for e in self._running)) if each is not timed]
         for worker in others:
             worker.pause()
         try:
-            with self._bench.turnstile.turn(alone=True):
+            with self._pool.gpu_lock.hold(exclusive=True):
                 yield
         finally:
             for worker in others:

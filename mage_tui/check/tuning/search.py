@@ -7,8 +7,8 @@ from contextlib import closing, contextmanager, suppress
 
 from msgspec.structs import replace
 
-from mage_tui.check.evaluate.evaluation import Contest, Outcome
-from mage_tui.check.processes.worker_pool import Bench, Progress
+from mage_tui.check.evaluate.evaluation import Evaluation, Outcome
+from mage_tui.check.processes.worker_pool import Progress, WorkerPool
 from mage_tui.check.task.candidates import Candidate, name_of
 from mage_tui.check.timing.objective import best_first
 from mage_tui.check.tuning.finals import Finals
@@ -21,7 +21,7 @@ MOST_PROCESSES = 32
 PROCESS_BYTES = 1 << 30
 """For a CUDA context or a compiler, with room to spare."""
 JUDGED = ("values", "nan", "shape", "dtype")
-"""A contender that fails in these ways has told what it imported."""
+"""A candidate that fails in these ways has told what it imported."""
 
 
 class _OutOfTime(Exception):
@@ -29,8 +29,10 @@ class _OutOfTime(Exception):
 
 
 class Searcher:
-    def __init__(self, bench: Bench, contest: Contest, candidate: Candidate, space: Space, journal: Journal) -> None:
-        self._bench, self._contest, self._candidate = bench, contest, candidate
+    def __init__(
+        self, pool: WorkerPool, evaluation: Evaluation, candidate: Candidate, space: Space, journal: Journal
+    ) -> None:
+        self._pool, self._evaluation, self._candidate = pool, evaluation, candidate
         self._space, self._journal = space, journal
         lines = [each for each in journal.read() if space.holds(each[0].attempt.values)]
         valid = {name_of(line.attempt.values): line for line, is_valid in lines if is_valid}
@@ -41,19 +43,19 @@ class Searcher:
         self._resumed = len(valid)
 
     def run(self, budget_s: float, free_gpu_bytes: int | None) -> tuple[Search, Outcome]:
-        bench, space, attempts, size = self._bench, self._space, self._attempts, len(self._space.points)
-        width, objective, started = self._width(free_gpu_bytes), bench.task.objective, time.monotonic()
-        points = space.order(attempts, self._stale, objective, bench.seed)
-        with closing(Screening(bench, self._contest, width)) as screening:
+        pool, space, attempts, size = self._pool, self._space, self._attempts, len(self._space.points)
+        width, objective, started = self._width(free_gpu_bytes), pool.task.objective, time.monotonic()
+        points = space.order(attempts, self._stale, objective, pool.seed)
+        with closing(Screening(pool, self._evaluation, width)) as screening:
             with suppress(_OutOfTime), self._until(started + budget_s, screening):
-                bench.tell(Progress("tuning", "compiling", len(attempts), size))
+                pool.progress(Progress("tuning", "compiling", len(attempts), size))
                 for attempt, reads in screening.run(map(self._candidate.configured, points)):
                     attempts.append(attempt)
-                    self._write_down(attempt, reads)
-                    bench.tell(Progress("tuning", name_of(attempt.values), len(attempts) - 1, size))
+                    self._record(attempt, reads)
+                    pool.progress(Progress("tuning", name_of(attempt.values), len(attempts) - 1, size))
             elapsed_ns = round((time.monotonic() - started) * 1e9)
         self._say_if_not_resumable()
-        finals = Finals(bench, self._contest, self._candidate, attempts, space.as_written, width, self._write_failure)
+        finals = Finals(pool, self._evaluation, self._candidate, attempts, space.as_written, width, self._write_failure)
         winner, outcome = finals.run()
         ordered = (*best_first(attempts, objective), *(each for each in attempts if each.failure))
         search = Search(size, ordered, self._resumed, "complete" if len(attempts) == size else "budget")
@@ -66,49 +68,54 @@ class Searcher:
         """One process for each core but one, as far as memory allows."""
         if not self._candidate.builds_apart:
             return 1
-        cases = self._contest.cases
+        cases = self._evaluation.cases
         call_bytes = max(
             sum(each.bytes for each in (*case.trials[0].inputs, *case.trials[0].outputs)) for case in cases
         )
         # It holds its inputs three times and its outputs twice, and what it allocates in a call is unknown.
         held = PROCESS_BYTES + 6 * call_bytes + 2 * max(case.facts["weight_bytes"] for case in cases)
         fitting = [_free_host_bytes() // held]
-        if cases[0].facts["device"] == "cuda":
+        if cases[0].is_on_gpu:
             fitting.append(2 if free_gpu_bytes is None else free_gpu_bytes // held - 1)
         return max(1, min(MOST_PROCESSES, len(os.sched_getaffinity(0)) - 1, *fitting))
 
     @contextmanager
     def _until(self, deadline: float, screening: Screening) -> Iterator[None]:
-        """One configuration always gets to finish, and so do the file's own values."""
-        nursery, tell, own = self._bench.nursery, self._bench.tell, self._space.as_written
-        usual = nursery.pulse
+        """Enforces the budget. One configuration always gets to finish, and so do the file's own values."""
+        fork_server, report, own = self._pool.fork_server, self._pool.progress, self._space.as_written
+        usual = fork_server.on_wait
 
-        def pulse() -> None:
+        def on_wait() -> None:
             usual()
             is_late = time.monotonic() > deadline and len(self._attempts) > self._resumed
             if is_late and not (own and screening.is_trying(name_of(own))):
                 raise _OutOfTime
 
-        nursery.pulse, self._bench.tell = pulse, lambda news: tell(news) if news.stage == "tuning" else None
+        fork_server.on_wait, self._pool.progress = (
+            on_wait,
+            lambda progress: report(progress) if progress.stage == "tuning" else None,
+        )
         try:
             yield
         finally:
-            nursery.pulse, self._bench.tell = usual, tell
+            fork_server.on_wait, self._pool.progress = usual, report
 
-    def _write_down(self, attempt: Attempt, reads: Reads) -> None:
-        reads = self._reads[name_of(attempt.values)] = reads | Reads.logged_in(self._bench.nursery.scratch / TASK_READS)
+    def _record(self, attempt: Attempt, reads: Reads) -> None:
+        reads = self._reads[name_of(attempt.values)] = reads | Reads.logged_in(
+            self._pool.fork_server.scratch / TASK_READS
+        )
         self._journal.add(attempt, reads)
 
     def _write_failure(self, attempt: Attempt, entry: Entry) -> None:
-        """Of a finalist, whose reads are not logged. After any other failure, the next run checks it again."""
+        """Journals a finalist's incorrect output. Its reads are not logged, so any other failure is checked again."""
         if attempt.failure and attempt.failure.cause in JUDGED:
-            self._write_down(attempt, self._reads[entry.name] | Reads(frozenset(entry.sources)))
+            self._record(attempt, self._reads[entry.name] | Reads(frozenset(entry.sources)))
 
     def _say_if_not_resumable(self) -> None:
         if not self._journal.is_kept:
-            self._bench.note("The search could not be written down, so it cannot be resumed.")
+            self._pool.note("The search could not be written down, so it cannot be resumed.")
         elif readers := sorted({each for reads in self._reads.values() for each in reads.unwatched}):
-            self._bench.note(
+            self._pool.note(
                 f"It cannot be known which files are read by {', '.join(readers)}. So the next run takes none of "
                 "those results on trust: it tries the best again, then the untried, then the rest."
             )

@@ -31,7 +31,7 @@ class Space:
         self._undeclared = [name for name in self._axes if name not in constants]
         for name in self._undeclared:
             is_launched = any(name in re.findall(r"\w+", each) for each in candidate.options.launch)
-            if not is_launched and (candidate.backend != "executable" or not name.isidentifier()):
+            if not is_launched and not (candidate.traits.is_external and name.isidentifier()):
                 raise MageError(f"{candidate.name} has no line that sets {name} to a literal, outside any function.")
         if math.prod(map(len, self._axes.values())) > MOST_POINTS:
             raise MageError(f"The space has over {MOST_POINTS:,} configurations. Give fewer values.")

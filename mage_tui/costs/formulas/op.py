@@ -57,7 +57,7 @@ def _cost_of(described: OpCall) -> Cost:
     if formula is None:
         raise NoFormula("there is no formula for it")
     cost = formula(call)
-    if not all(math.isfinite(figure or 0) for figure in (cost.flops, cost.bytes)):
+    if not all(math.isfinite(amount or 0) for amount in (cost.flops, cost.bytes)):
         raise OverflowError
     return cost
 

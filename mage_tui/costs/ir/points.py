@@ -165,11 +165,11 @@ def _chunks(part: Space, solved: list[Atom], budget: Budget) -> Iterator[tuple[l
     free = sorted(in_order(part.variables.difference(solved)), key=lambda item: item.size)
     total = math.prod(item.size for item in free)
     budget.afford(total * LEAST_SECONDS_A_POINT)
-    room = min(1 << 18, CHUNK_VALUES // (8 + sum(1 for _ in operations_in([part.address, *part.constraints]))))
+    most = min(1 << 18, CHUNK_VALUES // (8 + sum(1 for _ in operations_in([part.address, *part.constraints]))))
     steps = []
     for item in free:
-        steps.append(max(1, min(item.size, room)))
-        room //= steps[-1]
+        steps.append(max(1, min(item.size, most)))
+        most //= steps[-1]
     pace = budget.pace(total)
     for corner in itertools.product(*(range(0, item.size, step) for item, step in zip(free, steps, strict=True))):
         sides = [

@@ -112,7 +112,7 @@ class Tally:
 
 
 def _extent(touch: Touch) -> Pattern | None:
-    """A stretch of the storage outside which it does not go."""
+    """The range of the storage that it stays within."""
     base, offset = touch.access.base, touch.access.offset
     if touch.is_exact and touch.patterns:
         start = min(pattern.start for pattern in touch.patterns)

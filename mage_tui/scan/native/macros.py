@@ -35,10 +35,10 @@ def telling_macros(macros: Iterable[Macro], codes: Iterable[str]) -> set[str]:
 
 def expand(code: str, names: set[str], macro_at: Callable[[str, int], Macro | None]) -> str:
     """`macro_at` gives the definition of a name that holds on a line."""
-    room = _MOST_GROWTH
+    budget = _MOST_GROWTH
 
     def expanded(text: str, line: int, within: frozenset[str]) -> str:
-        nonlocal room
+        nonlocal budget
         pieces, position, counted = [], 0, 0
         for word in WORD.finditer(text):
             if word[0] not in names or word[0] in within or word.start() < position:
@@ -49,8 +49,8 @@ def expand(code: str, names: set[str], macro_at: Callable[[str, int], Macro | No
             if not use:
                 continue
             body, end = use
-            room -= len(body) + 1
-            if room < 0 or len(within) > _MOST_DEPTH:
+            budget -= len(body) + 1
+            if budget < 0 or len(within) > _MOST_DEPTH:
                 raise TooLarge
             inner = expanded(body.replace("\n", " "), line, within | {word[0]})
             pieces += [text[position : word.start()], f" {inner} ", "\n" * text.count("\n", word.start(), end)]

@@ -42,17 +42,17 @@ def session_task(function: Defined, names: Names, variant: Variant, origin: str)
     arguments |= {name: str(int(value)) for name, value in options.items() if value and name not in arguments}
     grid = recorded_values.sides_of(variant.grid) if variant.grid else task.fill_in("the grid, which was not recorded")
     copier.finish()
-    twin, tiles = replace(task, body=task.body.copy()), Tiles(node)
+    copy, tiles = replace(task, body=task.body.copy()), Tiles(node)
     launch(task, node.name, grid, arguments, recorded.outputs)
 
-    tuning = Tuning(defined_outside(parse("\n".join([*twin.definitions, *twin.body])), node.name) | set(task.inputs))
+    tuning = Tuning(defined_outside(parse("\n".join([*copy.definitions, *copy.body])), node.name) | set(task.inputs))
     numbers = {name: int(code) for name, code in arguments.items() if code.isdecimal()}
     grid = tuned_grid(variant.grid, numbers, tiles, tuning) if variant.grid else grid
     for option in (each for each in options if all(each != own.arg for own in function.scope.parameters)):
         tuning.add_option(option, numbers.get(option), tiles)
     tuning.restrict(tiles)
-    launch(twin, node.name, grid, arguments | tuning.names, recorded.outputs)
-    candidate = twin.candidate("\n\n\n".join([*twin.definitions, twin.model("ModelNew")]), tuning)
+    launch(copy, node.name, grid, arguments | tuning.names, recorded.outputs)
+    candidate = copy.candidate("\n\n\n".join([*copy.definitions, copy.model("ModelNew")]), tuning)
     return task.finished(sorted(copier.files), candidate)
 
 

@@ -1,1 +1,1 @@
-"""One file for each way to run a candidate. Each names its subclass of `base.Backend` as BACKEND."""
+"""One file for each way to run a candidate, which names its `base.Backend` as BACKEND. `traits.py` lists them."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numbers
 import os
+import shlex
+import subprocess
 import tempfile
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from time import perf_counter_ns
 from types import ModuleType
@@ -14,11 +16,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..proving import arrays, programs, reads
-from ..proving.arrays import Spec
-from ..proving.buffers import INPUT_PATTERN, Buffer, HostBuffer
-from ..proving.faults import Fault
-from ..proving.includes import note_includes
+from .. import arrays
+from ..arrays import Spec
+from ..arrays.buffers import INPUT_PATTERN, Buffer, HostBuffer
+from ..faults import Fault, compiler_fault
+from ..loading import read_log
+from ..loading.includes import note_includes
 
 
 class Program(NamedTuple):
@@ -68,15 +71,11 @@ class Trial(NamedTuple):
 
 class Backend:
     clock: str | None = "cpu"
-    """One of `verdicts.LabClock`, or None where times would mean nothing."""
+    """One of `verdicts.CLOCKS`, or None where times would mean nothing."""
     device_name: str | None = None
     includes_host_time = False
-    takes_weights = True
-    """A model's parameters follow its inputs, since only Python can build the model."""
-    may_refuse_guards = False
-    """An exception in a guarded call may be the guards' doing, and is no failure."""
-    gives_bare_bytes = False
-    """Its outputs are taken to have the reference's dtypes."""
+    runs_in_worker = True
+    """A call runs on the worker's own CPU threads, so stopping the process stops it."""
     module: ModuleType | None = None
     """Its Python, as loaded for the present case."""
 
@@ -90,8 +89,8 @@ class Backend:
             self.use_tuned_copy()
         self.build()
         if program.options["test"]:
-            reads.give_up("its test command")
-            programs.run_step("test", programs.command_words(program.options["test"], self.places), program.folder)
+            read_log.note_untracked("its test command")
+            run_step("test", command_words(program.options["test"], self.places), program.folder)
 
     @staticmethod
     def probe() -> str:
@@ -110,12 +109,12 @@ class Backend:
 
     def build(self) -> None:
         if command := self.program.options["build"]:
-            program, words = self.program, programs.command_words(command, self.places)
+            program, words = self.program, command_words(command, self.places)
             if program.builds_directly:
                 note_includes(program.path, program.text, words[1:], program.folder)
             else:
-                reads.give_up("its build command")
-            programs.run_step("compile", words, program.folder)
+                read_log.note_untracked("its build command")
+            run_step("compile", words, program.folder)
 
     def begin(self, case: Case) -> None:
         """The calls that follow are of this case."""
@@ -156,7 +155,7 @@ class Backend:
         """A call inside this is watched more closely, at any cost in time."""
         return nullcontext()
 
-    def fenced(self) -> list[Buffer]:
+    def fenced(self) -> Sequence[Buffer]:
         """What the last call could write to, apart from its inputs."""
         return []
 
@@ -191,7 +190,7 @@ class Backend:
         """Of the files that the last call wrote."""
         return []
 
-    def rest(self) -> None:
+    def free_memory(self) -> None:
         """Frees the memory that is only cached."""
 
     def kernels(self) -> list[tuple[str, float | None]] | None:
@@ -219,3 +218,21 @@ def refuse_narrow_types(specs: list[Spec], backend: str) -> None:
     for spec in specs:
         if arrays.stored_as(spec["dtype"]).name != spec["dtype"]:
             raise Fault("unavailable", f"The {backend} backend has no {spec['dtype']}, the type of {spec['name']}.")
+
+
+def command_words(command: str, places: dict[str, str]) -> list[str]:
+    """No shell sees them, so a path with spaces or quotes stays one word."""
+    words = shlex.split(command)
+    for name, value in places.items():
+        words = [word.replace(f"{{{name}}}", value) for word in words]
+    return words
+
+
+def run_step(cause: str, words: list[str], folder: str) -> None:
+    shown = f"`{shlex.join([os.path.basename(words[0]), *words[1:2]])}{' …' * (len(words) > 2)}`"
+    try:
+        done = subprocess.run(words, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    except OSError as error:
+        raise Fault("unavailable", f"Cannot run {words[0]}: {error.strerror}. Check the name and PATH.") from error
+    if done.returncode:
+        raise compiler_fault(cause, f"{shown} failed with {done.returncode}", done.stdout.decode(errors="replace"))

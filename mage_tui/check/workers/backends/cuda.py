@@ -8,23 +8,26 @@ import numbers
 import os
 import re
 import sys
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cuda.bindings import driver, nvrtc
 
-from ..proving.arrays import Spec
-from ..proving.buffers import INPUT_PATTERN, OUTPUT_PATTERN, Buffer, dense
-from ..proving.faults import Fault, compiler_fault
-from ..proving.includes import note_includes
+from ..arrays import Spec
+from ..arrays.buffers import INPUT_PATTERN, OUTPUT_PATTERN, dense
+from ..faults import Fault, compiler_fault
+from ..loading.includes import note_includes
 from .base import Program, Trial
-from .launches import Launch, Operand, dim3, evaluated, kernel_names, launches_of
+from .launch_syntax import Launch, Operand, dim3, evaluated, kernel_names, launches_of
 from .on_torch import TorchBackend
+
+if TYPE_CHECKING:
+    from ..arrays.tensor_buffers import TensorBuffer
 
 EXAMPLE = "kernel<<<cdiv(x.size, 256), 256>>>(x, out, x.size)"
 C_TYPES = {"float32": "float", "float64": "double", "float16": "__half", "bfloat16": "__nv_bfloat16", "bool": "bool"}
 C_TYPES |= {"int8": "signed char", "uint8": "unsigned char", "int16": "short", "int32": "int", "int64": "long long"}
 POINTER, INTEGER, FLOAT = 100, 200, 300
-SCALARS = {INTEGER + 1: ctypes.c_int8, INTEGER + 2: ctypes.c_int16, INTEGER + 4: ctypes.c_int32}
+SCALARS: dict[int, Any] = {INTEGER + 1: ctypes.c_int8, INTEGER + 2: ctypes.c_int16, INTEGER + 4: ctypes.c_int32}
 SCALARS |= {INTEGER + 8: ctypes.c_int64, FLOAT + 4: ctypes.c_float, FLOAT + 8: ctypes.c_double}
 
 # The compiler itself says what each parameter is, in the mangled name of a template.
@@ -90,10 +93,10 @@ def packed(launch: Launch, codes: list[int]) -> list[Any]:
         raise Fault(
             "compile", f"{launch.kernel} takes {len(codes)} arguments, and its launch gives {len(launch.arguments)}."
         )
-    values = []
+    values: list[Any] = []
     for number, (code, value) in enumerate(zip(codes, launch.arguments), 1):
         if code == POINTER and (value is None or isinstance(value, Operand)):
-            values.append(ctypes.c_void_p(value and value.buffer.value.data_ptr()))
+            values.append(ctypes.c_void_p(value.buffer.value.data_ptr() if value else None))
         elif code in SCALARS and code > FLOAT and isinstance(value, numbers.Real):
             values.append(SCALARS[code](value))
         elif code in SCALARS and isinstance(value, numbers.Integral) and abs(value) < 256 ** (code - INTEGER):
@@ -140,7 +143,7 @@ class CudaBackend(TorchBackend):
         return f"NVRTC {version}"
 
     def allocate(self, inputs: list[Spec], outputs: list[Spec]) -> None:
-        from ..proving.tensor_buffers import TensorBuffer
+        from ..arrays.tensor_buffers import TensorBuffer
 
         self._outputs = []
         self.inputs = [TensorBuffer(dense(spec), INPUT_PATTERN, "cuda") for spec in inputs]
@@ -179,7 +182,7 @@ class CudaBackend(TorchBackend):
         super().release()
         self._outputs, self._scratch, self._plans, self._zeroed, self._launches = [], {}, {}, [], []
 
-    def fenced(self) -> list[Buffer]:
+    def fenced(self) -> list[TensorBuffer]:
         return [*self._outputs, *self._scratch.values()]
 
     def _words(self) -> str:
@@ -201,7 +204,7 @@ class CudaBackend(TorchBackend):
         return self._compiled[types]
 
     def _plan(self) -> tuple[list[Any], list[Any]]:
-        from ..proving.tensor_buffers import TensorBuffer
+        from ..arrays.tensor_buffers import TensorBuffer
 
         program = self.program
         named = self.named_arguments() | {each.spec["name"]: each for each in self._outputs}

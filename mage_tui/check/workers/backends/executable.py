@@ -15,12 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from ..proving import arrays, programs, reads
-from ..proving.arrays import Spec
-from ..proving.buffers import Buffer, dense, span_bytes
-from ..proving.faults import Fault
-from ..proving.includes import note_includes, note_rust_files
-from .base import Backend, Program, Trial
+from .. import arrays
+from ..arrays import Spec
+from ..arrays.buffers import Buffer, dense, span_bytes
+from ..faults import Fault
+from ..loading import read_log
+from ..loading.includes import note_includes, note_rust_files
+from .base import Backend, Program, Trial, command_words, run_step
 
 BUILDS = {
     ".rs": "rustc --edition 2021 -C opt-level=3 -C target-cpu=native --crate-name candidate {source} -o {output}",
@@ -35,7 +36,7 @@ class FileBuffer(Buffer):
         self.spec, self.value, self.sha256 = dense(spec), path, "-"
 
     def hold(self, data: np.ndarray) -> tuple[np.ndarray, str]:
-        return data, hashlib.sha256(arrays.bytes_of(data)).hexdigest()
+        return data, hashlib.sha256(arrays.bytes_of(data).data).hexdigest()
 
     def fill(self, held: tuple[np.ndarray, str]) -> None:
         arrays.save_copy(self.spec, held[0], self.value)
@@ -62,18 +63,18 @@ class FileBuffer(Buffer):
 
 class ExecutableBackend(Backend):
     clock = "process"
-    gives_bare_bytes = True
+    runs_in_worker = False
 
     def __init__(self, program: Program) -> None:
         os.environ.update({name: str(value) for name, value in program.tuned.items()})
         super().__init__(program)
         self._manifest, self._time = (os.path.join(program.scratch, name) for name in ("manifest.tsv", "time"))
         built = "{output}" if os.path.exists(self.places["output"]) else "{source}"
-        self._command = [*programs.command_words(program.options["run"] or built, self.places), self._manifest]
+        self._command = [*command_words(program.options["run"] or built, self.places), self._manifest]
         self._has_run = False
         # A binary is known by its own hash or by its build. A script may read anything.
         if self._command[0] != self.places["output"] and (program.options["run"] or program.text):
-            reads.give_up("the command that runs it")
+            read_log.note_untracked("the command that runs it")
 
     @staticmethod
     def probe() -> str:
@@ -88,16 +89,16 @@ class ExecutableBackend(Backend):
             return
         if program.tuned:
             self.use_tuned_copy()
-        words = programs.command_words(default, {**self.places, "folder": os.path.dirname(program.path)})
+        words = command_words(default, {**self.places, "folder": os.path.dirname(program.path)})
         flags, listing = program.options["flags"], os.path.join(program.scratch, "program.d")
         if words[0] != "rustc":
             note_includes(program.path, program.text, flags, program.folder)
-            programs.run_step("compile", [*words, *flags], program.folder)
+            run_step("compile", [*words, *flags], program.folder)
             return
         try:
-            programs.run_step("compile", [*words, f"--emit=link,dep-info={listing}", *flags], program.folder)
+            run_step("compile", [*words, f"--emit=link,dep-info={listing}", *flags], program.folder)
         except Fault:
-            reads.give_up("a rustc that fails")
+            read_log.note_untracked("a rustc that fails")
             raise
         note_rust_files(listing, flags, program.folder)
 
@@ -130,7 +131,7 @@ class ExecutableBackend(Backend):
             status = subprocess.call(self._command, cwd=self.program.folder)
         except OSError as error:
             raise Fault("compile", f"Cannot run {self._command[0]}: {error.strerror}.") from error
-        self._duration_ns = perf_counter_ns() - start
+        self._duration_ns: float = perf_counter_ns() - start
         if status < 0:
             raise Fault("crash", f"It was killed by signal {-status} ({signal.strsignal(-status)}).")
         if status:
@@ -145,7 +146,7 @@ class ExecutableBackend(Backend):
         return self._duration_ns
 
     def output_hashes(self) -> list[str]:
-        return [hashlib.sha256(arrays.bytes_of(each.current())).hexdigest() for each in self._outputs]
+        return [hashlib.sha256(arrays.bytes_of(each.current()).data).hexdigest() for each in self._outputs]
 
     def _read_its_time(self) -> None:
         clock = "reported" if os.path.exists(self._time) else "process"

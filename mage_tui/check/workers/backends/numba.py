@@ -10,10 +10,10 @@ from typing import Any
 
 import numba
 
-from ..proving import programs
-from ..proving.arrays import Spec
-from ..proving.buffers import OUTPUT_PATTERN, Buffer, HostBuffer, dense, dirty_malloc
-from ..proving.faults import Fault
+from ..arrays import Spec
+from ..arrays.buffers import OUTPUT_PATTERN, Buffer, HostBuffer, dense, dirty_malloc
+from ..faults import Fault
+from ..loading import user_code
 from .base import Backend, Program, Trial, refuse_narrow_types, traced_peak
 
 
@@ -27,7 +27,7 @@ class NumbaBackend(Backend):
 
     @staticmethod
     def probe() -> str:
-        return f"Numba {numba.__version__}, {numba.config.NUMBA_NUM_THREADS} threads"
+        return f"Numba {numba.__version__}, {vars(numba.config)['NUMBA_NUM_THREADS']} threads"
 
     def allocate(self, inputs: list[Spec], outputs: list[Spec]) -> None:
         refuse_narrow_types(inputs + outputs, "numba")
@@ -77,13 +77,13 @@ class NumbaBackend(Backend):
         return list(self._outputs)
 
     def _load(self) -> Any:
-        function = programs.find(programs.load_module(self.program.path, self.program.text), self.program.symbols)
+        function = user_code.find(user_code.load_module(self.program.path, self.program.text), self.program.symbols)
         if isinstance(function, type):
             raise Fault("unavailable", 'The numba backend takes a function. For a class, set backend = "python".')
         try:
-            parameters = inspect.signature(getattr(function, "py_func", function)).parameters.values()
+            parameters = [*inspect.signature(getattr(function, "py_func", function)).parameters.values()]
         except (TypeError, ValueError):
-            parameters = ()
+            parameters = []
         self._required = sum(
             each.default is each.empty and each.kind is each.POSITIONAL_OR_KEYWORD for each in parameters
         )

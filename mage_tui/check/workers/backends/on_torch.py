@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..proving import programs
+from ..arrays.buffers import empty_large_cache
 from .base import Backend
 
 
@@ -18,20 +18,20 @@ class TorchBackend(Backend):
 
     def use_device(self, device: str) -> None:
         self.device, self._sampler = device, None
-        self.clock = "cuda" if device == "cuda" else "cpu"
+        self.clock, self.runs_in_worker = ("cuda", False) if device == "cuda" else ("cpu", True)
 
     def time(self, stage: Callable[[], None], peek: Callable[[Any], None]) -> float:
         if self.device != "cuda":
             return super().time(stage, peek)
         if self._sampler is None:
-            from ..proving.gpu import OrderedSampler
+            from .gpu_timing import OrderedSampler
 
             self._returned: list[Any] = []
             self._sampler = OrderedSampler(lambda: self._returned.append(self.run()))
         self._sampler.stage, self._sampler.peek = stage, lambda: peek(self._returned.pop())
         (duration_ns,) = self._sampler(1)
         self.includes_host_time = self._sampler.includes_host_time
-        return duration_ns
+        return float(duration_ns)
 
     def indices(self, spots: list[int]) -> tuple[np.ndarray, Any]:
         on_host = np.array(spots, np.int64)
@@ -41,13 +41,13 @@ class TorchBackend(Backend):
         if self.device == "cuda":
             sys.modules["torch"].cuda.synchronize()
 
-    def rest(self) -> None:
+    def free_memory(self) -> None:
         if self.device == "cuda":
-            programs.empty_large_cache()
+            empty_large_cache()
 
     def kernels(self) -> list[tuple[str, float | None]] | None:
         if self.device != "cuda":
             return None
-        from ..proving.gpu import kernels_of
+        from .gpu_timing import kernels_of
 
         return kernels_of(self.run) or None

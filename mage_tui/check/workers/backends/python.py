@@ -11,17 +11,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from ..proving import programs
-from ..proving.arrays import Spec
-from ..proving.buffers import INPUT_PATTERN, Buffer, HostBuffer, dirty_malloc
+from ..arrays import Spec
+from ..arrays.buffers import INPUT_PATTERN, Buffer, HostBuffer, dirty_malloc
+from ..loading import user_code
+from ..models.instances import instance_of, is_torch_model, weight_sums
+from ..triton_patches import round_interpreted_tf32
 from .base import Case, Program, Trial, traced_peak
 from .on_torch import TorchBackend
 
 
 class PythonBackend(TorchBackend):
-    takes_weights = False
-    may_refuse_guards = True
-
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         self._fenced: list[Any] = []
@@ -30,12 +29,12 @@ class PythonBackend(TorchBackend):
             # Configurations that build an extension of the same name at once would load each other's.
             key = hashlib.sha256(ascii(program.tuned).encode()).hexdigest()[:20]
             os.environ["TORCH_EXTENSIONS_DIR"] = os.path.join(os.environ["MAGE_TUI_SCRATCH"], "extensions", key)
-        self._module = None if program.is_in_task else programs.load_module(program.path, program.text)
+        self._module = None if program.is_in_task else user_code.load_module(program.path, program.text)
         self._has_gpu = program.uses_torch and importlib.import_module("torch").cuda.is_available()
         if self._has_gpu:
-            from ..proving.gpu import rehearse
+            from .gpu_timing import warm_up_gpu
 
-            rehearse()
+            warm_up_gpu()
 
     @staticmethod
     def probe() -> str:
@@ -48,15 +47,15 @@ class PythonBackend(TorchBackend):
 
     def begin(self, case: Case) -> None:
         program = self.program
-        self.module = module = self._module or programs.load_module(program.path, program.text, case.values)
+        self.module = module = self._module or user_code.load_module(program.path, program.text, case.values)
         self.use_device("cuda" if self._has_gpu else "cpu")
         with open(case.initial, "rb") as file:
             initial = pickle.load(file)
-        entry = programs.find(module, program.symbols)
+        entry = user_code.find(module, program.symbols)
         dtype, self._state, self._parameters = case.values.get("dtype"), None, {}
-        self._model, _ = programs.instance_of(entry, initial, case.seed, self.device, dtype, case.random_weights)
-        if programs.is_torch_model(self._model) and (case.state or case.parameters):
-            from ..proving.weights import State, matched
+        self._model, _ = instance_of(entry, initial, case.seed, self.device, dtype, case.random_weights)
+        if is_torch_model(self._model) and (case.state or case.parameters):
+            from ..models.random_weights import State, matched
 
             self._state = State(self._model, matched(dict(self._model.named_buffers()), case.state))
             own = matched(dict(self._model.named_parameters()), case.parameters)
@@ -70,7 +69,7 @@ class PythonBackend(TorchBackend):
         is_of_numpy = not any(spec["is_tensor"] for spec in inputs) and not self.program.is_in_task
         for spec in inputs:
             if spec["is_tensor"] or (is_of_numpy and self.program.uses_torch):
-                from ..proving.tensor_buffers import TensorBuffer
+                from ..arrays.tensor_buffers import TensorBuffer
 
                 self.inputs.append(TensorBuffer(spec, INPUT_PATTERN, self.device))
             else:
@@ -80,7 +79,7 @@ class PythonBackend(TorchBackend):
 
     def stage(self, trial: Trial) -> None:
         super().stage(trial)
-        programs.round_interpreted_tf32()
+        round_interpreted_tf32()
 
     def restore_state(self) -> None:
         if self._state:
@@ -94,8 +93,9 @@ class PythonBackend(TorchBackend):
 
     def run_measured(self) -> tuple[Any, int | None]:
         self._watch_the_interpreter()
+        measured: tuple[Any, int | None]
         if self.device == "cuda":
-            from ..proving.gpu import peak_of
+            from .gpu_timing import peak_of
 
             measured = peak_of(self.run)
         else:
@@ -106,7 +106,7 @@ class PythonBackend(TorchBackend):
     def run_with_gradients(self) -> tuple[Any, list[tuple[str, Any]]]:
         if not self.program.uses_torch:
             return super().run_with_gradients()
-        from ..proving.gradients import with_gradients
+        from ..models.gradients import with_gradients
 
         named = [(each.spec["name"], each.value) for each in self.inputs]
         returned, gradients = with_gradients(self.run, named, self._model, self.trial.seed)
@@ -119,7 +119,7 @@ class PythonBackend(TorchBackend):
                 stack.enter_context(dirty_malloc())
             # Inductor records its CUDA graphs on a second call, and must then have the allocator to itself.
             if self.program.uses_torch and "torch._inductor.cudagraph_trees" not in sys.modules:
-                from ..proving.torch_modes import fencing
+                from ..models.torch_modes import fencing
 
                 stack.enter_context(fencing(self._fenced))
             yield
@@ -129,7 +129,7 @@ class PythonBackend(TorchBackend):
         return found
 
     def weight_sums(self) -> list[float]:
-        return programs.weight_sums(self._model)
+        return weight_sums(self._model)
 
     def _watch_the_interpreter(self) -> None:
         """Its times say nothing of a kernel. It is in use only if Triton has imported it, which a call may bring on."""

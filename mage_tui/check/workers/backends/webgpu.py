@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 import wgpu
 
-from ..proving.arrays import Spec, bytes_of, stored_as
-from ..proving.buffers import OUTPUT_PATTERN, Buffer, dense, span_bytes
-from ..proving.faults import Fault, compiler_fault, summary_of
+from ..arrays import Spec, bytes_of, stored_as
+from ..arrays.buffers import OUTPUT_PATTERN, Buffer, dense, span_bytes
+from ..faults import Fault, compiler_fault, summary_of
 from .base import Backend, Program, Trial, refuse_narrow_types
-from .launches import Launch, Operand, dim3, evaluated, kernel_names, launches_of
+from .launch_syntax import Launch, Operand, dim3, evaluated, kernel_names, launches_of
 
 EXAMPLE = "main<<<cdiv(x.size, 256)>>>(x, out, x.size)"
 USAGE = wgpu.BufferUsage
@@ -63,6 +63,8 @@ class StorageBuffer(Buffer):
 
 
 class WebGpuBackend(Backend):
+    runs_in_worker = False
+
     def __init__(self, program: Program) -> None:
         super().__init__(program)
         names = kernel_names(program, EXAMPLE)

@@ -1,0 +1,208 @@
+"""One run of `check`, `compare` or `tune`: it chooses the GPU, starts the workers and assembles the verdict."""
+
+import importlib
+import math
+import os
+import platform
+import re
+import shlex
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import platformdirs
+
+from mage_tui.check.processes.gpu_lock import GpuLock
+from mage_tui.check.processes.worker_pool import DEFAULT_LIMIT_S, Progress, WorkerPool
+from mage_tui.check.processes.worker_process import ForkServer
+from mage_tui.check.task.candidates import Candidate, load_candidates
+from mage_tui.check.task.sources import hashed
+from mage_tui.check.task.tasks import Task
+from mage_tui.check.tuning.journal import TASK_READS, Journal
+from mage_tui.check.workers.fork_server import PRELOADED
+from mage_tui.devices.choosing_gpu import BYTES_A_CONTEXT, CardWatch
+from mage_tui.errors import MageError
+from mage_tui.masking import masked_record
+from mage_tui.records import Device, Roofs
+from mage_tui.store.history import history
+from mage_tui.system import folders
+from mage_tui.verdicts import CLOCKS, Command, Machine, Search, Value, Verdict
+
+if TYPE_CHECKING:
+    from mage_tui.check.evaluate.evaluation import Outcome
+    from mage_tui.check.task.cases import Case
+
+CORES_PER_EARLY_WORKER, MOST_EARLY_WORKERS = 3, 5
+IMPORTED_EARLY = (
+    "mage_tui.store.history.stored_verdicts",
+    "mage_tui.report.verdict.plain",
+    "mage_tui.devices.peaks",
+    "mage_tui.check.task.least_work",
+    "mage_tui.devices.calibration",
+)
+"""A verdict on a GPU needs these at its end. They are imported while the fork server imports torch."""
+CROWDED = "Other processes kept the CPU busy, so its times may be far too long, most of all for threaded code."
+
+
+class Cancelled(Exception):
+    """The caller asked for it. Every worker has been ended, and a search can be resumed."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    inputs: str | None = None
+    """The file.py:function that makes the inputs, where the task has no `get_inputs`."""
+    python: str | None = None
+    device: str | None = None
+    """"cpu", or a GPU's index. By default the most idle GPU."""
+    seed: int = 0
+    timeout_s: float | None = None
+    """For each step of a candidate: building it, loading it, or one call."""
+    gradients: bool = False
+    name: str | None = None
+    save: bool = True
+    """Whether the verdict goes into the history."""
+    progress: Callable[[Progress], None] = lambda _: None
+    cancelled: Callable[[], bool] = lambda: False
+    """Asked twenty times a second, on the calling thread. `threading.Event().is_set` suits."""
+
+    def validate(self) -> None:
+        if not 0 <= self.seed < 10**6:
+            raise MageError(f"The seed must be from 0 to 999,999, not {self.seed}.")
+        if self.timeout_s is not None and not 0 < self.timeout_s < math.inf:
+            raise MageError("The time limit must be more than 0 seconds.")
+        if self.name is not None and (not self.name.strip() or self.name == "last" or os.sep in self.name):
+            raise MageError(f"{self.name!r} cannot be a name: it must not be empty or `last`, or hold a slash.")
+
+
+class VerdictRun:
+    def __init__(
+        self, kind: Command, task: Task, names: Sequence[str], setup: Setup, python: str, stack: ExitStack
+    ) -> None:
+        """Closing `stack` ends the workers."""
+        self.candidates = candidates = load_candidates(task, names)
+        options = [*(["--inputs", setup.inputs] if setup.inputs else []), *["--gradients"] * setup.gradients]
+        self._command = shlex.join(["mage-tui", kind, task.name, *names, *options])
+        self._kind, self._setup, self._python = kind, setup, python
+        self._started_at, self._started_ns = time.time(), time.monotonic_ns()
+        self._cpu_was_busy: list[bool] = []
+        self._watch = stack.enter_context(closing(CardWatch(setup.device)))
+        modules = task.imports.union(*(each.imports for each in candidates)) & {*PRELOADED}
+        modules |= {"numpy", "torch"} if "triton" in modules else {"numpy"}
+        setup.progress(Progress("starting", ", ".join(sorted(modules))))
+        variables = self._watch.variables | (_lasting_cache(task, candidates) if "numba" in modules else {})
+        variables |= {"MAGE_TUI_TASK_READS": TASK_READS} if kind == "tune" else {}
+        gpu_lock = GpuLock(self._watch.key if "torch" in modules else None, self._wait)
+        is_alone = stack.enter_context(gpu_lock.registered())
+        early = self._early_workers(task) if is_alone else 0
+        fork_server = stack.enter_context(closing(ForkServer(python, modules, variables, self._check_cancelled, early)))
+        # Imported here, while the fork server imports its libraries.
+        from mage_tui.check.evaluate.evaluation import Evaluation
+
+        self._watch.see_if_busy()
+        for name in IMPORTED_EARLY if self._watch.card and "torch" in modules else ():
+            importlib.import_module(name)
+        limit_s = setup.timeout_s or task.settings.timeout or DEFAULT_LIMIT_S
+        gradients = setup.gradients or task.settings.gradients
+        self.pool = WorkerPool(
+            task, fork_server, gpu_lock, setup.seed, limit_s, gradients, setup.progress, self._sample
+        )
+        self.evaluation = Evaluation(self.pool, candidates, self._roofs_for)
+
+    def search(self, space: Mapping[str, Sequence[Value]], budget_s: float, *, resume: bool) -> Verdict:
+        from mage_tui.check.tuning.search import Searcher
+        from mage_tui.check.tuning.space import Space
+
+        (tuned,), pool, task = self.candidates, self.pool, self.pool.task
+        points = Space(tuned, space)
+        self.evaluation.prepare()
+        gpu = self.evaluation.cases[0].facts["gpu"]
+        program = tuned.source.record, tuned.symbols, tuned.options, str(tuned.folder), task.sources
+        machine = gpu["name"] if gpu else _cpu_name(), self._python, pool.versions
+        rules = task.inputs.symbol, pool.seed, pool.gradients, pool.limit_s
+        conditions = (*program, task.reference.symbol), machine, rules
+        journal = Journal(folders.sessions_folder().parent / "searches", conditions)
+        if not resume:
+            journal.clear()
+        free_gpu_bytes = self._watch.spare_contexts() * BYTES_A_CONTEXT if self._watch.card else None
+        search, outcome = Searcher(pool, self.evaluation, tuned, points, journal).run(budget_s, free_gpu_bytes)
+        return self.verdict(outcome, search)
+
+    def verdict(self, outcome: "Outcome", search: Search | None = None) -> Verdict:
+        from mage_tui.store.history.stored_verdicts import save_verdict
+
+        pool, facts = self.pool, self.evaluation.cases[0].facts
+        clocks = {CLOCKS[ranking.clock] for case in outcome.cases for ranking in case.rankings}
+        is_timed_on_gpu = any(each.is_chosen_gpu for each in clocks)
+        gpu = self._gpu_of(self.evaluation.cases[0]) if facts["gpu"] or is_timed_on_gpu else None
+        is_crowded = any(each.is_host_time for each in clocks) and 2 * sum(self._cpu_was_busy) > len(self._cpu_was_busy)
+        verdict = Verdict(
+            id=history.new_id(),
+            kind=self._kind,
+            command=self._command,
+            started_at=self._started_at,
+            elapsed_ns=time.monotonic_ns() - self._started_ns,
+            task=pool.task.name,
+            sources=tuple(dict.fromkeys([*pool.task.sources, *hashed(facts["neighbours"])])),
+            seed=pool.seed,
+            machine=Machine(_cpu_name(), pool.versions, gpu, tuple(self._watch.readings) if gpu else ()),
+            entries=outcome.entries,
+            cases=outcome.cases,
+            search=search,
+            warnings=(*(self._watch.warnings() if is_timed_on_gpu else ()), *[CROWDED] * is_crowded),
+            notes=tuple(pool.notes),
+        )
+        verdict = masked_record(verdict)
+        return save_verdict(verdict, self._setup.name) if self._setup.save else verdict
+
+    def _early_workers(self, task: Task) -> int:
+        """How many workers start early: at most the oracle, two candidates, and two more to repeat a narrow win."""
+        if not task.uses_torch or not all(each.traits.uses_torch_device for each in self.candidates):
+            return 0
+        cores = len(os.sched_getaffinity(0))
+        return max(0, min(MOST_EARLY_WORKERS, cores // CORES_PER_EARLY_WORKER, self._watch.spare_contexts()))
+
+    def _roofs_for(self, case: "Case") -> Roofs | None:
+        from mage_tui.devices.peaks import roofs_of
+
+        return None if (gpu := self._gpu_of(case)) is None else roofs_of(gpu)
+
+    def _gpu_of(self, case: "Case") -> Device | None:
+        return self._watch.identify(**case.facts["gpu"]) if case.is_on_gpu else self._watch.card
+
+    def _sample(self) -> None:
+        """Samples the GPU and the CPU's load between rounds, when every worker is stopped."""
+        self._watch.look()
+        self._cpu_was_busy.append(_is_cpu_crowded())
+
+    def _check_cancelled(self) -> None:
+        if self._setup.cancelled():
+            raise Cancelled
+
+    def _wait(self) -> None:
+        self._check_cancelled()
+        self._setup.progress(Progress("waiting", "another mage-tui command has the GPU"))
+
+
+def _lasting_cache(task: Task, candidates: Sequence[Candidate]) -> dict[str, str]:
+    """Keeps Numba's cache between commands, unless a file is imported: the cache would miss a change to it."""
+    if all(each.stands_alone() for each in (task.reference, *(candidate.source for candidate in candidates))):
+        return {"MAGE_TUI_NUMBA_CACHE": str(platformdirs.user_cache_path("mage-tui") / "numba")}
+    return {}
+
+
+def _cpu_name() -> str:
+    name = platform.machine()
+    with suppress(OSError):
+        name = next(iter(re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())), name)
+    return f"{name}, {len(os.sched_getaffinity(0))} cores"
+
+
+def _is_cpu_crowded() -> bool:
+    with suppress(OSError, ValueError, IndexError):
+        others = int(Path("/proc/loadavg").read_text().split()[3].partition("/")[0]) - 1
+        return others >= max(1, (os.cpu_count() or 1) / 4)
+    return False

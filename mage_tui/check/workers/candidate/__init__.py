@@ -1,0 +1,1 @@
+"""The worker that runs and times one candidate."""

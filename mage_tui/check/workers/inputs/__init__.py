@@ -1,0 +1,1 @@
+"""Generates a trial's inputs from its recipe."""

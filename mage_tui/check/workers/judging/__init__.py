@@ -1,0 +1,1 @@
+"""Derives tolerances, and compares outputs with the reference's."""

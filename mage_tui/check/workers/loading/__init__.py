@@ -1,0 +1,1 @@
+"""Loads the user's code, and logs the files that it reads."""
