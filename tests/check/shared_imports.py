@@ -1,7 +1,7 @@
 """Starts the command's fork server from a Python that has its libraries loaded, since torch takes seconds to import.
 
-The `cli` fixture of this folder puts a `python` on PATH that runs `request`. The fork server still runs its own code, in
-a process of its own. Where no server has the same libraries and settings, an ordinary Python runs it.
+The `cli` fixture of this folder puts a `python` on PATH that runs `request`. The fork server still runs its own code,
+in a process of its own. Where no server has the same libraries and settings, an ordinary Python runs it.
 """
 
 import marshal
@@ -10,7 +10,18 @@ import socket
 import sys
 import zlib
 
-LIBRARIES = (("numpy",), ("numpy", "torch"), ("numpy", "torch", "triton"), ("numba", "numpy"))
+LIBRARIES = [(*numba, "numpy", *torch) for numba in ((), ("numba",)) for torch in ((), ("torch",), ("torch", "triton"))]
+IMPORTED_BY_WORKERS = {
+    "numpy": (
+        "numpy.ma",
+        "numpy.random",
+        "concurrent.futures.thread",
+        "importlib.metadata",
+        "subprocess",
+        "tracemalloc",
+    ),
+    "torch": ("torch.fx.experimental.symbolic_shapes",),
+}
 READ_BY_IMPORTS = ("PYTHON", "LD_", "LANG", "LC_", "OMP_", "NUMBA_", "TRITON_INTERPRET")
 
 
@@ -32,6 +43,15 @@ def request(folder, script, control, scratch, early, *libraries):
         line.recv(1)
 
 
+def load(libraries):
+    for library in libraries:
+        for name in (library, *IMPORTED_BY_WORKERS.get(library, ())):
+            __import__(name)
+    if "numba" in libraries:
+        # Its first function loads the compiler.
+        sys.modules["numba"].njit(lambda: 0)()
+
+
 def serve(descriptor, *libraries):
     """Imports nothing until the first request, and ends when its input closes."""
     import gc
@@ -51,8 +71,8 @@ def serve(descriptor, *libraries):
                     pass
             if is_over:
                 os._exit(0)
-            for name in libraries:
-                __import__(name)
+            load(libraries)
+            libraries = ()
             gc.freeze()
             line = listener.accept()[0]
             if not os.fork():

@@ -59,6 +59,11 @@ def test_work_that_torch_does_not_see_is_unknown(cli):
         def plain(x):
             return x * 2
 
+        which = 0
+
+        def reference(x):
+            return (plain, partly_triton, by_an_extension)[which](x)
+
         def get_inputs():
             return [torch.randn(8)]
     """
@@ -66,14 +71,12 @@ def test_work_that_torch_does_not_see_is_unknown(cli):
     cli.environment["TRITON_INTERPRET"] = "1"
     cli.environment["PYTHONPATH"] += f"{os.pathsep}{PRETEND}"
     cli.environment.pop("CUDA_VISIBLE_DEVICES", None)
-    works = [
-        verdict_of(cli, "check", f"task.py:{name}", "task.py:plain")["cases"][0]["work"]
-        for name in ("plain", "partly_triton", "by_an_extension")
-    ]
+    cli.write("task.toml", 'reference = "task.py:reference"\nsweep.which = [0, 1, 2]')
+    works = [each["work"] for each in verdict_of(cli, "check", "task.toml", "task.py:plain")["cases"]]
     assert [(each["flops"], each["bytes"]) for each in works] == [(8, 64), (None, None), (None, None)]
 
 
-def test_the_gpu_path_on_a_pretend_card(cli):
+def test_the_gpu_path_on_a_pretend_gpu(cli):
     copy_samples(cli, EXAMPLE)
     cli.environment["PYTHONPATH"] += f"{os.pathsep}{PRETEND}"
     cli.environment.pop("CUDA_VISIBLE_DEVICES", None)
@@ -99,7 +102,7 @@ def test_the_gpu_path_on_a_pretend_card(cli):
 @pytest.mark.parametrize(
     ("visible", "wanted", "chosen"), [(None, None, 1), ("0", None, 0), ("GPU-pretend-0", None, 0), (None, "0", 0)]
 )
-def test_the_card_is_the_most_idle_of_those_allowed(monkeypatch, visible, wanted, chosen):
+def test_the_gpu_is_the_most_idle_of_those_allowed(monkeypatch, visible, wanted, chosen):
     monkeypatch.syspath_prepend(PRETEND)
     monkeypatch.setitem(sys.modules, "pynvml", None)
     monkeypatch.delitem(sys.modules, "pynvml")
@@ -238,7 +241,7 @@ def test_an_executable_is_built_tested_and_held_to_its_files(cli):
     assert "1 test failed" in entries_of(verdict)["untested"]["failure"]["message"]
 
 
-def test_doctor_says_what_each_back_end_lacks(tmp_path, monkeypatch):
+def test_doctor_says_what_each_backend_lacks(tmp_path, monkeypatch):
     from mage_tui.check.backend_probe import probe_backends
 
     for name in ("numba", "torch"):

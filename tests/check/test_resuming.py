@@ -21,6 +21,10 @@ def search(cli, candidate, *options, status=0):
 def folders(cli):
     cli.write("task.py", DOUBLE)
     (cli.folder / "elsewhere").mkdir()
+
+
+@pytest.fixture
+def elsewhere_on_the_path(cli):
     cli.environment |= {"PYTHONPATH": str(cli.folder / "elsewhere"), "PYTHONDONTWRITEBYTECODE": "1"}
 
 
@@ -82,7 +86,7 @@ def test_a_rust_module_counts(cli):
     ],
     ids=["a module on the path", "a module that crashes", "a data file"],
 )
-def test_what_python_reads_counts(cli, line, file, wrong):
+def test_what_python_reads_counts(cli, elsewhere_on_the_path, line, file, wrong):
     candidate = cli.write("tuned.py", IN_PYTHON.format(line))
     cli.write(file, f"def gain(n): return {wrong}")
     assert [search(cli, candidate) for _ in range(2)] == [(0, "N=1"), (2, "N=1")]
@@ -90,7 +94,7 @@ def test_what_python_reads_counts(cli, line, file, wrong):
     assert search(cli, candidate)[1] == "N=3"
 
 
-def test_a_module_that_was_missing_or_hides_another_counts(cli):
+def test_a_module_that_was_missing_or_hides_another_counts(cli, elsewhere_on_the_path):
     candidate = cli.write("tuned.py", IN_PYTHON.format("from far import GAIN"))
     assert search(cli, candidate, status=1) == (0, None)
     cli.write("elsewhere/far.py", "GAIN = 3")
@@ -99,7 +103,7 @@ def test_a_module_that_was_missing_or_hides_another_counts(cli):
     assert search(cli, candidate) == (0, "N=3")
 
 
-def test_what_the_reference_reads_counts(cli):
+def test_what_the_reference_reads_counts(cli, elsewhere_on_the_path):
     cli.write("task.py", DOUBLE.replace("x * 2", "x * __import__('far').GAIN"))
     candidate = cli.write("tuned.py", IN_PYTHON.format("GAIN = N + 1"))
     cli.write("elsewhere/far.py", "GAIN = 2")

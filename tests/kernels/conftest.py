@@ -3,13 +3,13 @@ import sys
 
 import pytest
 import torch
-from interpreting import patch_the_language_once_a_launch
+from interpreting import speed_up
 
 if not torch.cuda.is_available():
     if "triton" in sys.modules and not os.environ.get("TRITON_INTERPRET"):
         pytest.exit("Run tests/kernels by itself: Triton is already imported without its interpreter.")
     os.environ["TRITON_INTERPRET"] = "1"
-    patch_the_language_once_a_launch()
+    speed_up()
 
 
 @pytest.fixture(autouse=True)

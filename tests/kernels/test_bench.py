@@ -1,8 +1,10 @@
 import dataclasses
 import json
+import os
 
 import pytest
 import torch
+from driving import TESTS
 from twins import DEVICE, on_a_gpu
 
 from mage_tui.api.library import share_of_roof
@@ -10,6 +12,7 @@ from mage_tui.bench import time_ops
 from mage_tui.bench.op_cases import OPS, Maker
 from mage_tui.bench.peers import Peer
 from mage_tui.devices.peaks import prediction_for
+from mage_tui.errors import MageError
 from mage_tui.records.library_results import Bench, BenchRow, Timing
 from mage_tui.report.library_tables import bench_json, render_bench
 
@@ -70,6 +73,8 @@ def test_the_roof_is_the_one_that_binds():
 
 
 def test_demo_checks_every_op(cli):
+    cli.write("site/sitecustomize.py", "import interpreting; interpreting.speed_up_once_imported()")
+    cli.environment["PYTHONPATH"] += os.pathsep + os.pathsep.join(map(str, [cli.folder / "site", TESTS]))
     lines = cli("demo").stdout.splitlines()
     assert [line.split()[0] for line in lines if line.endswith("  ok")] == list(OPS)
     assert ("interpreter" in lines[0]) == (DEVICE == "cpu")
@@ -95,16 +100,23 @@ def test_demo_fails_a_wrong_value_or_gradient(monkeypatch, capsys, fault):
         (["sofmax"], "There is no op 'sofmax' to time. Choose from: all, forward, backward, add,"),
         (["matmul", "--size", "4x4"], "The size of matmul is m×k×n, such as --size 2048x2048x2048."),
         (["relu", "--size", "0x-3"], "The size of relu is rows×columns"),
-        (["relu"], "bench needs a GPU"),
     ],
 )
-def test_bench_refuses(cli, words, message):
+def test_bench_refuses(words, message):
+    from mage_tui.cli.bench import command
+
+    with pytest.raises(MageError) as refusal:
+        command.main(words, standalone_mode=False)
+    assert message in str(refusal.value)
+
+
+def test_bench_needs_a_gpu(cli):
     cli.environment["CUDA_VISIBLE_DEVICES"] = ""
-    assert message in cli("bench", *words, status=2).stderr
+    assert "bench needs a GPU" in cli("bench", "relu", status=2).stderr
 
 
 @on_a_gpu
-def test_bench_on_the_card(cli):
+def test_bench_on_the_gpu(cli):
     (row,) = json.loads(cli("bench", "softmax", "backward", "--size", "8192x4096", "--format", "json").stdout)["rows"]
     assert row["time_us_interval"][0] <= row["time_us"] <= row["time_us_interval"][1]
     assert [(peer["name"], peer["problem"]) for peer in row["peers"]][:2] == [("eager", None), ("compile", None)]
