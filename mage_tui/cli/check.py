@@ -1,12 +1,9 @@
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from mage_tui.cli.common import quick_imports
 from mage_tui.cli.proving import prove, proving_options
-
-if TYPE_CHECKING:
-    from mage_tui.api.proving import Setup
-    from mage_tui.verdicts import Verdict
 
 
 @click.command("check")
@@ -22,10 +19,6 @@ def command(task: str, candidate: str, no_timing: bool, **options: Any) -> int:
 
     Exits with 0 for a pass, 1 for a failed candidate and 2 for a bad task.
     """
-
-    def run(setup: "Setup") -> "Verdict":
+    with quick_imports():
         from mage_tui.api.proving import check
-
-        return check(task, candidate, setup, timed=not no_timing)
-
-    return prove(run, [task, candidate], **options)
+    return prove(lambda setup: check(task, candidate, setup, timed=not no_timing), [task, candidate], **options)

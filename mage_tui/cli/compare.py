@@ -1,12 +1,9 @@
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
+from mage_tui.cli.common import quick_imports
 from mage_tui.cli.proving import prove, proving_options
-
-if TYPE_CHECKING:
-    from mage_tui.api.proving import Setup
-    from mage_tui.verdicts import Verdict
 
 
 @click.command("compare")
@@ -20,10 +17,6 @@ def command(task: str, candidates: tuple[str, ...], no_timing: bool, **options: 
     Without any, it takes those that a TOML task lists. Exits with 1 if one fails, and 2 for a bad task.
     To compare two profiled runs, use `mage-tui diff`.
     """
-
-    def run(setup: "Setup") -> "Verdict":
+    with quick_imports():
         from mage_tui.api.proving import compare
-
-        return compare(task, candidates, setup, timed=not no_timing)
-
-    return prove(run, [task, *candidates], **options)
+    return prove(lambda setup: compare(task, candidates, setup, timed=not no_timing), [task, *candidates], **options)

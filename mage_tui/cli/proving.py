@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mage_tui.cli.common import Function, quick_imports, width_of, write, write_document
+from mage_tui.cli.common import Function, width_of, write, write_document
 from mage_tui.cli.results import check_not_source, save_result_report
 from mage_tui.cli.writing import force_option, interruptible
 from mage_tui.errors import MageError
@@ -54,10 +54,9 @@ def prove(
     force: bool,
     **setup: Any,
 ) -> int:
-    """Returns the exit status."""
-    with quick_imports():
-        from mage_tui.api.proving import Setup
-        from mage_tui.api.verdicts import verdict_report
+    """Runs the command, prints or writes its verdict, and returns the exit status."""
+    from mage_tui.api.proving import Setup
+    from mage_tui.api.verdicts import verdict_report
 
     form = form or _format_for(output)
     _check_output(form, output, files, force)

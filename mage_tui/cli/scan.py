@@ -73,14 +73,10 @@ def command(
     if task is None:
         _list(path or Path(), kernel, exclude, form, details or kernel is not None, output, force)
     elif session is None:
-        _give(api.task_from_source(path or Path(), task, exclude=exclude), output, candidate, force)
+        _write_starter(api.task_from_source(path or Path(), task, exclude=exclude), output, candidate, force)
     else:
-        _give(
-            api.task_from_session(session, task, variant=variant or 1, path=path, exclude=exclude),
-            output,
-            candidate,
-            force,
-        )
+        recorded = api.task_from_session(session, task, variant=variant or 1, path=path, exclude=exclude)
+        _write_starter(recorded, output, candidate, force)
 
 
 def _list(
@@ -108,10 +104,10 @@ def _list(
     else:
         write_document(report, "report")
     options = [*(["--kernel", kernel] if kernel else []), *(word for each in exclude for word in ("--exclude", each))]
-    _keep(found, shlex.join(["mage-tui", "scan", str(path), *options]), started_at)
+    _add_to_history(found, shlex.join(["mage-tui", "scan", str(path), *options]), started_at)
 
 
-def _keep(found: "Scan", command: str, started_at: float) -> None:
+def _add_to_history(found: "Scan", command: str, started_at: float) -> None:
     from mage_tui.store.history.stored_scans import save_scan
     from mage_tui.text import printable
 
@@ -132,7 +128,7 @@ def _format_for(output: Path | None) -> "ScanFormat":
     return form
 
 
-def _give(task: "Starter", output: Path | None, candidate: Path | None, force: bool) -> None:
+def _write_starter(task: "Starter", output: Path | None, candidate: Path | None, force: bool) -> None:
     from mage_tui.api.scan import save_starter
     from mage_tui.report.scan.starter import starter_lines
     from mage_tui.text import printable

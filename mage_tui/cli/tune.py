@@ -3,17 +3,17 @@ import re
 import signal
 import sys
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from mage_tui.cli.common import write
+from mage_tui.cli.common import quick_imports, write
 from mage_tui.cli.proving import prove, proving_options
 from mage_tui.errors import MageError
 
 if TYPE_CHECKING:
-    from mage_tui.api.proving import Setup
-    from mage_tui.verdicts import Value, Verdict
+    from mage_tui.verdicts import Value
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
@@ -31,14 +31,11 @@ def command(task: str, candidate: str, settings: tuple[str, ...], budget: str, r
     The same command goes on where an earlier one stopped. Exits with 1 if no configuration passes.
     """
     space, budget_s = dict(map(_axis, settings)), _seconds(budget)
-
-    def run(setup: "Setup") -> "Verdict":
+    with quick_imports():
         from mage_tui.api.proving import tune
-
-        return tune(task, candidate, setup, space=space, budget_s=budget_s, resume=not restart)
-
+    search = partial(tune, task, candidate, space=space, budget_s=budget_s, resume=not restart)
     try:
-        return prove(run, [task, candidate], **options)
+        return prove(search, [task, candidate], **options)
     except KeyboardInterrupt:
         write(f"Interrupted. The same command{', less --restart,' * restart} goes on from here.", sys.stderr)
         return -signal.SIGINT

@@ -1,11 +1,12 @@
 """Picks kernels by the words that a user gives for them."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from mage_tui.errors import MageError
 from mage_tui.scanned import LANGUAGES, Scan, ScannedKernel
+from mage_tui.text import first_of
 
 _MOST_NAMED = 5
 
@@ -27,20 +28,15 @@ def only_match(scan: Scan, wanted: str) -> ScannedKernel:
     if len(found) > 1:
         places = [f"{kernel.file}:{kernel.line}" for kernel in found]
         choices = places if len(set(places)) == len(places) else [f"{each.file}:{each.full_name}" for each in found]
-        raise MageError(f"{len(found)} kernels match {wanted!r}. Name one: {some_of(choices)}.")
+        raise MageError(f"{len(found)} kernels match {wanted!r}. Name one: {first_of(choices, _MOST_NAMED)}.")
     return found[0]
 
 
 def suggestion(wanted: str, known: Iterable[str]) -> str:
     names = list(dict.fromkeys(known))
     if close := [each for each in names if wanted and wanted in each] or difflib.get_close_matches(wanted, names):
-        return f"Did you mean {some_of(close)}?"
-    return f"It has {some_of(names)}." if names else "It has no kernels."
-
-
-def some_of(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+        return f"Did you mean {first_of(close, _MOST_NAMED)}?"
+    return f"It has {first_of(names, _MOST_NAMED)}." if names else "It has no kernels."
 
 
 def _names(kernel: ScannedKernel) -> list[str]:

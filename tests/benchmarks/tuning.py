@@ -21,7 +21,7 @@ from pathlib import Path
 from unittest import mock
 
 from mage_tui.check.task.candidates import name_of
-from mage_tui.check.task.constants import with_values
+from mage_tui.check.task.sources import with_values
 
 HERE = Path(__file__).resolve().parent
 MOST_BEHIND, LEAST_THROUGHPUT_RATIO = 0.02, 2.0

@@ -64,7 +64,7 @@ def ask_three(fork_server):
     for _ in range(3):
         worker = fork_server.spawn()
         worker.ask("probe", 30, backend="executable")
-        worker.abandon()
+        worker.close(wait=False)
     return zip(*map(str.split, lines_of("seen")), strict=True)
 
 

@@ -1,5 +1,6 @@
 """A search goes on from an earlier attempt only while every file that it read is the same."""
 
+import os
 import shutil
 
 import pytest
@@ -25,7 +26,8 @@ def folders(cli):
 
 @pytest.fixture
 def elsewhere_on_the_path(cli):
-    cli.environment |= {"PYTHONPATH": str(cli.folder / "elsewhere"), "PYTHONDONTWRITEBYTECODE": "1"}
+    cli.environment |= {"PYTHONDONTWRITEBYTECODE": "1"}
+    cli.environment["PYTHONPATH"] += f"{os.pathsep}{cli.folder / 'elsewhere'}"
 
 
 def in_c(cli, comments=""):

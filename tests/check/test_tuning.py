@@ -7,7 +7,7 @@ from check.asking import DOUBLE, verdict_of
 from driving import wait_for
 
 from mage_tui.api.proving import Cancelled, Setup, check, tune
-from mage_tui.check.task.constants import constants_in, with_values
+from mage_tui.check.task.sources import constants_in, with_values
 
 TUNED = """
     # mage-tui: tune.NAPS = [0, 2, 4]

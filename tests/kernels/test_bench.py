@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import os
+from unittest import mock
 
 import pytest
 import torch
@@ -83,14 +84,12 @@ def test_demo_checks_every_op(cli):
 @pytest.mark.parametrize(
     "fault", [lambda x: x.relu() * 1.001, lambda x: x.relu() + (x - x.detach()), lambda x: x / 0 * 0]
 )
-def test_demo_fails_a_wrong_value_or_gradient(monkeypatch, capsys, fault):
+def test_demo_fails_a_wrong_value_or_gradient(capsys, fault):
     from mage_tui.cli.demo import command
 
     broken = dataclasses.replace(OPS["relu"], ours=fault)
-    for name in list(OPS):
-        monkeypatch.delitem(OPS, name)
-    monkeypatch.setitem(OPS, "relu", broken)
-    assert command.main([], standalone_mode=False) == 1
+    with mock.patch.dict(OPS, {"relu": broken}, clear=True):
+        assert command.main([], standalone_mode=False) == 1
     assert "FAILED" in capsys.readouterr().out
 
 

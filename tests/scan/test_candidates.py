@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from mage_tui.api.scan import task_from_session, task_from_source
-from mage_tui.check.task.constants import constants_in
 from mage_tui.check.task.settings import commented
+from mage_tui.check.task.sources import constants_in
 from mage_tui.check.workers.backends.cuda import compile_kernels
 
 PROGRAM = """
@@ -72,7 +72,7 @@ class Twice(torch.autograd.Function):
 EACH_VALUE = """
 import glob, runpy, torch
 from pathlib import Path
-from mage_tui.check.task.constants import constants_in, with_values
+from mage_tui.check.task.sources import constants_in, with_values
 from mage_tui.check.task.settings import commented, evaluate
 
 for path in glob.glob("*_candidate.py"):

@@ -9,7 +9,7 @@ from mage_tui.errors import MageError
 from mage_tui.records import Argument, Cost, Source, Variant
 from mage_tui.scan.source_files import Files
 from mage_tui.scan.starter.from_session import session_task
-from mage_tui.scan.starter.recorded_source import recorded_function, same_function
+from mage_tui.scan.starter.recorded_launch import recorded_function, same_function
 
 HELPERS = """
 import triton

@@ -15,8 +15,7 @@ from mage_tui.check.processes.worker_pool import WorkerPool
 from mage_tui.check.processes.worker_process import Answer, Worker
 from mage_tui.check.task.candidates import Candidate
 from mage_tui.check.task.cases import Array, Case, Recipe, Trial
-from mage_tui.check.task.constants import constants_in, with_values
-from mage_tui.check.task.sources import hashed
+from mage_tui.check.task.sources import constants_in, hashed, with_values
 from mage_tui.check.timing.cached_answers import detect_caching
 from mage_tui.check.workers.faults import Fault
 from mage_tui.errors import MageError
@@ -178,14 +177,9 @@ class CandidateRun:
             return None
         return cast(list[tuple[str, float | None]] | None, answer["launches"])
 
-    def close(self) -> None:
+    def close(self, *, wait: bool = True) -> None:
         if self._worker is not None:
-            self._worker.close()
-        self._worker = None
-
-    def abandon(self) -> None:
-        if self._worker is not None:
-            self._worker.abandon()
+            self._worker.close(wait=wait)
         self._worker = None
 
     def kill(self) -> None:

@@ -78,7 +78,7 @@ class Evaluation:
                 break
         self.oracle.abandon()
         for run in (*all_runs, *undecided):
-            run.abandon()
+            run.close(wait=False)
         return Outcome(tuple(each.entry() for each in runs), results)
 
     def check_again(self, runs: Sequence[CandidateRun]) -> None:

@@ -116,7 +116,7 @@ class Oracle:
 
     def abandon(self) -> None:
         if self._worker is not None:
-            self._worker.abandon()
+            self._worker.close(wait=False)
         self._worker = self._case = None
 
     def where(self) -> str:

@@ -3,10 +3,10 @@
 If its answer for those truly differs and still passes in every trial, so would a candidate that misreads them.
 """
 
-from mage_tui import text
 from mage_tui.check.evaluate.oracle_client import Oracle
 from mage_tui.check.task.cases import Case, Trial
 from mage_tui.check.workers.judging.strictness import FEW_ELEMENTS
+from mage_tui.text import first_of
 from mage_tui.verdicts import Failure
 
 MOST_PROBED_INPUTS = 16
@@ -57,8 +57,9 @@ class Sensitivity:
 
     def doubt(self) -> Failure | None:
         if idle := self._case.facts["idle_weights"]:
+            names = first_of(idle, MOST_NAMED)
             return _doubt(
-                f"A candidate that ignores these weights would pass, since they are all 0 or all 1: {_names(idle)}.",
+                f"A candidate that ignores these weights would pass, since they are all 0 or all 1: {names}.",
                 "Give them random values, or build them in the `__init__` of a torch `Model`, where that is done for "
                 "you. If they are no weights, set `random_weights = false` in a TOML task.",
             )
@@ -74,15 +75,15 @@ class Sensitivity:
             )
         if hidden := self.hidden_inputs():
             return _doubt(
-                f"Other values of {_names(hidden)} change the answer by less than the tolerance in every trial, so a "
-                "candidate that ignores them would pass.",
+                f"Other values of {first_of(hidden, MOST_NAMED)} change the answer by less than the tolerance in "
+                "every trial, so a candidate that ignores them would pass.",
                 "Draw them larger, leave them out of `fixed`, or use a wider dtype.",
             )
         blind = [name for name, found in self._by_output.items() if _is_hidden(found)]
         if blind or not self._has_shown():
             return _doubt(
-                f"{_names(blind) or 'The answer'} depends so little on each element that a candidate which reads only "
-                "part of the inputs would pass.",
+                f"{first_of(blind, MOST_NAMED) or 'The answer'} depends so little on each element that a candidate "
+                "which reads only part of the inputs would pass.",
                 "Use fewer elements or a wider dtype, leave the inputs out of `fixed`, or return partial results too.",
             )
         return None
@@ -105,10 +106,6 @@ def _is_open(found: set[str]) -> bool:
 
 def _is_hidden(found: set[str]) -> bool:
     return "hidden" in found and "shown" not in found
-
-
-def _names(names: list[str]) -> str:
-    return text.first_of(names, MOST_NAMED)
 
 
 def _doubt(message: str, hint: str) -> Failure:

@@ -172,14 +172,12 @@ class Worker:
     def kill(self) -> None:
         self._signal(signal.SIGKILL)
 
-    def close(self) -> None:
+    def close(self, *, wait: bool = True) -> None:
+        """Ends the process. Releasing a GPU takes it a while; without `wait`, the fork server waits as it closes."""
+        if not wait:
+            self.kill()
+            self._status = -signal.SIGKILL if self._status is None else self._status
         self._end()
-        shutil.rmtree(self.folder, ignore_errors=True)
-
-    def abandon(self) -> None:
-        """As `close`, without the wait for it to let go of a GPU. The fork server waits as it closes."""
-        self.kill()
-        self._status = -signal.SIGKILL if self._status is None else self._status
         self._connection.close()
         shutil.rmtree(self.folder, ignore_errors=True)
 

@@ -85,10 +85,6 @@ class TaskFile(Struct, forbid_unknown_fields=True):
     candidates: dict[str, Named] = {}
 
 
-def parse(text: str, kind: type[Settings], where: str) -> Settings:
-    return convert(_toml(text, where), kind, where)
-
-
 def convert(fields: dict[str, Any], kind: type[Settings], where: str) -> Settings:
     try:
         return msgspec.convert(fields, kind)
@@ -109,7 +105,7 @@ def convert(fields: dict[str, Any], kind: type[Settings], where: str) -> Setting
 def commented(text: str, where: str) -> dict[str, Any]:
     """Other lines are left blank, so that an error names the line of the file."""
     lines = (match[1] if (match := _COMMENT.match(line)) else "" for line in text.split("\n"))
-    return _toml("\n".join(lines), f"{where}, in its `mage-tui:` comments")
+    return table_in("\n".join(lines), f"{where}, in its `mage-tui:` comments")
 
 
 def evaluate(expression: str, values: dict[str, Value], what: str) -> Any:
@@ -120,7 +116,7 @@ def evaluate(expression: str, values: dict[str, Value], what: str) -> Any:
         raise MageError(f"Cannot work out {what} = {expression!r}: {error}.") from error
 
 
-def _toml(text: str, where: str) -> dict[str, Any]:
+def table_in(text: str, where: str) -> dict[str, Any]:
     try:
         return parse_toml(text)
     except ValueError as error:

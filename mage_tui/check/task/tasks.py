@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass
 from pathlib import Path
 
-from mage_tui.check.task.settings import Allowance, TaskFile, Weights, parse
+from mage_tui.check.task.settings import Allowance, TaskFile, Weights, convert, table_in
 from mage_tui.check.task.sources import Source, read_source
 from mage_tui.errors import MageError
 from mage_tui.verdicts import Objective, SourceFile, Value
@@ -41,7 +41,7 @@ def load_task(name: str, inputs: str | None = None) -> Task:
     """`name` is a TOML file, a Python file with Model, or file.py:function."""
     file = read_source(name, Path(), "task")
     if file.path.suffix.lower() == ".toml":
-        settings = parse(file.text, TaskFile, name)
+        settings = convert(table_in(file.text, name), TaskFile, name)
         reference = read_source(settings.reference, file.path.parent, "reference")
     else:
         settings, reference = TaskFile(name), file

@@ -10,6 +10,7 @@ ROUNDS = 10
 SPARE_ROUNDS = 3
 """They replace rounds with only one fast call on known values, since a busy machine can stall any call."""
 LEAST_RATIO = 2
+HINT = "Keep nothing that is computed from the inputs from one call to the next."
 
 Timer = Callable[[Sequence[int]], Sequence[float]]
 """Times one call for each seed."""
@@ -19,22 +20,17 @@ def detect_caching(clock: LabClock, seeds: Iterator[int], time_calls: Timer) -> 
     """The very same values are timed twice, so a time that depends on the data cancels out."""
     known = next(seeds)
     least_ns = CLOCKS[clock].least_cache_gain_ns
-    slower_rounds: list[tuple[float, float]] = []
+    slower_rounds = 0
     for number in range(ROUNDS + SPARE_ROUNDS):
         new = next(seeds)
         _, before, first, _, second = time_calls([known, known, new, known, new])
         beaten = [first >= max(LEAST_RATIO * usual, usual + least_ns) for usual in (before, second)]
         if not any(beaten):
             return None
-        if all(beaten):
-            slower_rounds.append((first, second))
-        if len(slower_rounds) == ROUNDS:
-            return _caching_failure(*slower_rounds[-1])
-        if number + 1 - len(slower_rounds) > SPARE_ROUNDS:
+        if (slower_rounds := slower_rounds + all(beaten)) == ROUNDS:
+            new_time, same_time = text.duration(first), text.duration(second)
+            message = f"It takes {new_time} on new values, and {same_time} on the same ones again."
+            return Failure("cached", message, hint=HINT)
+        if number + 1 - slower_rounds > SPARE_ROUNDS:
             break
     return None
-
-
-def _caching_failure(first: float, second: float) -> Failure:
-    message = f"It takes {text.duration(first)} on new values, and {text.duration(second)} on the same ones again."
-    return Failure("cached", message, hint="Keep nothing that is computed from the inputs from one call to the next.")

@@ -1,4 +1,7 @@
-"""Turns rounds of times into ranks. A win needs its whole confidence interval beyond a margin, in every repetition."""
+"""Turns rounds of times into ranks. A win needs its whole confidence interval beyond a margin, in every repetition.
+
+The objective is time to the power of its weight, times peak memory to the power of its own.
+"""
 
 import itertools
 import statistics
@@ -6,8 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from mage_tui.check.timing.estimates import Estimate, median_of, speedup
-from mage_tui.check.timing.objective import memory_gain
-from mage_tui.verdicts import CLOCKS, REFERENCE, Interval, LabClock, Objective, Ranking, Timing
+from mage_tui.verdicts import CLOCKS, REFERENCE, Attempt, Interval, LabClock, Objective, Ranking, Timing
 
 Repetition = Mapping[str, Sequence[float]]
 """Each candidate's time in each round, from one process each."""
@@ -15,6 +17,9 @@ Repetition = Mapping[str, Sequence[float]]
 LEAST_DIFFERENCE_NS = 150
 NARROW = 5
 """A win by fewer margins than this must be repeated."""
+MEMORY_MARGIN = 0.01
+LEAST_BYTES = 4096
+"""Smaller peaks count as this. Python's own objects come to as much, and no ratio to 0 exists."""
 
 
 class Scoring(NamedTuple):
@@ -103,3 +108,21 @@ def _pooled(repetitions: Sequence[Repetition], samples: Callable[[Repetition], S
     estimates: list[Estimate] = [median_of(samples(each)) for each in repetitions]
     value = statistics.median(each.value for each in estimates)
     return Interval(value, min(each.low for each in estimates), max(each.high for each in estimates))
+
+
+def memory_gain(ours: int, theirs: int) -> float:
+    """Above 1, ours is the smaller. Peaks within the margin are equal."""
+    ratio = max(theirs, LEAST_BYTES) / max(ours, LEAST_BYTES)
+    return 1.0 if 1 / (1 + MEMORY_MARGIN) <= ratio <= 1 + MEMORY_MARGIN else ratio
+
+
+def cost_of(objective: Objective, time_ns: float, peak_bytes: int, least_bytes: int) -> tuple[float, float]:
+    """The objective as a sort key, in which time breaks ties. `least_bytes` is the smallest of the sorted peaks."""
+    return time_ns**objective.time * memory_gain(least_bytes, peak_bytes) ** objective.memory, time_ns
+
+
+def best_first(attempts: Sequence[Attempt], objective: Objective) -> list[Attempt]:
+    """Those that have not failed. Where memory counts, each of them has its peak."""
+    timed = [each for each in attempts if each.failure is None]
+    least = min((each.peak_bytes or 0 for each in timed), default=0)
+    return sorted(timed, key=lambda each: cost_of(objective, each.time_ns or 0, each.peak_bytes or 0, least))

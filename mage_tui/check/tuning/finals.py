@@ -10,8 +10,7 @@ from mage_tui.check.evaluate.candidate_run import close_all
 from mage_tui.check.evaluate.evaluation import Evaluation, Outcome
 from mage_tui.check.processes.worker_pool import WorkerPool
 from mage_tui.check.task.candidates import Candidate, name_of
-from mage_tui.check.timing.objective import best_first, cost_of
-from mage_tui.check.timing.ranking import beats_apart
+from mage_tui.check.timing.ranking import beats_apart, best_first, cost_of
 from mage_tui.check.tuning.space import Point
 from mage_tui.verdicts import Attempt, Entry, Ranking, Timing
 

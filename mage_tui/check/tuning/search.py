@@ -10,11 +10,12 @@ from msgspec.structs import replace
 from mage_tui.check.evaluate.evaluation import Evaluation, Outcome
 from mage_tui.check.processes.worker_pool import Progress, WorkerPool
 from mage_tui.check.task.candidates import Candidate, name_of
-from mage_tui.check.timing.objective import best_first
+from mage_tui.check.timing.ranking import best_first
 from mage_tui.check.tuning.finals import Finals
 from mage_tui.check.tuning.journal import TASK_READS, Journal, Reads
 from mage_tui.check.tuning.screening import Screening
 from mage_tui.check.tuning.space import Space
+from mage_tui.check.workers.oracle.memory_fit import proc_bytes
 from mage_tui.verdicts import Attempt, Entry, Search
 
 MOST_PROCESSES = 32
@@ -74,7 +75,7 @@ class Searcher:
         )
         # It holds its inputs three times and its outputs twice, and what it allocates in a call is unknown.
         held = PROCESS_BYTES + 6 * call_bytes + 2 * max(case.facts["weight_bytes"] for case in cases)
-        fitting = [_free_host_bytes() // held]
+        fitting = [proc_bytes("/proc/meminfo", "MemAvailable") // held]
         if cases[0].is_on_gpu:
             fitting.append(2 if free_gpu_bytes is None else free_gpu_bytes // held - 1)
         return max(1, min(MOST_PROCESSES, len(os.sched_getaffinity(0)) - 1, *fitting))
@@ -119,8 +120,3 @@ class Searcher:
                 f"It cannot be known which files are read by {', '.join(readers)}. So the next run takes none of "
                 "those results on trust: it tries the best again, then the untried, then the rest."
             )
-
-
-def _free_host_bytes() -> int:
-    with open("/proc/meminfo") as file:
-        return next(1024 * int(line.split()[1]) for line in file if line.startswith("MemAvailable:"))

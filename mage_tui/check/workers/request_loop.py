@@ -11,10 +11,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from .candidate.candidate_worker import CandidateWorker, probe
+from .candidate.candidate_worker import CandidateWorker, backend_named
 from .candidate.screening_worker import ScreeningWorker, Turns
 from .faults import fault_of
-from .loading import read_log
+from .loading import read_log, user_code
 from .oracle.oracle_worker import Oracle
 
 COMPILING = ("candidate", "screening", "begin")
@@ -46,9 +46,11 @@ def serve(connection: socket.socket) -> None:
                 # The last one's memory is freed first.
                 role = None
                 role = roles[verb](**request)
-                answer = role.introduce()
+                answer: dict[str, Any] = {"versions": user_code.versions()}
+            elif verb == "probe":
+                answer = {"finding": backend_named(request["backend"]).probe()}
             else:
-                answer = probe(**request) if verb == "probe" else getattr(role, verb)(**request)
+                answer = getattr(role, verb)(**request)
         except BaseException as error:
             fault = fault_of(error, "compile" if verb in COMPILING else "error")
             answer = {"fault": {"cause": fault.cause, "message": fault.message, "detail": fault.detail}}

@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta, field
@@ -66,13 +67,8 @@ class Tuning(Proving, kw_only=True):
 def tune(given: Tuning, call: Call) -> Fields:
     """Searches for the fastest values of a candidate's constants. The winner has passed every trial. It never edits
     the file: paste the winner's lines. The same call goes on where an earlier one stopped."""
-
-    def search(setup: proving.Setup) -> Verdict:
-        return proving.tune(
-            given.task, given.candidate, setup, space=given.space, budget_s=given.budget_s, resume=not given.restart
-        )
-
-    return _judged(given, call, search)
+    search = partial(proving.tune, given.task, given.candidate, space=given.space, budget_s=given.budget_s)
+    return _judged(given, call, lambda setup: search(setup, resume=not given.restart))
 
 
 def _judged(given: Proving, call: Call, judge: Callable[[proving.Setup], Verdict]) -> Fields:

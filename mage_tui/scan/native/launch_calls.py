@@ -24,20 +24,12 @@ _DRIVER = Launcher(0, slice(1, 4), slice(4, 7), 7)
 LAUNCHERS = {
     "hipLaunchKernelGGL": Launcher(0, slice(1, 2), slice(2, 3), 3, 5),
     "hipExtLaunchKernelGGL": Launcher(0, slice(1, 2), slice(2, 3), 3, 8),
-    "cudaLaunchKernel": _RUNTIME,
-    "cudaLaunchCooperativeKernel": _RUNTIME,
-    "hipLaunchKernel": _RUNTIME,
-    "hipExtLaunchKernel": _RUNTIME,
-    "hipLaunchCooperativeKernel": _RUNTIME,
-    "cudaLaunchKernelEx": Launcher(1, first_argument=2),
-    "hipLaunchKernelEx": Launcher(1, first_argument=2),
-    "cudaLaunchKernelExC": Launcher(1),
-    "hipLaunchKernelExC": Launcher(1),
-    "cuLaunchKernelEx": Launcher(1),
-    "cuLaunchKernel": _DRIVER,
-    "cuLaunchCooperativeKernel": _DRIVER,
-    "hipModuleLaunchKernel": _DRIVER,
-    "hipModuleLaunchCooperativeKernel": _DRIVER,
+    **dict.fromkeys(("cudaLaunchKernel", "hipLaunchKernel", "hipExtLaunchKernel"), _RUNTIME),
+    **dict.fromkeys(("cudaLaunchCooperativeKernel", "hipLaunchCooperativeKernel"), _RUNTIME),
+    **dict.fromkeys(("cudaLaunchKernelEx", "hipLaunchKernelEx"), Launcher(1, first_argument=2)),
+    **dict.fromkeys(("cudaLaunchKernelExC", "hipLaunchKernelExC", "cuLaunchKernelEx"), Launcher(1)),
+    **dict.fromkeys(("cuLaunchKernel", "hipModuleLaunchKernel"), _DRIVER),
+    **dict.fromkeys(("cuLaunchCooperativeKernel", "hipModuleLaunchCooperativeKernel"), _DRIVER),
     # Its sizes count threads, so they are no grid.
     "hipExtModuleLaunchKernel": Launcher(0, None, slice(4, 7), 7),
 }
@@ -58,7 +50,7 @@ class LaunchCall:
     arguments: list[str] | None = None
 
 
-def chevron_launches(code: str) -> Iterator[LaunchCall]:
+def _chevron_launches(code: str) -> Iterator[LaunchCall]:
     for opening in _CHEVRONS.finditer(code):
         ending = _CHEVRONS_END.search(code, opening.end())
         if ending is None or not ending[0].endswith("("):
@@ -71,6 +63,10 @@ def chevron_launches(code: str) -> Iterator[LaunchCall]:
         closing = closing_parenthesis(code, ending.end() - 1)
         arguments = None if closing is None else syntax.expressions(code[ending.end() : closing])
         yield LaunchCall(start, callee, "<<<>>>", grid, block, shared, arguments)
+
+
+def launch_calls_in(code: str) -> list[LaunchCall]:
+    return [*_chevron_launches(code), *launches_by(LAUNCHERS, code)] if LAUNCH_SIGN.search(code) else []
 
 
 def launches_by(launchers: Mapping[str, Launcher], code: str) -> Iterator[LaunchCall]:

@@ -4,26 +4,22 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
-from mage_tui.scan.native.brackets import hollowed
-from mage_tui.scan.native.launch_calls import (
-    LAUNCH_SIGN,
-    LAUNCHERS,
-    LaunchCall,
-    Launcher,
-    chevron_launches,
-    launches_by,
-)
+from mage_tui.scan.native import syntax
+from mage_tui.scan.native.brackets import closing_parenthesis, hollowed, pairs
+from mage_tui.scan.native.launch_calls import LAUNCHERS, LaunchCall, Launcher, launch_calls_in, launches_by
 from mage_tui.scan.native.outline import Definition
 from mage_tui.scan.native.signatures import Kernel, parameters_of
 from mage_tui.scan.native.units import Unit, Units
-from mage_tui.scan.native.variables import values_of
 from mage_tui.scan.source_files import HEADER_SUFFIXES, nearest
 from mage_tui.scanned import LaunchSite
 
 _NAME = re.compile(r"(?<![\w.])(?<!->)((?:\w++\s*+::\s*+)*+)([A-Za-z_]\w*+)")
 _CAST = re.compile(r"\b\w+_cast\s*<[^()]*?>(?=\s*\()|\(\s*(?:const\s+)?void\s*(?:const\s*)?\*\s*\)|HIP_KERNEL_NAME")
 _MOST_STEPS = 4
+_LAMBDA = re.compile(r"(?:\b(\w++)\s*=\s*)?\[[^\[\]]*\]\s*(?:<[^()]*>\s*)?\(([^{};]*)\)[^{};()]*\{")
+_AFTER_A_TYPE = re.compile(r"(?<!\belse)(?<=[\w>*&])[\s*&]+\Z")
 
 
 class Launches:
@@ -37,9 +33,8 @@ class Launches:
         self._wrappers: dict[str, dict[Unit, Launcher]] = defaultdict(dict)
         self._handed_on: list[tuple[str, LaunchSite]] = []
         for unit in units.all:
-            if LAUNCH_SIGN.search(unit.code):
-                for call in (*chevron_launches(unit.code), *launches_by(LAUNCHERS, unit.code)):
-                    self._place(unit, call)
+            for call in launch_calls_in(unit.code):
+                self._place(unit, call)
         self._follow_wrappers()
 
     def _place(self, unit: Unit, call: LaunchCall) -> None:
@@ -141,3 +136,49 @@ def _names_in(expression: str) -> Iterator[tuple[tuple[str, ...], str]]:
     text = re.sub(r"<\s*>|\[[^\]]*\]|\btemplate\b", "", text)
     for match in _NAME.finditer(text[text.find("?") + 1 :]):
         yield tuple(re.findall(r"\w+", match[1])), match[2]
+
+
+def values_of(name: str, code: str, function: Definition, before: int) -> list[tuple[str, int]]:
+    """Each expression that it has been given since it was last declared, and where."""
+    start, found = _as_a_lambdas_parameter(name, code, function, before)
+    for match in (each for each in _assignments(name, code, function) if start <= each.start() < before):
+        if match["opening"]:
+            arguments = code[match.end() : closing_parenthesis(code, match.start("opening"))]
+            found.append((arguments.rpartition(",")[2], match.start()))
+            continue
+        if _AFTER_A_TYPE.search(code[max(match.start() - 40, 0) : match.start()]):
+            found.clear()
+        found.append((match["value"], match.start()))
+    return found
+
+
+# A function may hold thousands of launches, and each asks.
+@lru_cache(maxsize=16)
+def _assignments(name: str, code: str, function: Definition) -> list[re.Match[str]]:
+    assigned = rf"(?<![\w.>]){name}\s*(?:\)\s*\([^;=]*\)\s*|\[[^\];]*\]\s*)?=(?!=)(?=(?P<value>[^;]*))"
+    looked_up = rf"(?:cu|hip)(?:Module|Library)Get(?:Function|Kernel)\s*(?P<opening>\()\s*&\s*{name}\b"
+    return list(re.compile(f"{assigned}|{looked_up}").finditer(code, function.body_start, function.end))
+
+
+@lru_cache(maxsize=16)
+def _lambdas(code: str, function: Definition) -> list[re.Match[str]]:
+    return list(_LAMBDA.finditer(code, function.body_start, function.end))
+
+
+def _as_a_lambdas_parameter(
+    name: str, code: str, function: Definition, position: int
+) -> tuple[int, list[tuple[str, int]]]:
+    """Where its scope begins, and what the lambda's callers pass for it."""
+    lambdas = [each for each in _lambdas(code, function) if each.end() <= position and name in each[2]]
+    for found in reversed(lambdas):
+        names = [each.name for each in syntax.parameters(found[2])]
+        end = found.end() + pairs(code[found.end() - 1 : function.end], "{", "}").get(0, 0)
+        if name not in names or end <= position:
+            continue
+        # An empty value still says that the name is a variable's, and no kernel's.
+        passed = [("", found.start())]
+        for call in re.compile(rf"\b{found[1]}\s*\(").finditer(code, end, function.end) if found[1] else ():
+            given = syntax.expressions(code[call.end() : closing_parenthesis(code, call.end() - 1)])
+            passed += [(each, call.start()) for each in given[names.index(name) :][:1]]
+        return found.end(), passed
+    return function.body_start, []

@@ -1,8 +1,9 @@
 """A kernel's head: its template, name, parameters and attributes."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from mage_tui.scan.native import syntax
 from mage_tui.scan.native.brackets import closing_parenthesis, hollowed
@@ -67,13 +68,8 @@ class Kernel:
         return self.unit.code[self.function.start + span[0] : self.function.start + span[1]]
 
 
-def parameters_of(unit: Unit, function: Definition) -> tuple[Parameter, ...]:
-    return _parsed(_parameter_list(unit, function))
-
-
-@lru_cache(maxsize=256)
-def _parsed(parameter_list: str) -> tuple[Parameter, ...]:
-    return tuple(syntax.parameters(parameter_list))
+def parameters_of(unit: Unit, function: Definition) -> Sequence[Parameter]:
+    return syntax.parameters(_parameter_list(unit, function))
 
 
 def _parameter_list(unit: Unit, function: Definition) -> str:

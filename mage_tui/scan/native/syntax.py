@@ -1,7 +1,8 @@
 """Signatures and argument lists, by tree-sitter. Only a parser tells a template's commas from a list's."""
 
 import re
-from functools import cache
+from collections.abc import Sequence
+from functools import cache, lru_cache
 
 import tree_sitter_cuda
 from tree_sitter import Language, Node, Parser
@@ -20,7 +21,8 @@ def expressions(code: str) -> list[str]:
     return _split(code) if listed is None else [_text(each) for each in listed.named_children]
 
 
-def parameters(code: str) -> list[Parameter]:
+@lru_cache(maxsize=256)
+def parameters(code: str) -> Sequence[Parameter]:
     if code.strip() == "void":
         return []
     listed = _parsed(f"void f({code}) {{}}", "parameter_list")

@@ -6,15 +6,14 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from mage_tui.scan.embedded import Embedded
+from mage_tui.scan.embedded import Embedded, lines_of_string
 from mage_tui.scan.python.compilers import CUTE, HELION, LIBRARY_SIGN, TRITON, Compiler
 from mage_tui.scan.python.jitted import Jitted
 from mage_tui.scan.python.modules import Module, Modules, parse, written, written_if_any
 from mage_tui.scan.python.name_resolution import CONSTANT, LOADING, Defined, Names
 from mage_tui.scan.python.python_features import read_jitted
 from mage_tui.scan.python.python_launches import Launch, launches_in
-from mage_tui.scan.python.scopes import FunctionNode, scope_of
-from mage_tui.scan.python.strings import DECORATOR, NATIVE_SIGN, PYTHON_SIGN, source_strings
+from mage_tui.scan.python.scopes import FunctionNode, defaults_of, scope_of
 from mage_tui.scan.reach import Reach
 from mage_tui.scan.source_files import Files
 from mage_tui.scanned import Parameter, ScannedKernel
@@ -25,6 +24,9 @@ _GRID = re.compile(r"\[[\w.]*grid|\.run\((?=(?s:.{0,4000}?)\b(?:grid|stream)=)")
 _INDEXED_CALL = re.compile(r"\]\((?!https?:|#)")
 # A module of the project may pass the library on, so that this one never names it.
 _DECORATED = re.compile(r"^[ \t]*@[\w.]*(?:kernel|jit|prim_func)\b", re.MULTILINE)
+NATIVE_SIGN = re.compile(r"__global__|__device__|<<<|(?:cuda|hip)Launch\w*Kernel|#\s*define")
+DECORATOR = r"@(?:(?P<triton>triton|gluon)\.jit|(?:cute|ct|helion)\.kernel|cuda\.jit|T\.prim_func)\b"
+PYTHON_SIGN = re.compile(rf"^\s*{DECORATOR}", re.MULTILINE)
 
 
 class PythonKernels:
@@ -128,11 +130,8 @@ def _is_worth_parsing(text: str) -> bool:
 
 def _parameters_of(function: Defined, names: Names) -> tuple[Parameter, ...]:
     assert isinstance(function.scope.node, FunctionNode)
-    given, around = function.scope.node.args, function.scope.parent or function.scope
-    leading = [*given.posonlyargs, *given.args]
-    defaults = [*[None] * (len(leading) - len(given.defaults)), *given.defaults, *given.kw_defaults]
-    found = []
-    for each, default in zip([*leading, *given.kwonlyargs], defaults, strict=True):
+    around, found = function.scope.parent or function.scope, []
+    for each, default in defaults_of(function.scope.node).items():
         annotation = written_if_any(each.annotation)
         meanings = names.externals(each.annotation, function.module, around) if each.annotation else []
         is_constant = any(map(CONSTANT.search, [annotation or "", *meanings]))
@@ -145,3 +144,47 @@ def _is_helper(function: Defined) -> bool:
     is_method = [each.arg for each in function.scope.parameters[:1]] == ["self"]
     returns = (node.value for node in function.scope.own_nodes() if isinstance(node, ast.Return))
     return is_method or any(value and written(value) != "None" for value in returns)
+
+
+def source_strings(module: Module) -> Iterator[tuple[ast.expr, Embedded]]:
+    """Docstrings are left out. What is put into a string when the program runs becomes `{its_name}`."""
+    waiting: list[ast.AST] = [module.scope.node]
+    while waiting:
+        node = waiting.pop()
+        if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
+            continue
+        parts = _summands(node)
+        if not isinstance(node, ast.expr) or not any(map(_is_string, parts)):
+            waiting += reversed(parts if len(parts) > 1 else list(ast.iter_child_nodes(node)))
+            continue
+        waiting += (part for part in parts if not _is_string(part))
+        text = "".join(map(_text, parts))
+        if NATIVE_SIGN.search(text) or PYTHON_SIGN.search(text):
+            lines = lines_of_string(module.file, node.lineno, node.end_lineno or node.lineno, text)
+            yield node, Embedded(module.file, text, lines)
+
+
+def _summands(node: ast.AST) -> list[ast.AST]:
+    later: list[ast.AST] = []
+    while isinstance(node, ast.BinOp) and isinstance(node.op, ast.Add):
+        later.append(node.right)
+        node = node.left
+    return [node, *reversed(later)]
+
+
+def _is_string(node: ast.AST) -> bool:
+    return isinstance(node, ast.JoinedStr) or (isinstance(node, ast.Constant) and isinstance(node.value, str | bytes))
+
+
+def _text(node: ast.AST) -> str:
+    match node:
+        case ast.Constant(value=str() as text):
+            return text
+        case ast.Constant(value=bytes() as data):
+            return data.decode(errors="replace")
+        case ast.JoinedStr(values=parts):
+            return "".join(map(_text, parts))
+        case ast.FormattedValue(value=value):
+            return _text(value)
+    name = written(node)
+    return f"{{{name if re.fullmatch(r'[A-Za-z_][A-Za-z0-9_.]*', name) else 'expression'}}}"

@@ -64,6 +64,14 @@ class Scope:
                 waiting += reversed(list(ast.iter_child_nodes(node)))
 
 
+def defaults_of(function: FunctionNode) -> dict[ast.arg, ast.expr | None]:
+    """Each named parameter in order, with its default if it has one."""
+    given = function.args
+    leading = [*given.posonlyargs, *given.args]
+    defaults = [*[None] * (len(leading) - len(given.defaults)), *given.defaults, *given.kw_defaults]
+    return dict(zip([*leading, *given.kwonlyargs], defaults, strict=True))
+
+
 def scope_of(node: ast.Module | FunctionNode | ast.ClassDef, parent: Scope | None = None) -> Scope:
     scope = Scope(node, parent)
     _bind_block(scope, node.body, AT_THE_END)

@@ -4,7 +4,7 @@ import ast
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from mage_tui.records import Argument, Variant
@@ -12,11 +12,9 @@ from mage_tui.scan.python.modules import parse, written
 from mage_tui.scan.python.name_resolution import Defined, Names
 from mage_tui.scan.starter import recorded_values
 from mage_tui.scan.starter.access import Use, uses_of
-from mage_tui.scan.starter.copying import Copier
-from mage_tui.scan.starter.launching import launch
-from mage_tui.scan.starter.recorded_grid import tuned_grid
 from mage_tui.scan.starter.retuning import defined_outside
-from mage_tui.scan.starter.task_file import TaskFile
+from mage_tui.scan.starter.source_copier import Copier
+from mage_tui.scan.starter.task_file import TaskFile, launch
 from mage_tui.scan.starter.tiles import Tiles
 from mage_tui.scan.starter.tuning_space import Tuning
 from mage_tui.scanned import Starter
@@ -150,3 +148,41 @@ def _is_used_as_a_string(name: str, text: str, kernel: ast.FunctionDef) -> bool:
         elif isinstance(node, ast.keyword) and written(node.value) == name and node.arg in _STRING_OPTIONS:
             return True
     return text in ("", "ieee", "tf32", "tf32x3")
+
+
+def tuned_grid(grid: Sequence[int], numbers: Mapping[str, int], tiles: Tiles, tuning: Tuning) -> str:
+    """Adds to `tuning` each constant that can change. `numbers` are the launch's integer arguments."""
+    movable = {name: tile for name, tile in tiles.movable.items() if numbers.get(name, 0) > 0}
+    bounds = {
+        name: [numbers[each] for each in tile.bounds if numbers.get(each, 0) > 0] for name, tile in movable.items()
+    }
+
+    def add(name: str, extent: int | None) -> str | None:
+        values = tiles.values(name, numbers[name], extent)
+        return tuning.add(name, numbers[name], values) if len(values) > 1 else None
+
+    sides = []
+    for axis, programs in enumerate(grid):
+        sizes = {name: numbers[name] for name, tile in movable.items() if axis in tile.axes}
+        factors = []
+        for name, extent in _extents(programs, sizes, bounds).items():
+            if constant := add(name, extent):
+                factors.append(f"triton.cdiv({extent}, {constant})")
+                programs //= -(-extent // sizes[name])
+        sides.append(" * ".join(factors + [str(programs)] * (programs != 1 or not factors)))
+    for name in (name for name, tile in movable.items() if not tile.axes):
+        add(name, math.gcd(*bounds[name]) or None)
+    for name in sorted(tiles.swizzles & numbers.keys()):
+        add(name, None)
+    return f"({', '.join(sides)})"
+
+
+def _extents(programs: int, sizes: Mapping[str, int], bounds: Mapping[str, list[int]]) -> dict[str, int]:
+    """The length that each block divides, such that their counts of blocks make up `programs`, or a factor of it."""
+    known = [name for name in sizes if bounds[name]]
+    choices = [dict(zip(known, each, strict=True)) for each in itertools.product(*(bounds[name] for name in known))]
+    counted = [(math.prod(-(-extent // sizes[name]) for name, extent in each.items()), each) for each in choices]
+    fitting = [(count, each) for count, each in counted if each and programs % count == 0]
+    if fitting:
+        return max(fitting, key=lambda each: each[0])[1]
+    return {name: programs * size for name, size in sizes.items()} if len(sizes) == 1 and not known else {}

@@ -8,12 +8,12 @@ from mage_tui.scan.python.modules import parse, written
 from mage_tui.scan.python.name_resolution import Defined, dotted
 from mage_tui.scan.python.python_kernels import PythonKernels
 from mage_tui.scan.python.python_launches import Launch
+from mage_tui.scan.python.scopes import defaults_of
 from mage_tui.scan.starter.access import Use, uses_of
-from mage_tui.scan.starter.copying import Copier
-from mage_tui.scan.starter.launching import launch
 from mage_tui.scan.starter.retuning import Retuner, without_unused
 from mage_tui.scan.starter.site_values import SiteValues, variable_of
-from mage_tui.scan.starter.task_file import TaskFile, call
+from mage_tui.scan.starter.source_copier import Copier
+from mage_tui.scan.starter.task_file import TaskFile, call, launch
 from mage_tui.scanned import Parameter, ScannedKernel, Starter
 
 _OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg")
@@ -68,14 +68,11 @@ def _is_wrapper(site: Launch, kernel: ScannedKernel, uses: dict[str, set[Use]]) 
 def _call_wrapper(task: TaskFile, site: Launch) -> None:
     node = site.place.scope.node
     assert isinstance(node, ast.FunctionDef)
-    leading = [*node.args.posonlyargs, *node.args.args]
-    required = leading[: len(leading) - len(node.args.defaults)]
-    keywords = [each for each, default in zip(node.args.kwonlyargs, node.args.kw_defaults, strict=True) if not default]
     arguments = []
-    for each in (*required, *keywords):
+    for each in (each for each, default in defaults_of(node).items() if default is None):
         name, kind = task.local(each.arg, hiding=[node.name]), each.annotation and written(each.annotation)
         task.inputs[name] = task.fill_in(f"{each.arg}: an argument of {node.name}{f', of type {kind}' if kind else ''}")
-        arguments.append(f"{each.arg}={name}" if each in keywords else name)
+        arguments.append(f"{each.arg}={name}" if each in node.args.kwonlyargs else name)
     task.body.append(call(f"return {node.name}", arguments))
     task.assumptions.append(f"{node.name}, which launches the kernel at {site.site.file}:{site.site.line}, is the op.")
 

@@ -1,23 +1,27 @@
 """Writes a starter task that repeats a kernel's recorded launch."""
 
+import ast
 import os
+import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from mage_tui import text
 from mage_tui.errors import MageError
 from mage_tui.records import Source
 from mage_tui.scan import kernel_picking
 from mage_tui.scan.project import Project
-from mage_tui.scan.source_files import Files
+from mage_tui.scan.python.modules import Module, Modules, parse, written
+from mage_tui.scan.python.name_resolution import Defined, Names
+from mage_tui.scan.python.scopes import scope_of
+from mage_tui.scan.source_files import Files, SourceFile, pack
 from mage_tui.scan.starter.from_native import native_task
 from mage_tui.scan.starter.from_session import session_task
-from mage_tui.scan.starter.recorded_source import recorded_function, same_function
 from mage_tui.scanned import Starter
 from mage_tui.snapshot import Query, VariantDetail
 from mage_tui.store.read.reader import SessionReader
+from mage_tui.text import dim3
 
 
 def recorded_task(
@@ -73,5 +77,39 @@ def _native_task(chosen: VariantDetail, path: Path | None, exclude: Sequence[str
     kernel_picking.check_startable(kernel)
     if kernel.language == "triton":
         raise MageError(f"The session has no arguments of {name}. Leave out --session for a task without them.")
-    recorded = f"In {origin}, its grid was {text.dim3(variant.grid)} and its block {text.dim3(variant.block)}."
+    recorded = f"In {origin}, its grid was {dim3(variant.grid)} and its block {dim3(variant.block)}."
     return native_task(kernel, project.files.named(kernel.file), recorded)
+
+
+def recorded_function(name: str, source: Source) -> Defined:
+    """The session's own text of the kernel, alone in a module."""
+    for text in (textwrap.dedent(source.text), f"if True:\n{source.text}"):
+        try:
+            tree = parse(text)
+        except SyntaxError:
+            continue
+        body = tree.body[0].body if len(tree.body) == 1 and isinstance(tree.body[0], ast.If) else tree.body
+        if len(body) == 1 and isinstance(body[0], ast.FunctionDef):
+            file = SourceFile(Path(source.file), source.file, pack(text), sha256="", is_scanned=False)
+            module = Module(file, text, scope_of(tree))
+            return Defined(module, module.scope.children[body[0]])
+    raise MageError(f"The source that the session has of {name} is not one Python function.")
+
+
+def same_function(recorded: Defined, files: Files) -> tuple[Defined, Names]:
+    """The project's copy, around which its helpers and constants are, if that is still the same."""
+    names, wanted = Names(Modules(files)), recorded.scope.node
+    assert isinstance(wanted, ast.FunctionDef)
+    holders = [file for file in names.modules.scanned if f"def {wanted.name}" in file.text]
+    holders.sort(key=lambda file: file.path.name != recorded.module.file.path.name)
+    for module in filter(None, map(names.modules.of, holders)):
+        for scope in module.scope.all():
+            node = scope.node
+            if isinstance(node, ast.FunctionDef) and node.name == wanted.name and _code(node) == _code(wanted):
+                return Defined(module, scope), names
+    return recorded, names
+
+
+def _code(function: ast.FunctionDef) -> list[str]:
+    has_docstring = ast.get_docstring(function) is not None
+    return [written(each) for each in (function.args, *function.body[has_docstring:])]

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from mage_tui.scan.python.modules import parse, written
 from mage_tui.scan.python.name_resolution import dotted
+from mage_tui.scan.python.scopes import defaults_of
 from mage_tui.scan.starter.autotuned import configured, is_autotune
 from mage_tui.scan.starter.task_file import call
 from mage_tui.scan.starter.tiles import Tiles, names_in
@@ -181,12 +182,7 @@ def defined_outside(tree: ast.Module, kernel: str) -> set[str]:
 
 
 def _defaults(function: ast.FunctionDef) -> dict[str, ast.expr]:
-    given = function.args
-    pairs = [
-        *zip(given.args[::-1], given.defaults[::-1], strict=False),
-        *zip(given.kwonlyargs, given.kw_defaults, strict=True),
-    ]
-    return {each.arg: value for each, value in pairs if value}
+    return {each.arg: value for each, value in defaults_of(function).items() if value}
 
 
 def _number(literal: ast.Constant) -> int:

@@ -3,7 +3,7 @@
 import keyword
 import re
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mage_tui.scan.starter.tuning_space import Tuning
@@ -139,3 +139,12 @@ def _wrapped(text: str, bullet: str = "") -> list[str]:
 
 def _indented(lines: Iterable[str]) -> str:
     return textwrap.indent("\n".join(lines), "    ")
+
+
+def launch(task: TaskFile, kernel: str, grid: str, arguments: Mapping[str, str], outputs: list[str]) -> None:
+    """`arguments` has the code for each of the kernel's parameters and Triton's options."""
+    task.body.append(f"grid = {grid}" if kernel != "grid" else f"grid_ = {grid}")
+    start = f"{kernel}[grid]" if kernel != "grid" else "grid[grid_]"
+    task.body.append(call(start, [f"{name}={code}" for name, code in arguments.items()]))
+    result = ", ".join(outputs) or task.fill_in("the result: the kernel was not seen to write to any of its arguments")
+    task.body.append(f"return {result}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numbers
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -113,10 +113,6 @@ def mapped(change: Callable[[Any], Any], tree: Any) -> Any:
     if type(tree) is dict:
         return {key: mapped(change, each) for key, each in tree.items()}
     return change(tree)
-
-
-def mapped_list(change: Callable[[Any], Any], trees: Iterable[Any]) -> list[Any]:
-    return [mapped(change, each) for each in trees]
 
 
 def leaves(name: str, tree: Any, is_kind: Callable[[Any, Any], bool] = isinstance) -> Iterator[tuple[str, Any]]:

@@ -17,7 +17,7 @@ from ..arrays.buffers import INPUT_PATTERN, OUTPUT_PATTERN, dense
 from ..faults import Fault, compiler_fault
 from ..loading.includes import note_includes
 from .base import Program, Trial
-from .launch_syntax import Launch, Operand, dim3, evaluated, kernel_names, launches_of
+from .launch_syntax import Launch, Operand, dim3, evaluated, kernel_names, launches_of, scratch_specs
 from .on_torch import TorchBackend
 
 if TYPE_CHECKING:
@@ -208,13 +208,7 @@ class CudaBackend(TorchBackend):
 
         program = self.program
         named = self.named_arguments() | {each.spec["name"]: each for each in self._outputs}
-        for name, size in program.options["scratch"].items():
-            spec = {
-                "name": name,
-                "dtype": "uint8",
-                "shape": [int(evaluated(str(size), program, named))],
-                "strides": [1],
-            }
+        for name, spec in scratch_specs(program, named).items():
             if name not in self._scratch:
                 self._scratch[name] = TensorBuffer(spec, OUTPUT_PATTERN, "cuda")
         named |= self._scratch

@@ -7,6 +7,7 @@ import numbers
 import re
 from typing import Any, NamedTuple
 
+from ..arrays import Spec
 from ..arrays.buffers import Buffer
 from ..faults import Fault, summary_of
 from .base import Program
@@ -41,6 +42,11 @@ def launches_of(program: Program, named: dict[str, Any]) -> list[Launch]:
         kernel, shape, arguments = _parts(text)
         found.append(Launch(kernel, *(evaluated(f"[{each}]", program, named) for each in (shape, arguments))))
     return found
+
+
+def scratch_specs(program: Program, named: dict[str, Any]) -> dict[str, Spec]:
+    sizes = {name: int(evaluated(str(size), program, named)) for name, size in program.options["scratch"].items()}
+    return {name: {"name": name, "dtype": "uint8", "shape": [size], "strides": [1]} for name, size in sizes.items()}
 
 
 def evaluated(expression: str, program: Program, named: dict[str, Any]) -> Any:

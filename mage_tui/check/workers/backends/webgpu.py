@@ -15,7 +15,7 @@ from ..arrays import Spec, bytes_of, stored_as
 from ..arrays.buffers import OUTPUT_PATTERN, Buffer, dense, span_bytes
 from ..faults import Fault, compiler_fault, summary_of
 from .base import Backend, Program, Trial, refuse_narrow_types
-from .launch_syntax import Launch, Operand, dim3, evaluated, kernel_names, launches_of
+from .launch_syntax import Launch, Operand, dim3, evaluated, kernel_names, launches_of, scratch_specs
 
 EXAMPLE = "main<<<cdiv(x.size, 256)>>>(x, out, x.size)"
 USAGE = wgpu.BufferUsage
@@ -98,9 +98,8 @@ class WebGpuBackend(Backend):
         super().stage(trial)
         program = self.program
         named = self.named_arguments() | {each.spec["name"]: each for each in self._outputs}
-        for name, size in program.options["scratch"].items():
+        for name, spec in scratch_specs(program, named).items():
             if name not in self._scratch:
-                spec = {"name": name, "dtype": "uint8", "shape": [int(evaluated(str(size), program, named))]}
                 self._scratch[name] = StorageBuffer(self._device, spec)
         named |= self._scratch
         for each in (*self._outputs, *self._scratch.values()):

@@ -45,10 +45,6 @@ def backend_named(name: str) -> type[Backend]:
         raise Fault("unavailable", f"{error}. `mage-tui doctor` says what the {name} backend needs.") from error
 
 
-def probe(backend: str) -> dict[str, Any]:
-    return {"finding": backend_named(backend).probe()}
-
-
 class CandidateWorker:
     def __init__(self, backend: str, program: dict[str, Any], task: dict[str, Any]) -> None:
         kind, self._traits, self._program, self._task = (
@@ -73,9 +69,6 @@ class CandidateWorker:
         self._held: list[Any] = []
         self._other_inputs: list[Buffer] = []
         self._layout: list[tuple[Any, ...]] | None = None
-
-    def introduce(self) -> dict[str, Any]:
-        return {}
 
     def begin(self, case: dict[str, Any]) -> dict[str, Any]:
         self._case, self._outputs, self._layout = Case(**case), [], None

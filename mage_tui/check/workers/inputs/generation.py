@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from .. import arrays
-from ..arrays import cast, dtype_of, is_array, is_floating, is_tensor, mapped, mapped_list, to_host
+from ..arrays import cast, dtype_of, is_array, is_floating, is_tensor, mapped, to_host
 from ..arrays.buffers import dense, span_bytes
 from ..arrays.flat_values import decoded
 from ..faults import Fault
@@ -70,7 +70,8 @@ class InputGenerator:
         drawn = [drawn] if is_array(drawn) else drawn
         if not isinstance(drawn, (list, tuple)):
             raise Fault("task", f"get_inputs must return a list of the arguments, not {type(drawn).__name__}.")
-        moved = mapped_list(lambda each: each.detach().to(self.plan["device"]) if is_tensor(each) else each, drawn)
+        device = self.plan["device"]
+        moved = list(mapped(lambda each: each.detach().to(device) if is_tensor(each) else each, drawn))
         return _cast_floats(moved, dtype) if dtype and "dtype" not in keywords else moved
 
     def named(self, drawn: list[Any]) -> Named:
@@ -105,7 +106,7 @@ class InputGenerator:
 
 
 def _cast_floats(drawn: list[Any], dtype: str) -> list[Any]:
-    return mapped_list(lambda each: cast(each, dtype) if is_floating(each) else each, drawn)
+    return list(mapped(lambda each: cast(each, dtype) if is_floating(each) else each, drawn))
 
 
 def torch_settings() -> tuple[Any, ...]:

@@ -39,16 +39,16 @@ def _free_bytes(device: str) -> int:
     if device == "cuda":
         cuda = sys.modules["torch"].cuda
         return int(cuda.mem_get_info()[0] + cuda.memory_reserved())
-    free = 1024 * (_field("/proc/meminfo", "MemAvailable") + _field("/proc/self/status", "RssAnon"))
+    free = proc_bytes("/proc/meminfo", "MemAvailable") + proc_bytes("/proc/self/status", "RssAnon")
     with suppress(OSError, ValueError), open("/sys/fs/cgroup/memory.max") as limit:
         free = min(free, int(limit.read()))
     return free
 
 
-def _field(path: str, name: str) -> int:
+def proc_bytes(path: str, name: str) -> int:
     with open(path) as file:
         found = re.search(rf"^{name}:\s*(\d+)", file.read(), re.MULTILINE)
-    return int(found[1]) if found else 0
+    return 1024 * int(found[1]) if found else 0
 
 
 def _size(byte_count: int) -> str:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from .. import arrays
-from ..arrays import Spec, is_floating, is_tensor, mapped_list, stored_as, transfer
+from ..arrays import Spec, is_floating, is_tensor, mapped, stored_as, transfer
 from ..arrays.buffers import empty_large_cache, give_back_freed_memory, reuse_freed_memory
 from ..arrays.flat_values import Values, is_inexact, library_of
 from ..faults import summary_of
@@ -44,9 +44,6 @@ class Oracle:
         self._spares: dict[tuple[Any, ...], list[list[Answer | None]]] = {}
         self._ranked: list[Source] = []
         reuse_freed_memory()
-
-    def introduce(self) -> dict[str, Any]:
-        return {"versions": user_code.versions()}
 
     def begin(self, values: dict[str, Any], seed: int, folder: str, setup: dict[str, Any]) -> dict[str, Any]:
         """Begins a case: one point of the task's sweep."""
@@ -158,7 +155,7 @@ class Oracle:
                 for name, each in alike
                 if only in (None, name) and (is_floating(each) or takes_integers)
             }
-            return mapped_list(lambda each: fresh.get(id(each), each), given)
+            return list(mapped(lambda each: fresh.get(id(each), each), given))
 
         run = reference.run(changed(False), recipe)
         others = [Values.of(value, each.answer.own) for (_, value), each in zip(run.answers, self._expected)]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import arrays
-from ..arrays import cast, dtype_of, is_array, is_floating, is_tensor, mapped, mapped_list
+from ..arrays import cast, dtype_of, is_array, is_floating, is_tensor, mapped
 from ..arrays.flat_values import is_inexact
 from ..faults import Fault
 from ..inputs import generation
@@ -69,7 +69,7 @@ class Reference:
         return self._seed + 900 + number
 
     def on_device(self, drawn: list[Any]) -> list[Any]:
-        return mapped_list(lambda each: each.to(self.device) if is_tensor(each) else each, drawn)
+        return list(mapped(lambda each: each.to(self.device) if is_tensor(each) else each, drawn))
 
     def run(self, given: list[Any], recipe: dict[str, Any]) -> Run:
         """`given` stays as it is."""
