@@ -62,7 +62,7 @@ def test_configurations_load_side_by_side_and_stand_still_while_one_is_timed(sea
 
 @pytest.mark.parametrize("cores", [2, 4])
 def test_a_crash_or_a_hang_takes_no_other_with_it(search, monkeypatch, cores):
-    for name in ("LEAST_TURN_S", "LEAST_ASIDE_S"):
+    for name in ("LEAST_TURN_S", "LEAST_COMPILE_S"):
         monkeypatch.setattr(screening, name, 1.0)
     found = search(
         """
@@ -82,7 +82,7 @@ def test_a_crash_or_a_hang_takes_no_other_with_it(search, monkeypatch, cores):
 
 
 def test_one_that_is_slow_to_compile_is_put_off_and_can_still_win(search, monkeypatch):
-    monkeypatch.setattr(screening, "LEAST_ASIDE_S", 0.3)
+    monkeypatch.setattr(screening, "LEAST_COMPILE_S", 0.3)
     monkeypatch.setattr(screening, "PATIENCE_FACTOR", 0)
     text = "import time\nN = 0\ntime.sleep(N == 1)\ndef double(x):\n    time.sleep(0.003 * (N != 1))\n    return x * 2"
     assert search(text, [0, 1, 2]).winner == "N=1"

@@ -1,11 +1,13 @@
 """The candidate that is written beside a starter task."""
 
 import ast
+import os
 import re
 import subprocess
 import sys
 
 import pytest
+from driving import TESTS
 
 from mage_tui.api.scan import task_from_session, task_from_source
 from mage_tui.check.task.settings import commented
@@ -70,11 +72,12 @@ class Twice(torch.autograd.Function):
 }
 # Each value of each constant must give the reference's answer.
 EACH_VALUE = """
-import glob, runpy, torch
+import glob, interpreting, runpy, torch
 from pathlib import Path
 from mage_tui.check.task.sources import constants_in, with_values
 from mage_tui.check.task.settings import commented, evaluate
 
+interpreting.speed_up()
 for path in glob.glob("*_candidate.py"):
     task, text = runpy.run_path(path.replace("_candidate", "")), Path(path).read_text()
     inputs, options = task["get_inputs"](), commented(text, path)
@@ -123,6 +126,7 @@ row_sums.fn[(5,)](x, torch.empty(70), 70, 50, 16, 16)
         assert not task.candidate.to_fill_in
         cli.write(f"{name}.py", with_inputs(task.text))
         cli.write(f"{name}_candidate.py", task.candidate.text)
+    cli.environment["PYTHONPATH"] += f"{os.pathsep}{TESTS}"
     run = subprocess.run([sys.executable, "-c", EACH_VALUE], cwd=cli.folder, env=cli.environment, capture_output=True)
     assert run.returncode == 0, run.stderr.decode()
     assert len(list(cli.folder.glob("*_candidate.py.*.py"))) > 40

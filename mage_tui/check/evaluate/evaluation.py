@@ -22,6 +22,7 @@ from mage_tui.verdicts import CLOCKS, REFERENCE, CaseResult, Entry, Failure, Ker
 
 INTERPRETED = "It ran under Triton's interpreter, so it is not timed."
 BY_TIME = Objective()
+RoofsFor = Callable[[Case], Roofs | None]
 
 
 class Outcome(NamedTuple):
@@ -30,9 +31,7 @@ class Outcome(NamedTuple):
 
 
 class Evaluation:
-    def __init__(
-        self, pool: WorkerPool, candidates: Sequence[Candidate], roofs_for: Callable[[Case], Roofs | None]
-    ) -> None:
+    def __init__(self, pool: WorkerPool, candidates: Sequence[Candidate], roofs_for: RoofsFor) -> None:
         """`candidates` are those that will take part, or ones like them."""
         self._pool, self._roofs_for = pool, roofs_for
         self.cases: list[Case] = []

@@ -20,12 +20,10 @@ class GpuLock:
         self._waiting, self._stem, self._is_held = waiting, None, False
         folder = Path(tempfile.gettempdir(), f"mage-tui-turns-{os.getuid()}")
         if gpu is not None:
-            try:
+            with suppress(OSError):
                 folder.mkdir(0o700, exist_ok=True)
                 if folder.lstat().st_uid == os.getuid():
                     self._stem = folder / re.sub(r"[^\w-]", "_", gpu)
-            except OSError:
-                pass
 
     @contextmanager
     def registered(self) -> Iterator[bool]:

@@ -95,7 +95,8 @@ class Pieces:
         code, line, counted, seen = piece.code, piece.line, 0, set()
         for sign in _SIGN.finditer(code):
             line, counted = line + code.count("\n", counted, sign.start()), sign.start()
-            found = self._assembly(piece, sign) if sign["asm"] else [(_kind_of(sign), sign[0])]
+            named: FeatureKind = next((each for each in _SIGNS if sign[each]), "dynamic_parallelism")
+            found = self._assembly(piece, sign) if sign["asm"] else [(named, sign[0])]
             for kind, what in found:
                 if (kind, what) not in seen:
                     seen.add((kind, what))
@@ -156,10 +157,6 @@ class Pieces:
 
 def _place(piece: Piece) -> tuple[str, int]:
     return piece.unit.file.name, piece.line
-
-
-def _kind_of(sign: re.Match[str]) -> FeatureKind:
-    return next((kind for kind in _SIGNS if sign[kind]), "dynamic_parallelism")
 
 
 def _called(

@@ -98,7 +98,7 @@ class Backend:
         raise NotImplementedError
 
     def use_tuned_copy(self) -> None:
-        """The copy lies among links to the file's neighbours, where a compiler looks for headers and modules."""
+        """Writes the tuned source among links to the file's neighbours, where a compiler looks for headers."""
         home, name = os.path.split(self.program.path)
         folder = tempfile.mkdtemp(dir=self.program.scratch)
         for each in set(os.listdir(home)) - {name}:

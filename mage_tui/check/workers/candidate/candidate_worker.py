@@ -220,7 +220,7 @@ class CandidateWorker:
         self._dtypes = [each["dtype"] for each in trial["outputs"]]
         results = [each for each in trial["outputs"] if not each["name"].endswith(".grad")]
         results = [each for each in results if each["name"] not in self._case.in_place]
-        if (layout := [_layout_of(each) for each in specs + results]) != self._layout:
+        if (layout := [(each["dtype"], each["shape"], each["strides"]) for each in specs + results]) != self._layout:
             self._layout, self._other_inputs = layout, []
             backend.allocate(specs, results)
             self._other_inputs = backend.inputs
@@ -274,10 +274,6 @@ def _spots(size: int, seed: int) -> list[int]:
     """Chooses the elements for a spot check. They include the last, which is usually written last."""
     draw = random.Random(seed)
     return [size - 1, *(draw.randrange(size) for _ in range(min(SPOTS, size) - 1))] if size else []
-
-
-def _layout_of(spec: Spec) -> tuple[Any, ...]:
-    return spec["dtype"], spec["shape"], spec["strides"]
 
 
 def _taken(value: Any, on_host: np.ndarray, on_device: Any) -> Any:
