@@ -16,6 +16,8 @@ PYTHON = """#!/bin/sh
 case "$2" in */fork_server.py) shift; exec {python} -IS {script} request {folder} "$@";; esac
 exec {python} "$@"
 """
+# Under its own file name, its frames would pass for the user's code, whose reads a search logs.
+SERVER = "import sys; exec(compile(open(sys.argv.pop(1)).read(), '<shared imports>', 'exec'))"
 
 
 @pytest.fixture(scope="session")
@@ -30,19 +32,22 @@ def shared_python():
                 places = {"python": sys.executable, "script": shared_imports.__file__, "folder": str(folder)}
                 python.write_text(PYTHON.format(**{name: shlex.quote(each) for name, each in places.items()}))
                 python.chmod(0o700)
-                for libraries in shared_imports.LIBRARIES:
-                    stack.enter_context(start_server(folder, libraries, environment))
+                stack.enter_context(start_server(folder, environment))
             return folder
 
         yield folder_for
 
 
-def start_server(folder, libraries, environment):
-    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
-        listener.bind(str(folder / shared_imports.socket_name(libraries, environment)))
-        listener.listen()
-        command = [sys.executable, "-u", shared_imports.__file__, "serve", str(listener.fileno()), *libraries]
-        return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, pass_fds=[listener.fileno()])
+def start_server(folder, environment):
+    with ExitStack() as stack:
+        descriptors = []
+        for libraries in shared_imports.LIBRARIES:
+            listener = stack.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET))
+            listener.bind(str(folder / shared_imports.socket_name(libraries, environment)))
+            listener.listen()
+            descriptors.append(listener.fileno())
+        command = [sys.executable, "-u", "-c", SERVER, shared_imports.__file__, "serve", *map(str, descriptors)]
+        return subprocess.Popen(command, env=environment, stdin=subprocess.PIPE, pass_fds=descriptors)
 
 
 @pytest.fixture

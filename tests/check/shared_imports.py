@@ -4,13 +4,17 @@ The `cli` fixture of this folder puts a `python` on PATH that runs `request`. Th
 in a process of its own. Where no server has the same libraries and settings, an ordinary Python runs it.
 """
 
+import gc
 import marshal
 import os
+import select
 import socket
 import sys
 import zlib
+from contextlib import suppress
 
-LIBRARIES = [(*numba, "numpy", *torch) for numba in ((), ("numba",)) for torch in ((), ("torch",), ("torch", "triton"))]
+LIBRARIES = [("numpy", *torch, *numba) for torch in ((), ("torch",), ("torch", "triton")) for numba in ((), ("numba",))]
+"""In the order of their imports. Each set's server is forked from that of the set without its last library."""
 IMPORTED_BY_WORKERS = {
     "numpy": (
         "numpy.ma",
@@ -27,7 +31,7 @@ READ_BY_IMPORTS = ("PYTHON", "LD_", "LANG", "LC_", "OMP_", "NUMBA_", "TRITON_INT
 
 def socket_name(libraries, environment):
     settings = sorted(each for each in environment.items() if each[0].startswith(READ_BY_IMPORTS))
-    return str(zlib.crc32(ascii((list(libraries), settings)).encode()))
+    return str(zlib.crc32(ascii((sorted(libraries), settings)).encode()))
 
 
 def request(folder, script, control, scratch, early, *libraries):
@@ -43,41 +47,46 @@ def request(folder, script, control, scratch, early, *libraries):
         line.recv(1)
 
 
-def load(libraries):
-    for library in libraries:
-        for name in (library, *IMPORTED_BY_WORKERS.get(library, ())):
-            __import__(name)
-    if "numba" in libraries:
+def load(library):
+    for name in (library, *IMPORTED_BY_WORKERS.get(library, ())):
+        __import__(name)
+    if library == "numba":
         # Its first function loads the compiler.
         sys.modules["numba"].njit(lambda: 0)()
+    gc.freeze()
 
 
-def serve(descriptor, *libraries):
-    """Imports nothing until the first request, and ends when its input closes."""
-    import gc
-    import pkgutil  # noqa: F401 (for runpy)
+def accept(listeners):
+    """Returns only in a child that has a request's libraries, with its connection. Servers end with their input."""
+    loaded = ()
+    while True:
+        ready = select.select([sys.stdin, *listeners], [], [])[0][0]
+        with suppress(ChildProcessError):
+            while os.waitpid(-1, 0 if ready is sys.stdin else os.WNOHANG)[0]:
+                pass
+        if ready is sys.stdin:
+            os._exit(0)
+        if listeners[ready] == loaded:
+            line = ready.accept()[0]
+            if not os.fork():
+                return line
+            line.close()
+            continue
+        wider = listeners[ready][: len(loaded) + 1]
+        is_child = not os.fork()
+        listeners = {each: names for each, names in listeners.items() if (names[: len(wider)] == wider) == is_child}
+        if is_child:
+            load((loaded := wider)[-1])
+
+
+def serve(*descriptors):
+    import pkgutil  # noqa: F401 (or runpy would import it in every child)
     import runpy
-    import select
     import tempfile
-    from contextlib import suppress
 
     del sys.path[0]
     os.environ["TRITON_INTERPRET"] = "1"
-    with socket.socket(fileno=int(descriptor)) as listener:
-        while True:
-            is_over = sys.stdin in select.select([listener, sys.stdin], [], [])[0]
-            with suppress(ChildProcessError):
-                while os.waitpid(-1, os.WNOHANG)[0]:
-                    pass
-            if is_over:
-                os._exit(0)
-            load(libraries)
-            libraries = ()
-            gc.freeze()
-            line = listener.accept()[0]
-            if not os.fork():
-                break
-            line.close()
+    line = accept({socket.socket(fileno=int(each)): names for each, names in zip(descriptors, LIBRARIES, strict=True)})
     message, (*streams, control, transfer), _, _ = socket.recv_fds(line, 1 << 20, 5)
     script, arguments, folder, environment = marshal.loads(message)
     os.setsid()

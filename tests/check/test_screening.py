@@ -83,7 +83,7 @@ def test_a_crash_or_a_hang_takes_no_other_with_it(search, monkeypatch, cores):
 
 def test_one_that_is_slow_to_compile_is_put_off_and_can_still_win(search, monkeypatch):
     monkeypatch.setattr(screening, "LEAST_COMPILE_S", 0.3)
-    monkeypatch.setattr(screening, "PATIENCE_FACTOR", 0)
+    monkeypatch.setattr(screening, "TIMEOUT_FACTOR", 0)
     text = "import time\nN = 0\ntime.sleep(N == 1)\ndef double(x):\n    time.sleep(0.003 * (N != 1))\n    return x * 2"
     assert search(text, [0, 1, 2]).winner == "N=1"
 
@@ -138,7 +138,7 @@ def test_a_task_that_cannot_tell_right_from_wrong_is_not_searched(cli):
 
 
 def test_builds_into_one_file_are_never_mixed_up(search, cli):
-    text = (TESTS / "verdicts" / "samples" / "scaling.c").read_text()
+    text = (TESTS / "check" / "samples" / "scaling.c").read_text()
     commands = '// mage-tui: build = "cc {source} -o built"\n// mage-tui: run = "./built"\n'
     cli.write("gain.h", "#define GAIN 2")
     found = search(commands + text, [1, 2, 3], cores=4, name="scaling.c")
