@@ -15,7 +15,7 @@ from ..arrays import Spec
 from ..arrays.buffers import INPUT_PATTERN, Buffer, HostBuffer, dirty_malloc
 from ..loading import user_code
 from ..models.instances import instance_of, is_torch_model, weight_sums
-from ..triton_patches import round_interpreted_tf32
+from ..triton_hooks import round_interpreted_tf32
 from .base import Case, Program, Trial, traced_peak
 from .on_torch import TorchBackend
 

@@ -14,7 +14,7 @@ from contextlib import contextmanager, nullcontext
 from typing import Any
 
 from ..loading import read_log, user_code
-from ..triton_patches import patch_triton
+from ..triton_hooks import patch_triton
 from .candidate_worker import CandidateWorker
 
 

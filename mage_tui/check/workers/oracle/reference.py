@@ -20,7 +20,7 @@ from ..judging.ties import Source
 from ..loading import user_code
 from ..loading.seeding import random_state, seed_ahead, seed_all
 from ..models.instances import instance_of, is_torch_model
-from ..triton_patches import round_interpreted_tf32
+from ..triton_hooks import round_interpreted_tf32
 from . import memory_fit
 
 UNREPEATABLE = (
