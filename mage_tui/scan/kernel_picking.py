@@ -1,11 +1,12 @@
 """Picks kernels by the words that a user gives for them."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from mage_tui.errors import MageError
-from mage_tui.scanned import Scan, ScannedKernel
+from mage_tui.scanned import LANGUAGES, Scan, ScannedKernel
+from mage_tui.text import first_of
 
 _MOST_NAMED = 5
 
@@ -27,23 +28,28 @@ def only_match(scan: Scan, wanted: str) -> ScannedKernel:
     if len(found) > 1:
         places = [f"{kernel.file}:{kernel.line}" for kernel in found]
         choices = places if len(set(places)) == len(places) else [f"{each.file}:{each.full_name}" for each in found]
-        raise MageError(f"{len(found)} kernels match {wanted!r}. Name one: {some_of(choices)}.")
+        raise MageError(f"{len(found)} kernels match {wanted!r}. Name one: {first_of(choices, _MOST_NAMED)}.")
     return found[0]
 
 
 def suggestion(wanted: str, known: Iterable[str]) -> str:
     names = list(dict.fromkeys(known))
     if close := [each for each in names if wanted and wanted in each] or difflib.get_close_matches(wanted, names):
-        return f"Did you mean {some_of(close)}?"
-    return f"It has {some_of(names)}." if names else "It has no kernels."
-
-
-def some_of(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more
+        return f"Did you mean {first_of(close, _MOST_NAMED)}?"
+    return f"It has {first_of(names, _MOST_NAMED)}." if names else "It has no kernels."
 
 
 def _names(kernel: ScannedKernel) -> list[str]:
     files = (kernel.file, kernel.file.rpartition("/")[2])
     ends = (kernel.name, kernel.full_name, kernel.line)
     return [kernel.name, kernel.full_name, *(f"{file}:{end}" for file in files for end in ends)]
+
+
+def check_startable(kernel: ScannedKernel) -> None:
+    """Refuses a kernel in a language that no starter is written for."""
+    if kernel.language not in ("triton", "cuda", "hip"):
+        raise MageError(
+            f"{kernel.full_name} is a {LANGUAGES[kernel.language]} kernel, and a task is written only for Triton, CUDA "
+            "and HIP. Write it yourself: a file with `get_inputs()` and a `Model` that gives the right answer. "
+            "A candidate's `ModelNew` can then call this kernel."
+        )

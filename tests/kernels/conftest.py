@@ -3,13 +3,13 @@ import sys
 
 import pytest
 import torch
-from interpreting import patch_the_language_once_a_launch
+from interpreting import speed_up
 
 if not torch.cuda.is_available():
     if "triton" in sys.modules and not os.environ.get("TRITON_INTERPRET"):
         pytest.exit("Run tests/kernels by itself: Triton is already imported without its interpreter.")
     os.environ["TRITON_INTERPRET"] = "1"
-    patch_the_language_once_a_launch()
+    speed_up()
 
 
 @pytest.fixture(autouse=True)
@@ -31,12 +31,12 @@ def path(request, monkeypatch):
     """Both ways to load a tile, whatever this machine would choose."""
     from mage_tui.kernels import tuning
 
-    card = tuning.card_of(torch.empty(0, device="cuda" if torch.cuda.is_available() else "cpu"))
-    if request.param == "tma" and torch.cuda.is_available() and not card.has_tma:
+    gpu = tuning.gpu_of(torch.empty(0, device="cuda" if torch.cuda.is_available() else "cpu"))
+    if request.param == "tma" and torch.cuda.is_available() and not gpu.has_tma:
         pytest.skip("this GPU has no TMA")
-    card = card._replace(has_tma=request.param == "tma")
-    monkeypatch.setattr(tuning, "CPU_AS_A_CARD", card)
-    monkeypatch.setattr(tuning, "_card", lambda index: card)
+    gpu = gpu._replace(has_tma=request.param == "tma")
+    monkeypatch.setattr(tuning, "CPU_AS_A_GPU", gpu)
+    monkeypatch.setattr(tuning, "_gpu", lambda index: gpu)
     return request.param
 
 

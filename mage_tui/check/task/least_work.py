@@ -1,12 +1,12 @@
-"""The least work that a task needs, by the formulas of its reference's ops, and its time under a GPU's roof."""
+"""The least work that a task needs, by the formulas of its reference's ops, and its time at a GPU's peak."""
 
 from collections import Counter
 from typing import Any
 
 from mage_tui.analysis.roofline.placement import place
 from mage_tui.check.task.cases import Case
-from mage_tui.check.task.constants import constants_in
 from mage_tui.check.task.settings import evaluate
+from mage_tui.check.task.sources import constants_in
 from mage_tui.check.task.tasks import Task
 from mage_tui.costs.call_records import OpCall
 from mage_tui.costs.formulas.op import op_of

@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from mage_tui.check.task.candidates import Candidate, name_of
-from mage_tui.check.task.constants import constants_in, with_values
 from mage_tui.check.task.settings import evaluate
-from mage_tui.check.timing.objective import best_first
+from mage_tui.check.task.sources import constants_in, with_values
+from mage_tui.check.timing.ranking import best_first
 from mage_tui.errors import MageError
 from mage_tui.verdicts import Attempt, Objective, Value
 
@@ -31,7 +31,7 @@ class Space:
         self._undeclared = [name for name in self._axes if name not in constants]
         for name in self._undeclared:
             is_launched = any(name in re.findall(r"\w+", each) for each in candidate.options.launch)
-            if not is_launched and (candidate.backend != "executable" or not name.isidentifier()):
+            if not is_launched and not (candidate.traits.is_external and name.isidentifier()):
                 raise MageError(f"{candidate.name} has no line that sets {name} to a literal, outside any function.")
         if math.prod(map(len, self._axes.values())) > MOST_POINTS:
             raise MageError(f"The space has over {MOST_POINTS:,} configurations. Give fewer values.")
