@@ -61,7 +61,7 @@ class Tool(Generic[Given]):
             choices = self.schema["properties"].get(place, {}).get("enum")
             advice = f" Choose from: {', '.join(choices)}." if choices else ""
             message = f"Bad `{place}`: {problem}.{advice}" if place else f"{error}."
-            raise MageError(clipped(message, 500)) from error
+            raise MageError(clipped(message, 500) or "") from error
 
     @property
     def _type(self) -> type[Given]:

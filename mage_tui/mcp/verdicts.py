@@ -6,7 +6,7 @@ from mage_tui.mcp.answers import Fields, clipped, first_few, microseconds, round
 from mage_tui.mcp.shapes import Shape, paged
 from mage_tui.mcp.wording import for_tools
 from mage_tui.report.verdict import verdict_words
-from mage_tui.verdicts import Attempt, Entry, Failure, Interval, Search, Timing, Verdict
+from mage_tui.verdicts import CLOCKS, Attempt, Entry, Failure, Interval, Search, Timing, Verdict
 
 LONGEST_DETAIL = 1800
 LEAST_DETAIL = 500
@@ -30,7 +30,7 @@ def verdict_answer(verdict: Verdict, offset: int = 0, limit: int | None = None) 
         if (goal := verdict_words.objective_of(verdict)).memory
         else None,
         "machine": verdict_words.machine_words(verdict.machine),
-        "clocks": {ranking.clock: verdict_words.CLOCKS[ranking.clock] for ranking in rankings},
+        "clocks": {ranking.clock: CLOCKS[ranking.clock].description for ranking in rankings},
         "warnings": first_few([*verdict.warnings, *doubts], 5),
         "notes": first_few(map(for_tools, verdict.notes), 5),
         "search": verdict.search and _search(verdict.search),

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 from diff.runs import compared, library, loop, profile, save, training, triton
-from serving.client import connected
+from mcp_server.client import connected
 from tracing import MS, Process
 
 from mage_tui.analysis.diff.gate import judge

@@ -66,5 +66,5 @@ async def test_the_wait_is_left_out_everywhere_and_the_details_have_the_raw_span
     assert words in html.unescape(standin("report", "last", "--format", "html").stdout)
     standin("capture", "last", "--from", "0", "--output", "window.mage")
     assert kernel(standin.report("window.mage"), "touch")["overlap"] == touch["overlap"]
-    async with pytest.importorskip("serving.client").connected(standin) as agent:
+    async with pytest.importorskip("mcp_server.client").connected(standin) as agent:
         assert (await agent("kernel_detail", session="early.mage", kernel="touch"))["raw_span"].startswith(words)

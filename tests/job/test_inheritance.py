@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 from driving import MAGE_TUI, wait_for
+from mcp_server.client import connected
 from nsight.tools import Tools
-from serving.client import connected
 from terminal import Terminal
 
 PORTRAIT = ["cp", "/proc/self/status", "/proc/self/environ"]

@@ -3,7 +3,7 @@ import os
 import signal
 
 from driving import keyboard, wait_for
-from serving.client import connected
+from mcp_server.client import connected
 
 from mage_tui.api.sessions import OpenSession
 

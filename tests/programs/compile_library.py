@@ -18,7 +18,7 @@ driver = triton.runtime.driver.active
 driver.get_current_target = lambda: GPUTarget("cuda", capability, 32)
 driver.utils.get_device_properties = lambda device: {"max_shared_mem": shared_bytes}
 arguments.DEVICE_TYPE = rig.DEVICE
-tuning.CPU_AS_A_CARD = tuning.Card(sm_count=2, has_tma=capability == 90)
+tuning.CPU_AS_A_GPU = tuning.Gpu(sm_count=2, has_tma=capability == 90)
 load = triton.compiler.CompiledKernel._init_handles
 
 

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 
 from mage_tui.report.scan import scan_words
 from mage_tui.report.text_columns import Column, clip, room_beside, tabulate, wrap
-from mage_tui.scanned import Scan, ScannedKernel
+from mage_tui.scanned import LANGUAGES, Scan, ScannedKernel
 from mage_tui.text import UNKNOWN, printable
 
 MOST_LISTED = 8
@@ -46,7 +46,7 @@ def _table(kernels: Sequence[ScannedKernel], width: int) -> list[str]:
     """Each file's name stands above its kernels, which leaves the width to theirs."""
     others = [
         Column("Line", [str(kernel.line) for kernel in kernels], right_aligned=True),
-        Column("Language", [scan_words.LANGUAGES[kernel.language] for kernel in kernels]),
+        Column("Language", [LANGUAGES[kernel.language] for kernel in kernels]),
         Column("Launches", [scan_words.launch_count(kernel) for kernel in kernels], right_aligned=True),
     ]
     names = Column("Kernel", [f"  {printable(kernel.full_name)}" for kernel in kernels])

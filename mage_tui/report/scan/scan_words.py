@@ -3,19 +3,9 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from mage_tui.scanned import Feature, FeatureKind, Language, LaunchSite, Scan, ScannedKernel, Skipped
+from mage_tui.scanned import LANGUAGES, Feature, FeatureKind, LaunchSite, Scan, ScannedKernel, Skipped
 from mage_tui.text import count
 
-LANGUAGES: dict[Language, str] = {
-    "triton": "Triton",
-    "cuda": "CUDA",
-    "hip": "HIP",
-    "cute": "CuTe DSL",
-    "cutile": "cuTile",
-    "tilelang": "TileLang",
-    "helion": "Helion",
-    "numba": "Numba",
-}
 FEATURES: dict[FeatureKind, str] = {
     "shared_memory": "shared memory",
     "warp_intrinsics": "warp intrinsics",

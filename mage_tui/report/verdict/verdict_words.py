@@ -2,13 +2,13 @@
 
 from mage_tui import text
 from mage_tui.verdicts import (
+    CLOCKS,
     REFERENCE,
     Attempt,
     Cause,
     Entry,
     Failure,
     Interval,
-    LabClock,
     Machine,
     Objective,
     Ranking,
@@ -17,14 +17,6 @@ from mage_tui.verdicts import (
     Work,
 )
 
-CLOCKS: dict[LabClock, str] = {
-    "cuda": "device time by CUDA events, with a cold L2",
-    "cpu": "wall time of the call, on the CPU",
-    "webgpu": "device time by WebGPU's timestamps",
-    "webgpu_host": "wall time from submitting to WebGPU until it is done",
-    "process": "wall time of the whole process, with its start and its files",
-    "reported": "the time that each program reports of itself, which is taken on trust",
-}
 CAUSES: dict[Cause, str] = {
     "compile": "does not compile",
     "test": "fails its tests",
@@ -138,7 +130,7 @@ def method(ranking: Ranking) -> str:
         score = f"Ranked by time^{goal.time:.2g} × peak memory^{goal.memory:.2g}; the score is that over the first's."
         in_time = f"A win must be worth over {text.percent(ranking.margin, 0)} of time, at 95% confidence."
         tie = f"{f'{score} {in_time}' if goal.time else 'Ranked by peak memory.'} {PEAKS}"
-    return f"Medians of {ranking.rounds} rounds{again}: {CLOCKS[ranking.clock]}. {tie}".strip()
+    return f"Medians of {ranking.rounds} rounds{again}: {CLOCKS[ranking.clock].description}. {tie}".strip()
 
 
 def doubts(ranking: Ranking) -> list[str]:

@@ -82,7 +82,7 @@ def pretend():
     driver.cuLaunchKernel = launch
 
 
-if any(word.endswith("nursery.py") for word in sys.orig_argv):
+if any(word.endswith("fork_server.py") for word in sys.orig_argv):
     pretend()
 else:
     # Enough for early workers.
