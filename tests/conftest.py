@@ -5,7 +5,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -39,7 +38,11 @@ def pytest_unconfigure():
 
 @pytest.fixture(scope="session")
 def shared_folder(tmp_path_factory):
-    return tmp_path_factory.mktemp("shared")
+    """For the caches of compiled code, which all workers share."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "shared"
+    folder.mkdir(exist_ok=True)
+    return folder
 
 
 def usual_environment():
@@ -65,9 +68,11 @@ def parents():
     if sys.platform != "linux":
         yield ()
         return
-    environment = usual_environment()
-    with closing(Parent(environment)) as plain, closing(Parent(with_standins(environment))) as of_standins:
-        yield plain, of_standins
+    environments = usual_environment(), with_standins(usual_environment())
+    made = [Parent(each, with_torch=with_torch) for with_torch in (True, False) for each in environments]
+    yield made
+    for each in made:
+        each.close()
 
 
 @pytest.fixture
@@ -83,9 +88,10 @@ def cli(tmp_path, shared_folder, parents):
 
 
 @pytest.fixture(scope="session")
-def standin_libraries(shared_folder):
-    subprocess.run([sys.executable, TESTS / "standin/building.py", shared_folder], check=True)
-    return shared_folder
+def standin_libraries(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("standins")
+    subprocess.run([sys.executable, TESTS / "standin/building.py", folder], check=True)
+    return folder
 
 
 @pytest.fixture

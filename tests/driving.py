@@ -62,7 +62,7 @@ class Cli:
 
     def __call__(self, *arguments, status=0, stdin=""):
         arguments = list(map(str, arguments))
-        parent = next((each for each in self.parents if each.suits(self.environment)), None)
+        parent = next((each for each in self.parents if each.suits(arguments, self.folder, self.environment)), None)
         if parent and not stdin:
             result = parent.run(arguments, self.folder, self.environment, TIMEOUT_S)
         else:
