@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 SOURCE = Path(__file__).parent.parent / "agent" / "collector.c"
+FLAGS = ("-std=gnu11", "-O2", "-s", "-shared", "-fPIC", "-fvisibility=hidden", "-pthread", "-Wl,-z,nodelete")
 
 
 class BuildError(Exception):
@@ -17,8 +18,11 @@ class BuildError(Exception):
 
 
 def library_name() -> str:
-    """A stale build, or one for another processor that shares this home folder, has another name."""
-    return f"collector-{hashlib.sha256(SOURCE.read_bytes()).hexdigest()[:12]}-{platform.machine()}.so"
+    """Names the library by its source and processor, so that a stale or foreign build is never loaded."""
+    sources = [SOURCE, *sorted(SOURCE.with_name("collector_parts").glob("*.c"))]
+    return (
+        f"collector-{hashlib.sha256(b''.join(map(Path.read_bytes, sources))).hexdigest()[:12]}-{platform.machine()}.so"
+    )
 
 
 def find_compiler() -> list[str] | None:
@@ -34,17 +38,7 @@ def build(target: Path) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
             built = Path(folder, target.name)
-            flags = [
-                "-std=gnu11",
-                "-O2",
-                "-s",
-                "-shared",
-                "-fPIC",
-                "-fvisibility=hidden",
-                "-pthread",
-                "-Wl,-z,nodelete",
-            ]
-            command = [*compiler, *flags, str(SOURCE), "-o", str(built), "-ldl"]
+            command = [*compiler, *FLAGS, str(SOURCE), "-o", str(built), "-ldl"]
             result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
             if result.returncode:
                 reason = next((line for line in result.stderr.splitlines() if "error" in line), "no reason given")

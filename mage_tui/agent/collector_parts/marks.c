@@ -1,0 +1,107 @@
+/* Marks. CUPTI numbers the CUDA calls of all threads in one sequence, and a kernel's record has its launch's
+ * number. A mark is a call that does nothing, traced with 64 bits of ours, so it has a place among them. */
+
+enum { MARK_OP = 1, MARK_BEGIN = 2, MARK_END = 3 }; /* the top two bits; recorder/buffer_marks.py has the rest */
+#define MOST_RANGE_NAMES 10000
+#define SPARE_RANGE_NAMES 1000
+#define MOST_DOMAINS 64
+#define MOST_NAME_IDS (1 << 18)
+#define RANGE_SERIALS 4095
+#define UNSEEN_RANGE 1
+static __thread int ops_are_muted;
+static uint64_t late_ends[256];
+static _Atomic size_t late_end_count;
+
+static void mark(uint64_t type, uint64_t bits) {
+    static _Atomic int warned;
+    if (state != ON) return;
+    if (!can_mark) {
+        if (!warned++) note("This CUPTI is too old for ranges, steps, --ops and shapes in CUDA graphs.");
+        return;
+    }
+    if (cupti.ActivityPushExternalCorrelationId(OUR_EXTERNAL_IDS, type << 62 | bits)) return;
+    call_driver();
+    cupti.ActivityPopExternalCorrelationId(OUR_EXTERNAL_IDS, &bits);
+}
+
+/* What this thread launches from now on belongs to the op, or with 0 to none. */
+EXPORT void mage_mark_op(uint32_t op) {
+    static _Atomic uint32_t calls;
+    if (!per_thread_buffers || ops_are_muted) return;
+    /* Before the mark, which is two records: the second may be the one that needs a new buffer. */
+    current_op = op ? (uint64_t)(++calls & 0x3FFFFFFF) << 32 | op : 0;
+    mark(MARK_OP, current_op);
+}
+
+/* For a launch that the agent logs itself. A mark between it and its log entry could part them by a buffer. */
+EXPORT void mage_mute_ops(int muted) { ops_are_muted = muted; }
+
+/* Each has its own allowance of names, so that a library's thousands leave room for the program's. */
+typedef struct {
+    char name[64];
+    uint32_t connection, range_names; /* guarded by outbox_lock */
+    _Atomic int registered, warned;
+} Domain;
+enum { PYTHON_DOMAIN, DEFAULT_DOMAIN, FIRST_NAMED_DOMAIN };
+static Domain domains[MOST_DOMAINS];
+
+/* Names that never end have a counter in them, so there is some room left for those without a digit. */
+static int may_add_name(const Domain *domain, const char *text) {
+    if (domain >= domains + FIRST_NAMED_DOMAIN && name_count > MOST_NAME_IDS / 2) return 0;
+    return domain->range_names < MOST_RANGE_NAMES ||
+           (domain->range_names < MOST_RANGE_NAMES + SPARE_RANGE_NAMES && !strpbrk(text, "0123456789"));
+}
+
+/* A range's token: its connection, its name's id and a serial, which is 0 if it began before the recording. */
+static uint64_t range_token(Domain *domain, const char *text, int is_late) {
+    char shortened[200];
+    *stpncpy(shortened, text, sizeof shortened - 1) = 0;
+    pthread_mutex_lock(&outbox_lock);
+    if (domain->connection != connections) domain->connection = connections, domain->range_names = domain->warned = 0;
+    int may_add = may_add_name(domain, shortened);
+    Name *name = find_name(shortened, may_add);
+    uint64_t token = UNSEEN_RANGE;
+    if (name && name->id < MOST_NAME_IDS) {
+        domain->range_names += !name->ranges;
+        if (!name->ranges && domain != domains + PYTHON_DOMAIN)
+            queue(RANGE_DOMAIN, &name->id, sizeof name->id, domain->name, strlen(domain->name));
+        uint32_t serial = name->ranges++ % RANGE_SERIALS + 1;
+        token = (uint64_t)connections << 32 | name->id << 12 | (is_late ? 0 : serial);
+    }
+    pthread_mutex_unlock(&outbox_lock);
+    if (name || may_add || domain->warned) return token;
+    domain->warned = 1;
+    if (*domain->name)
+        note("The NVTX domain '%s' has too many names: ranges with its later ones are missing.", domain->name);
+    else note("Ranges with names beyond the first 10,000 are missing.");
+    return token;
+}
+
+static void mark_edge(uint64_t type, uint64_t token) {
+    if (token != UNSEEN_RANGE && token >> 32 == connections) mark(type, token << 32 | (uint32_t)(now() / 1000));
+}
+
+/* Returns 0 before the recording has begun. */
+static uint64_t begin_range(Domain *domain, const char *name) {
+    if (state != ON) return state == OFF ? 0 : UNSEEN_RANGE;
+    uint64_t token = name ? range_token(domain, name, 0) : UNSEEN_RANGE;
+    mark_edge(MARK_BEGIN, token);
+    return token;
+}
+
+/* `name` is read only where `token` is 0. */
+static void end_range(Domain *domain, uint64_t token, const char *name) {
+    if (state == ON && (token || name)) mark_edge(MARK_END, token ? token : range_token(domain, name, 1));
+    if (state != PAUSED || token <= UNSEEN_RANGE) return;
+    pthread_mutex_lock(&outbox_lock);
+    if (late_end_count < sizeof late_ends / sizeof *late_ends) late_ends[late_end_count++] = token;
+    pthread_mutex_unlock(&outbox_lock);
+}
+
+EXPORT uint64_t mage_begin_range(const char *name) { return begin_range(domains + PYTHON_DOMAIN, name); }
+EXPORT void mage_end_range(uint64_t token, const char *name) { end_range(domains + PYTHON_DOMAIN, token, name); }
+
+/* Or a range that ended under another profiler would hold all later launches. */
+static void mark_late_ends(void) {
+    while (late_end_count) mark_edge(MARK_END, late_ends[--late_end_count]);
+}
