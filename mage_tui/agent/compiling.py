@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import Any
 
-from . import native, wire
+from . import native
 from .describe import show
 from .signals import pass_on, uninterrupted_start
 from .state import Agent
@@ -29,10 +29,8 @@ class _Compiling(native._local):
 
 
 def _report(agent: Agent, kernel: str, duration_ns: int, **fields: Any) -> None:
-    recording = agent.recording()
-    if recording is not None:
-        moments = {"start_ns": time.monotonic_ns() - duration_ns, "duration_ns": duration_ns}
-        recording.link.post_json(wire.COMPILED, {"kernel": kernel, **moments, **fields})
+    start_ns = time.monotonic_ns() - duration_ns
+    agent.send_event("compilation", kernel=kernel, start_ns=start_ns, duration_ns=duration_ns, **fields)
 
 
 def _specialisations(source: Any, path: Path, name: str, kind: Any) -> Iterator[tuple[str, str]]:

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from . import wire
 from .events import is_capturing
 from .signals import interruption, pass_on, uninterrupted_start
 
@@ -110,7 +109,7 @@ class Captures:
             call = capture.calls.get(position, 0)
             nodes.append([cupti_id.value & NODE_INDEX_MASK, _grid_of(node), call, op, op_start])
         graph_id = next(recording.ids)
-        recording.link.post_json(wire.GRAPH, {"id": graph_id, "nodes": nodes})
+        recording.link.post_event("graph", {"id": graph_id, "nodes": nodes})
         return graph_id
 
     def _on_capture(self, action: Callable[[int, _Capture], Any]) -> Any:

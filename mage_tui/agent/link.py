@@ -109,8 +109,8 @@ class Link:
         if self.is_open:
             self._frames.append(wire.frame(kind, payload))
 
-    def post_json(self, kind: int, message: dict[str, Any]) -> None:
-        self.post(kind, json.dumps(message, ensure_ascii=False).encode(errors="replace"))
+    def post_event(self, kind: str, fields: dict[str, Any]) -> None:
+        self.post(wire.EVENT, f"{kind}\n{json.dumps(fields, ensure_ascii=False)}".encode(errors="replace"))
 
     @property
     def is_backed_up(self) -> bool:

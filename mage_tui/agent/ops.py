@@ -7,7 +7,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from . import ops_calls, wire
+from . import ops_calls
 from .ops_calls import Signature
 from .ops_dispatch import Dispatcher
 from .ops_places import NOWHERE, Place, Places
@@ -232,6 +232,6 @@ class Watcher:
                 pass_on()
                 facts["unknown"] = "its results could not be read"
         with suppress(Exception):
-            recording.link.post_json(wire.OP, message)
+            recording.link.post_event("op", message)
         if is_final:
             self._ids[key] = message["id"]

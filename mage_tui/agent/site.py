@@ -177,7 +177,7 @@ class Site:
         description = self._description = self._description or self._describe(args)
         if self._kernel_id is None:
             kernel_id = next(recording.ids)
-            recording.link.post_json(wire.KERNEL, {"id": kernel_id, **description.kernel})
+            recording.link.post_event("kernel", {"id": kernel_id, **description.kernel})
             self._scalars = Scalars(description.parameters or [], description.kernel.get("ttir"))
             self._kernel_id = kernel_id
         if self._keyed_without != len(self._scalars.varying):
@@ -188,7 +188,7 @@ class Site:
         if key is None:
             if self._unknown_call_id is None:
                 call_id = next(recording.ids)
-                recording.link.post_json(wire.CALL, {"id": call_id, "kernel": self._kernel_id})
+                recording.link.post_event("call", {"id": call_id, "kernel": self._kernel_id})
                 self._unknown_call_id = call_id
             return self._unknown_call_id
         identity = _identity(key, extra)
@@ -199,7 +199,7 @@ class Site:
             return self._new_call(recording, args, extra)
         fields = self._call_fields(description, key, args)
         call_id = next(recording.ids)
-        recording.link.post_json(wire.CALL, {"id": call_id, **fields, **(extra or {})})
+        recording.link.post_event("call", {"id": call_id, **fields, **(extra or {})})
         self._call_count += 1
         self._ids[identity] = call_id
         return call_id

@@ -124,6 +124,12 @@ class Agent:
             kept.is_started = True
         return kept
 
+    def send_event(self, kind: str, **fields: Any) -> None:
+        """Queues an event of a kind that recorder/agent_events.py lists. Does nothing while nothing records."""
+        recording = self.recording()
+        if recording is not None:
+            recording.link.post_event(kind, fields)
+
     def note_for_good(self, text: str) -> None:
         """For every later recording of this process too."""
         self._lasting_notes.append(text)

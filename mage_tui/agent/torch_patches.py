@@ -8,7 +8,7 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
-from . import native, wire
+from . import native
 from .imports import unpatched
 from .signals import uninterrupted_start
 from .state import Agent, RangeToken
@@ -77,9 +77,8 @@ def watch_rank(agent: Agent, c10d: ModuleType) -> None:
     @functools.wraps(update)
     def _update_default_pg(group: Any) -> Any:
         result = update(group)
-        recording = None if group is None else agent.recording()
-        if recording is not None:
-            recording.link.post(wire.RANK, wire.NUMBER.pack(group.rank()))
+        if group is not None:
+            agent.send_event("rank", rank=group.rank())
         return result
 
     vars(c10d).update(_update_default_pg=_update_default_pg)

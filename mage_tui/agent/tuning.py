@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from . import native, wire
+from . import native
 from .describe import show
 from .signals import between, pass_on, suppress
 from .state import Agent
@@ -24,14 +24,13 @@ class _Search:
         """Each configuration, and its time or its quantiles in milliseconds."""
 
     def report(self, agent: Agent, kernel: str, key: list[tuple[str, str]], winner: Any) -> None:
-        recording = agent.recording()
-        if recording is None or not self.trials:
+        if not self.trials:
             return
         trials = [{"config": _config_text(config), "duration_ns": _duration_ns(each)} for config, each in self.trials]
         any_ran = any(trial["duration_ns"] is not None for trial in trials)
         tuning = {"kernel": kernel, "key": key, "trials": trials, "winner": _config_text(winner) if any_ran else None}
         duration_ns = time.monotonic_ns() - self.start_ns
-        recording.link.post_json(wire.TUNED, {**tuning, "start_ns": self.start_ns, "duration_ns": duration_ns})
+        agent.send_event("tuning", **tuning, start_ns=self.start_ns, duration_ns=duration_ns)
 
 
 class _ThreadState(native._local):

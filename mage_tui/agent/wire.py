@@ -1,6 +1,7 @@
 """The format that the agent and collector.c send to the recorder.
 
 A stream of frames, each a HEADER (payload size, type) and a payload, little-endian. The first is HELLO or RESUME.
+Anything new from the agent is an EVENT, unless it is sent for each launch and so needs a binary frame of its own.
 All moments are CLOCK_MONOTONIC nanoseconds.
 """
 
@@ -37,8 +38,7 @@ SENDER = 14  # a NUMBER: the thread that connects again if the program closes th
 RESUME = 15  # a stream's NUMBER. What follows carries on from the last byte that its earlier connection took.
 RANGE_DOMAIN = 16  # a NAME_ID, then the NVTX domain in which it first named a range
 
-KERNEL = 20  # JSON: a compiled Triton kernel
-CALL = 21  # JSON: a grid and arguments that a kernel was launched with
+EVENT = 20  # its kind, a line feed, then JSON. recorder/agent_events.py lists the kinds.
 LOG = 22  # a thread's NUMBER, then a pair of them for each launch: what it was, and the moment that it returned
 # What it was: a call's id, 0 for a launch that ran nothing, or for a cache flush, minus the time that the call took.
 DOUBTFUL = 1 << 40  # added to the id of a launch that a signal handler cut short, which may not have been made
@@ -47,11 +47,6 @@ TIMED = 24  # launches that the agent timed itself
 TIMED_FIELDS = struct.Struct("<qqqqq")  # call, start, duration, device ordinal (-1: the interpreter), whether tuning
 TUNING = 25
 TUNING_FIELDS = struct.Struct("<qqq")  # thread, moment, whether a trial begins or ends
-TUNED = 26  # JSON: a Tuning, with its start on this clock
-COMPILED = 27  # JSON: a Compilation, likewise
-OP = 28  # JSON: a PyTorch op, sent when its first call has returned
-GRAPH = 29  # JSON: the call or op behind each node of a captured graph
-RANK = 30  # a NUMBER: this process's rank in torch.distributed
 RANGE = 31  # where there is no collector: RANGE_FIELDS, then the name
 RANGE_FIELDS = struct.Struct("<qq")  # when it began and ended
 VERSIONS = 32  # lines of NAME=VERSION. It needs no HELLO before it.

@@ -18,7 +18,7 @@ from mage_tui.recorder.compiled_code import PENDING, Code, code_of, launch_of, w
 from mage_tui.recorder.frames import COPY_RECORD, KERNEL_RECORD, CallMessage, KernelMessage, is_possible
 from mage_tui.recorder.gap_tracker import Gaps
 from mage_tui.recorder.late_provenance import ProvenanceWriter
-from mage_tui.records import Clock, Compilation, Cost, Device, Kernel, Kind, Op, Tuning, Unfinished, Variant, clocks
+from mage_tui.records import Clock, Cost, Device, Kernel, Kind, Op, Unfinished, Variant, clocks
 from mage_tui.store.write.writer import SessionWriter
 
 MOST_VARIANTS = 2048
@@ -90,9 +90,9 @@ class Catalog:
         edges["time"] -= self._origin_ns
         self._writer.add_range_edges(edges)
 
-    def add_event(self, event: Tuning | Compilation) -> None:
+    def add_event(self, event: Any) -> None:
         # torch.compile times itself by the wall clock, which may be set back.
-        if is_possible(event.start_ns, event.duration_ns):
+        if is_possible(event.start_ns, getattr(event, "duration_ns", 0)):
             self._writer.add_event(replace(event, start_ns=event.start_ns - self._origin_ns))
 
     def add_rank(self, pid: int, rank: int) -> None:

@@ -4,7 +4,6 @@ import uuid
 from collections import defaultdict
 from dataclasses import replace
 
-import msgspec
 import numpy as np
 
 from mage_tui.agent import wire
@@ -37,17 +36,6 @@ class Descriptions:
         if kind == wire.NAME:
             (number,), symbol = wire.NAME_ID.unpack_from(payload), payload[wire.NAME_ID.size :].decode(errors="replace")
             self.symbols[number], self._symbol_ids[symbol] = symbol, number
-        elif kind == wire.KERNEL:
-            kernel = msgspec.json.decode(payload, type=KernelMessage)
-            self._kernels[kernel.id] = kernel
-            self._kernels_by_name[kernel.name].append(kernel)
-            self._variants.clear()
-            self._catalog.code.expect(kernel)
-        elif kind == wire.CALL:
-            call = msgspec.json.decode(payload, type=CallMessage)
-            if call.kernel not in self._kernels or call.id > 2 * self._description_count() + 1024:
-                raise WireError("a call out of sequence")
-            self.calls[call.id] = call
         elif kind == wire.DEVICE:
             ordinal, major, minor, sm_count, identifier, name = wire.DEVICE_FIELDS.unpack(payload)
             self.devices[ordinal] = Device(
@@ -62,8 +50,17 @@ class Descriptions:
         else:
             raise WireError(f"a frame of type {kind}")
 
-    def _description_count(self) -> int:
-        return len(self.calls) + len(self._kernels) + self._attribution.description_count
+    def add_kernel(self, kernel: KernelMessage) -> None:
+        self._kernels[kernel.id], self._call_table = kernel, None
+        self._kernels_by_name[kernel.name].append(kernel)
+        self._variants.clear()
+        self._catalog.code.expect(kernel)
+
+    def add_call(self, call: CallMessage) -> None:
+        described = len(self.calls) + len(self._kernels) + self._attribution.description_count
+        if call.kernel not in self._kernels or call.id > 2 * described + 1024:
+            raise WireError("a call out of sequence")
+        self.calls[call.id], self._call_table = call, None
 
     def calls_by_id(self) -> Calls:
         if self._call_table is None:

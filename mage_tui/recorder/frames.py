@@ -59,6 +59,8 @@ def checked_count(number: int) -> int:
 
 
 class KernelMessage(msgspec.Struct, frozen=True):
+    """A compiled Triton kernel."""
+
     id: Small
     name: str
     generated: bool = False
@@ -82,6 +84,8 @@ class KernelMessage(msgspec.Struct, frozen=True):
 
 
 class CallMessage(msgspec.Struct, frozen=True):
+    """A grid and arguments that a kernel was launched with."""
+
     id: Small
     kernel: Small
     grid: tuple[Small, Small, Small] | None = None
@@ -103,6 +107,8 @@ class CallMessage(msgspec.Struct, frozen=True):
 
 
 class OpMessage(msgspec.Struct, frozen=True):
+    """A PyTorch op, sent when its first call has returned."""
+
     id: Small
     call: OpCall
     backward: str | None = None
@@ -114,7 +120,7 @@ class OpMessage(msgspec.Struct, frozen=True):
 class GraphMessage(msgspec.Struct, frozen=True):
     id: Small
     nodes: list[tuple[Small, tuple[Small, Small, Small], Small, Small, Small]]
-    """Its index, its grid (all 0 unless it is a kernel), its call, its op, and where that op's call began."""
+    """For each node of a captured graph: its index, its grid (0s unless a kernel), call, op, and where the op began."""
 
 
 class FrameSplitter:

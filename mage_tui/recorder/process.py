@@ -4,25 +4,24 @@ import copy
 import time
 from collections import Counter, defaultdict
 from contextlib import suppress
-from dataclasses import replace
 
-import msgspec
 import numpy as np
 
 from mage_tui.agent import wire
 from mage_tui.analysis.launches.arrays import NO_STREAM, ORDERED_LAUNCH, Array, concatenated
 from mage_tui.analysis.launches.range_edges import RANGE_EDGE
 from mage_tui.recorder import buffer_marks, frames, gap_tracker
+from mage_tui.recorder.agent_events import Sender, handle_event
 from mage_tui.recorder.attribution import Attribution
 from mage_tui.recorder.awaited import Awaited
 from mage_tui.recorder.catalog import Catalog, name_of
 from mage_tui.recorder.descriptions import Descriptions
-from mage_tui.recorder.frames import RECORD, GraphMessage, OpMessage, WireError
+from mage_tui.recorder.frames import RECORD, WireError
 from mage_tui.recorder.process_rank import launcher_rank
 from mage_tui.recorder.thread import Buffer, Fill, Joined, Requests, ThreadLog, latest_log
 from mage_tui.recorder.times import Bounds, Times, neighbours
 from mage_tui.recorder.unfinished_launches import Waiter, Waiters, is_unfinished
-from mage_tui.records import Compilation, Tuning, Unfinished
+from mage_tui.records import Unfinished
 
 SETTLE_NS = 30_000_000
 PATIENCE_NS = 10**9
@@ -138,16 +137,8 @@ class Process:
                 [(begin, begin, name, self.pid, 1, False), (end, end, name, self.pid, 1, True)], RANGE_EDGE
             )
             self._catalog.add_range_edges(edges if name else edges[:0])
-        elif kind == wire.OP:
-            self._attribution.add_op(msgspec.json.decode(payload, type=OpMessage))
-        elif kind == wire.GRAPH:
-            self._attribution.add_graph(msgspec.json.decode(payload, type=GraphMessage))
-        elif kind == wire.TUNED:
-            self._catalog.add_event(replace(msgspec.json.decode(payload, type=Tuning), pid=self.pid))
-        elif kind == wire.COMPILED:
-            self._catalog.add_event(replace(msgspec.json.decode(payload, type=Compilation), pid=self.pid))
-        elif kind == wire.RANK:
-            self._catalog.add_rank(self.pid, *wire.NUMBER.unpack(payload))
+        elif kind == wire.EVENT:
+            handle_event(Sender(self.pid, self._catalog, self._described, self._attribution), payload)
         elif kind == wire.STARTED:
             self._catalog.use_clock("cupti")
         else:

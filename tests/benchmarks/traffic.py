@@ -81,13 +81,13 @@ class Workload:
             self._definitions[key] = len(self.descriptions) + 1
             generated = metric.kind == "inductor"
             kernel = KernelMessage(self._definitions[key], metric.full_name, generated, metric.source, ttir=ttir)
-            self.descriptions.append(wire.frame(wire.KERNEL, msgspec.json.encode(kernel)))
+            self.descriptions.append(wire.frame(wire.EVENT, b"kernel\n" + msgspec.json.encode(kernel)))
         arguments = variant.arguments or ()
         operands = [Operand(a.name, int(a.value) if (a.value or "").isdigit() else None, a.shape) for a in arguments]
         call = CallMessage(
             len(self.descriptions) + 1, self._definitions[key], variant.grid, arguments, operands=operands
         )
-        self.descriptions.append(wire.frame(wire.CALL, msgspec.json.encode(call)))
+        self.descriptions.append(wire.frame(wire.EVENT, b"call\n" + msgspec.json.encode(call)))
         return record, call.id
 
 

@@ -28,7 +28,7 @@ class Agent:
     def end_op(self):
         self.ended += 1
 
-    def post_json(self, _kind, message):
+    def post_event(self, _kind, message):
         self.messages[message["id"]] = msgspec.json.decode(json.dumps(message), type=OpMessage)
 
     @contextmanager

@@ -189,7 +189,7 @@ class Recorder:
         return describe.Description({"name": "kernel"}, [describe.Parameter("n", "i32", "args[3]", False)])
 
     def end(self):
-        """Returns the kinds of frame that each connection had."""
+        """Returns the kinds of frame and of event that each connection had."""
         self.agent.end()
         found = []
         with self.folder, self.listener, signals.suppress(BlockingIOError):
@@ -200,8 +200,8 @@ class Recorder:
                 found.append([])
                 while header := stream.read(wire.HEADER.size):
                     size, kind = wire.HEADER.unpack(header)
-                    stream.read(size)
-                    found[-1].append(kind)
+                    payload = stream.read(size)
+                    found[-1].append(payload.partition(b"\n")[0].decode() if kind == wire.EVENT else kind)
         return [each for each in found if each]
 
 
@@ -217,7 +217,7 @@ def connecting():
         found = recorders.pop().end()
         if len(found) != 1 or found[0].count(wire.HELLO) != 1 or found[0][0] != wire.HELLO:
             return f"the recorder got {found}"
-        return None if wire.NOTE not in found[0] and {wire.KERNEL, wire.CALL, wire.LOG} < {*found[0]} else found
+        return None if wire.NOTE not in found[0] and {"kernel", "call", wire.LOG} < {*found[0]} else found
 
     for handler in ({"kind": Timeout}, {"kind": KeyboardInterrupt}, {"inside": launch}):
         places, wrong = sweep(launch, before=lambda: recorders.append(Recorder()), after=check, **handler)
@@ -243,7 +243,7 @@ def waiting():
     recorder.launch(1, 1, 1, 7)
     assert ended == [True]
     (frames,) = recorder.end()
-    assert (frames.count(wire.CALL), frames.count(wire.NOTE)) == (2, 0)
+    assert (frames.count("call"), frames.count(wire.NOTE)) == (2, 0)
 
 
 def importing():

@@ -11,7 +11,6 @@ from rig import ones, run_double
 from standin import cuda, triton_driver
 
 agent = sys.modules["_mage_tui_agent.install"].current.agent
-wire = sys.modules["_mage_tui_agent.wire"]
 
 
 def product(side, *kernels, pause_s=0):
@@ -30,7 +29,7 @@ def product(side, *kernels, pause_s=0):
             time.sleep(pause_s)
         agent.end_op()
         if not calls:
-            agent.recording().link.post_json(wire.OP, {"id": op_id, "call": call, "file": "model.py", "line": side})
+            agent.recording().link.post_event("op", {"id": op_id, "call": call, "file": "model.py", "line": side})
         calls.append(1)
 
     return run

@@ -9,20 +9,20 @@ from rig import ones
 
 kernels, told = {}, {}
 link = sys.modules["_mage_tui_agent.install"].current.agent.recording().link
-wire, post = sys.modules["_mage_tui_agent.wire"], link.post_json
+post = link.post_event
 
 
 def overhear(kind, message):
-    if kind == wire.KERNEL:
+    if kind == "kernel":
         (header,) = [line for line in message["ttir"].splitlines() if "tt.func public" in line]
         facts = {"parameters": header.count("%"), "code_files": message["code_files"], "calls": []}
         kernels[message["id"]] = told.setdefault(message["name"], facts)
-    elif kind == wire.CALL:
+    elif kind == "call":
         kernels[message["kernel"]]["calls"].append(message["operands"])
     post(kind, message)
 
 
-link.post_json = overhear
+link.post_event = overhear
 
 
 @triton.jit

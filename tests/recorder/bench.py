@@ -21,6 +21,10 @@ from mage_tui.store.write.writer import SessionWriter
 THREAD, NAME = 77, 2
 
 
+def event_frame(kind, fields):
+    return wire.frame(wire.EVENT, f"{kind}\n{json.dumps(fields)}".encode())
+
+
 class Bench:
     def __init__(self, folder):
         self.folder, self.notes = Path(folder), []
@@ -33,11 +37,11 @@ class Bench:
         self.collector, self.agent = self.connect(wire.COLLECTOR), self.connect(wire.AGENT)
         self.collector.sendall(wire.frame(wire.DEVICE, wire.DEVICE_FIELDS.pack(0, 9, 0, 132, bytes(16), b"card")))
         self.collector.sendall(wire.frame(wire.NAME, wire.NAME_ID.pack(NAME) + b"k"))
-        self.agent.sendall(wire.frame(wire.KERNEL, b'{"id": 1, "name": "k"}'))
+        self.agent.sendall(event_frame("kernel", {"id": 1, "name": "k"}))
         for call in (2, 3):
             arguments = [{"name": "x", "dtype": "i8", "shape": [call]}]
             fields = {"id": call, "kernel": 1, "grid": [1, 1, 1], "arguments": arguments}
-            self.agent.sendall(wire.frame(wire.CALL, json.dumps(fields).encode()))
+            self.agent.sendall(event_frame("call", fields))
 
     def connect(self, role, pid=5):
         connection = socket.socket(socket.AF_UNIX)

@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from recorder.bench import Bench
+from recorder.bench import Bench, event_frame
 
 from mage_tui.agent import wire
 from mage_tui.api.reports import report
+from mage_tui.recorder.agent_events import EVENTS
 from mage_tui.recorder.frames import RECORD, FrameSplitter
 from mage_tui.recorder.gap_tracker import CUT_SHORT
 from mage_tui.snapshot import Query
@@ -65,14 +66,14 @@ CONVERSATION = [
     (wire.RANGE_DOMAIN, wire.NAME_ID, [3, "domain"]),
     (wire.STREAM, wire.NUMBER, [99]),
     (wire.SENDER, wire.NUMBER, [7]),
-    (wire.RANK, wire.NUMBER, [1]),
-    (wire.KERNEL, "json", KERNEL),
-    (wire.CALL, "json", {"id": 2, **CALL, "flops": 1.0, "bytes": 4.0}),
-    (wire.CALL, "json", {"id": 3, **CALL, "counted": {**COST, "requested_bytes": 8.0, "strided": STRIDED}}),
-    (wire.OP, "json", {"id": 4, "call": PRODUCT, "module": "m", "file": "f.py", "line": 1}),
-    (wire.GRAPH, "json", {"id": 5, "nodes": [[0, [1, 1, 1], 3, 4, 0]]}),
-    (wire.TUNED, "json", {**EVENT, "trials": [{"config": "B=1", "duration_ns": 5.0}], "winner": "B=1"}),
-    (wire.COMPILED, "json", {**EVENT, "compiler": "triton", "reason": "why"}),
+    ("rank", "json", {"rank": 1}),
+    ("kernel", "json", KERNEL),
+    ("call", "json", {"id": 2, **CALL, "flops": 1.0, "bytes": 4.0}),
+    ("call", "json", {"id": 3, **CALL, "counted": {**COST, "requested_bytes": 8.0, "strided": STRIDED}}),
+    ("op", "json", {"id": 4, "call": PRODUCT, "module": "m", "file": "f.py", "line": 1}),
+    ("graph", "json", {"id": 5, "nodes": [[0, [1, 1, 1], 3, 4, 0]]}),
+    ("tuning", "json", {**EVENT, "trials": [{"config": "B=1", "duration_ns": 5.0}], "winner": "B=1"}),
+    ("compilation", "json", {**EVENT, "compiler": "triton", "reason": "why"}),
     (wire.TUNING, wire.TUNING_FIELDS, [7, 10, 1]),
     (wire.TUNING, wire.TUNING_FIELDS, [7, 20, 0]),
     (wire.REQUEST, wire.REQUEST_FIELDS, [7, 100]),
@@ -102,8 +103,6 @@ def fitted(number, dtype):
 
 
 def encoded(layout, values):
-    if layout == "json":
-        return json.dumps(values).encode()
     text = "".join(value for value in values if isinstance(value, str)).encode(errors="surrogatepass")
     fields = [value for value in values if not isinstance(value, str | dict)]
     if layout == "records":
@@ -151,7 +150,10 @@ def frames_with(changes):
             holder = holder[key]
         holder[path[-1]] = value
     pairs = zip(CONVERSATION, contents, strict=True)
-    return [wire.frame(kind, encoded(layout, values)) for (kind, layout, _), values in pairs]
+    return [
+        event_frame(kind, values) if layout == "json" else wire.frame(kind, encoded(layout, values))
+        for (kind, layout, _), values in pairs
+    ]
 
 
 def survive(frames):
@@ -170,7 +172,8 @@ def survive(frames):
 
 
 def test_the_conversation_has_every_type_of_frame_and_is_understood():
-    types = {wire.NOTE, wire.RANGE_DOMAIN, *range(wire.DROPPED, wire.SENDER + 1), *range(wire.KERNEL, wire.RANGE + 1)}
+    types = {wire.NOTE, wire.RANGE_DOMAIN, *range(wire.DROPPED, wire.SENDER + 1), *EVENTS}
+    types |= {wire.LOG, wire.WATERMARK, wire.TIMED, wire.TUNING, wire.RANGE}
     assert {kind for kind, _, _ in CONVERSATION} >= types
     told, notes = survive(frames_with([]))
     assert notes == ["a note"]
@@ -180,6 +183,10 @@ def test_the_conversation_has_every_type_of_frame_and_is_understood():
     assert {each["cost_source"] for each in variants if each["arguments"]} == {"declared", "exact"}
     assert any(each["op"] for each in variants)
     assert any(each["tunings"] and each["compilations"] for each in told["kernels"])
+
+
+def test_an_unknown_kind_of_event_is_noted():
+    assert "an unknown kind of event" in survive([event_frame("unheard of", {})])[1][0]
 
 
 @fuzz
@@ -218,11 +225,11 @@ def change(kind, *path, to):
         change(wire.ACTIVITY, 4, "start", to=-(2**63)),
         change(wire.ACTIVITY, 4, "end", to=2**63 - 1) + change(wire.ACTIVITY, 6, "end", to=2**63 - 1),
         change(wire.DROPPED, 0, to=2**63 - 1),
-        change(wire.COMPILED, "duration_ns", to=2**63),
-        change(wire.TUNED, "start_ns", to=2**63),
-        change(wire.KERNEL, "source", "line", to=2**63),
-        change(wire.OP, "call", "arguments", "self", "shape", 0, to=1.7e308),
-        change(wire.CALL, "counted", "strided", "stride_bytes", to=10**400)[1:],
+        change("compilation", "duration_ns", to=2**63),
+        change("tuning", "start_ns", to=2**63),
+        change("kernel", "source", "line", to=2**63),
+        change("op", "call", "arguments", "self", "shape", 0, to=1.7e308),
+        change("call", "counted", "strided", "stride_bytes", to=10**400)[1:],
     ],
 )
 def test_numbers_that_would_overflow(changes):

@@ -1,0 +1,54 @@
+"""Each kind of event that the agent sends, with the type of its payload and its handler.
+
+A new kind is a call of `agent.send_event(kind, **fields)` and a row in EVENTS. With `_store` as its handler it goes
+into the session as it is. Payloads come from the program, so their types should bound any number that is used.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import msgspec
+
+from mage_tui.recorder.attribution import Attribution
+from mage_tui.recorder.catalog import Catalog
+from mage_tui.recorder.descriptions import Descriptions
+from mage_tui.recorder.frames import CallMessage, GraphMessage, KernelMessage, OpMessage, Small, WireError
+from mage_tui.records import Compilation, Tuning
+
+
+class Sender(NamedTuple):
+    """The process that an event came from."""
+
+    pid: int
+    catalog: Catalog
+    descriptions: Descriptions
+    attribution: Attribution
+
+
+class RankMessage(msgspec.Struct):
+    rank: Small
+
+
+def _store(sender: Sender, record: Any) -> None:
+    """Takes a dataclass with `pid`, `start_ns` on the monotonic clock, and optionally `duration_ns`."""
+    sender.catalog.add_event(replace(record, pid=sender.pid))
+
+
+EVENTS: dict[str, tuple[type, Callable[[Sender, Any], None]]] = {
+    "kernel": (KernelMessage, lambda sender, kernel: sender.descriptions.add_kernel(kernel)),
+    "call": (CallMessage, lambda sender, call: sender.descriptions.add_call(call)),
+    "op": (OpMessage, lambda sender, op: sender.attribution.add_op(op)),
+    "graph": (GraphMessage, lambda sender, graph: sender.attribution.add_graph(graph)),
+    "rank": (RankMessage, lambda sender, message: sender.catalog.add_rank(sender.pid, message.rank)),
+    "tuning": (Tuning, _store),
+    "compilation": (Compilation, _store),
+}
+
+
+def handle_event(sender: Sender, payload: bytes) -> None:
+    kind, _, fields = payload.partition(b"\n")
+    if (known := EVENTS.get(kind.decode())) is None:
+        raise WireError("an unknown kind of event")
+    payload_type, handler = known
+    handler(sender, msgspec.json.decode(fields, type=payload_type))
