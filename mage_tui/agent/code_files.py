@@ -12,7 +12,7 @@ LONGEST_TTIR = 2 << 20
 
 
 def cache_folder(kernel: Any) -> str | None:
-    """Of a CompiledKernel. Asking Triton's cache manager would make folders, or reach a remote cache."""
+    """Finds a CompiledKernel's folder. Asking Triton's cache manager would make folders, or reach a remote cache."""
     with suppress(Exception):
         for path in getattr(kernel, "metadata_group", {}).values():
             if os.access(path, os.F_OK):
@@ -24,7 +24,7 @@ def cache_folder(kernel: Any) -> str | None:
 
 
 def code_fields(folder: str | None, ttir: str | None = None) -> dict[str, Any]:
-    """The fields of a KERNEL frame that tell of its code. The TTIR is read from `folder` unless it is given."""
+    """The fields of a "kernel" event that describe its code. The TTIR is read from `folder` unless it is given."""
     files = {}
     if folder is not None:
         with suppress(OSError, ValueError):

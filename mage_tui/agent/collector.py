@@ -60,7 +60,7 @@ class Collector:
             ctypes.PyDLL(self._library._name).mage_drain_and_exit(round(wait_s * 1000), status)
 
     def sleep(self, seconds: float) -> bool:
-        """Returns early, and true, where the process is about to be killed and has one chance to send."""
+        """Sleeps, but returns True at once if the process is about to be killed and has one chance to send."""
         if self._library is None:
             native.sleep(seconds)
             return False
@@ -95,7 +95,7 @@ class Collector:
         return getattr(self._library, name)() if self._load() else None
 
     def _load_early(self) -> bool:
-        """It does nothing until CUDA starts it. Asking at each mark whether that has happened would take 50 µs."""
+        """Loads the library before CUDA starts it. Asking at each mark whether it is loaded would take 50 µs."""
         try:
             self._library = _open(self._path, os.RTLD_LOCAL) if self._path else self._library
         except (ImportError, OSError):

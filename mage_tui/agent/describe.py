@@ -38,7 +38,7 @@ def _picker(place: str) -> Any:
 
 class Description(NamedTuple):
     kernel: dict[str, Any]
-    """The fields of a KERNEL frame."""
+    """The fields of a "kernel" event."""
     parameters: list[Parameter] | None
     declare: Callable[[tuple[Any, ...], frozenset[str]], Any] | None = None
     """Calls the kernel's launch_metadata, given the launcher's arguments and the names of those to withhold."""
@@ -53,7 +53,7 @@ def show(value: Any) -> str:
 
 
 def source_of(jit_function: Any, file: str | None = None) -> dict[str, Any] | None:
-    """From the `def` line on. Triton's own copy is preferred, since the file may have changed since."""
+    """Reads the source from `def` on. Triton's own copy is preferred, since the file may have changed since."""
     try:
         function = getattr(jit_function, "fn", jit_function)
         if hasattr(jit_function, "raw_src"):

@@ -9,13 +9,13 @@ import sys
 from types import FrameType, ModuleType
 from typing import Any
 
+from .autotune_patches import watch_inductor_searches
 from .code_files import code_fields
 from .describe import Description, parameters_of, show, source_of
+from .launch_site import Args, Site
 from .signals import pass_on
-from .site import Args, Site
 from .state import Agent
 from .triton_patches import also_patch
-from .tuning import watch_inductor_searches
 
 FIRST_KERNEL_ARGUMENT = 4
 """The static launcher takes the grid and the stream first."""

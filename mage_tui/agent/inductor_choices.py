@@ -1,4 +1,4 @@
-"""Inductor also tunes while it compiles. The inputs that it makes up for that, and its first calls, are no calls."""
+"""Counts what Inductor launches to choose between kernels at compile time, inputs included, as tuning."""
 
 from __future__ import annotations
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 SOCKET_VARIABLE = "MAGE_TUI_SOCKET"
 COLLECTOR_VARIABLE = "MAGE_TUI_COLLECTOR"
 OPS_VARIABLE = "MAGE_TUI_OPS"
-EXIT_WAIT_S, HASTY_WAIT_S = 2.0, 0.3
+EXIT_WAIT_S, SHORT_WAIT_S = 2.0, 0.3
 """For kernels that are still queued when the program ends."""
 
 # The program's module: our module, our function, and what is lost if the patch does not fit.
@@ -45,9 +45,9 @@ PATCHES = {
     "torch._inductor.fx_passes.pad_mm": ("inductor_choices", "watch_padding", "some tuning counts as calls"),
     "triton.profiler.profile": ("other_profilers", "yield_to_proton", "kernels after Proton starts are missing"),
     "torch._dynamo.trace_rules": ("torch_patches", "hide_from_dynamo", "torch.compile may try to trace mage-tui"),
-    "torch._dynamo.metrics_context": ("compiling", "watch_dynamo_compiles", "torch.compile's work is not listed"),
+    "torch._dynamo.metrics_context": ("compile_patches", "watch_dynamo_compiles", "torch.compile's work is not listed"),
     "torch.cuda": ("cuda_profiler", "watch_cuda_profiler", "cudaProfilerStart and cudaProfilerStop save no window"),
-    "torch.cuda.graphs": ("graphs", "watch_graphs", "CUDA graphs, and launches near a capture, may lack shapes"),
+    "torch.cuda.graphs": ("graph_patches", "watch_graphs", "CUDA graphs, and launches near a capture, may lack shapes"),
     "torch.autograd": ("torch_patches", "watch_record_function", "optimizer steps and record_function are unseen"),
     "torch.distributed.distributed_c10d": ("torch_patches", "watch_rank", "processes go by pid, not by rank"),
     "torch.profiler.profiler": ("other_profilers", "yield_to_torch_profile", "kernels after cupti_monitor are missing"),
@@ -90,11 +90,11 @@ class Installation:
             return
         report(self._socket_path)
 
-    def exit_in_haste(self, status: int) -> None:
-        """Returns only where the collector is off."""
+    def drain_before_exit(self, status: int) -> None:
+        """Sends what it can and exits, for os._exit. Returns only where the collector is off."""
         if self._agent is not None:
             self._agent.drain(0)
-        self.collector.drain_and_exit(HASTY_WAIT_S, status)
+        self.collector.drain_and_exit(SHORT_WAIT_S, status)
 
     def watch_imports(self) -> None:
         self._watcher.install()
@@ -113,11 +113,11 @@ class Installation:
                     apply(agent, module)
                     done.append(module)
                 elif module not in done:
-                    agent.note_for_good(f"A signal interrupted the patch to {module.__name__}, so perhaps {loss}.")
+                    agent.note_always(f"A signal interrupted the patch to {module.__name__}, so perhaps {loss}.")
             except Exception as error:
                 pass_on()
                 if self._agent is not None:
-                    self._agent.note_for_good(f"This version of {module.__name__} does not fit ({error!r}): {loss}.")
+                    self._agent.note_always(f"This version of {module.__name__} does not fit ({error!r}): {loss}.")
             self._report_versions()
 
         return patch
@@ -135,7 +135,7 @@ def install(socket_path: str | None, collector_path: str | None) -> Installation
 
 
 def _tell_collector() -> None:
-    """It warns of a Python process that has no agent. putenv leaves os.environ as it was."""
+    """Tells the collector that this Python has the agent. putenv leaves os.environ as it was."""
     os.putenv("MAGE_TUI_AGENT_PID", str(os.getpid()))
 
 
@@ -151,7 +151,7 @@ def install_from_environment() -> None:
 
     def _exit(status: int) -> NoReturn:
         try:
-            installation.exit_in_haste(status)
+            installation.drain_before_exit(status)
         finally:
             real_exit(status)
 

@@ -12,8 +12,8 @@ from typing import Any
 from . import wire
 from .describe import Description, declarer, parameters_of, show, source_of
 from .interpreter_work import Counting, Work, watch_work
+from .launch_site import Args, Site
 from .signals import pass_on
-from .site import Args, Site
 from .state import Agent
 
 NO_DEVICE = -1

@@ -1,4 +1,4 @@
-"""Counts the work of an interpreted launch as it runs, by the conventions of analysis/ir, since it has no TTIR."""
+"""Counts the work of an interpreted launch as it runs, by the conventions of costs/ir, since it has no TTIR."""
 
 from __future__ import annotations
 

@@ -31,7 +31,7 @@ def _identity(connection: _socket.socket) -> tuple[int, int]:
 
 
 def _new_socket() -> _socket.socket:
-    """Never under the number of a standard stream that the program has closed, and may still write to."""
+    """Opens a socket above descriptor 2, since the program may write to a standard stream that it has closed."""
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     if connection.fileno() > 2:
         return connection
@@ -139,7 +139,7 @@ class Link:
         return taken[0]
 
     def _leave_unsent(self) -> None:
-        """For a recorder that is behind, since the process may be about to end. Part of a copy is of use too."""
+        """Writes the outbox to disk for a recorder that is behind, since the process may be about to end."""
 
         def write() -> None:
             path = wire.unsent_path(self._socket_path, self._stream)
@@ -159,7 +159,7 @@ class Link:
                 connection.close()
 
     def _own_socket(self) -> _socket.socket | None:
-        """The program may have closed our descriptor and opened something of its own under that number."""
+        """Returns the socket, unless the program has closed our descriptor and perhaps reused its number."""
         if (connection := self._socket) is not None:
             with suppress(OSError):
                 if _identity(connection) == self._identity:

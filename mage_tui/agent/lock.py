@@ -13,9 +13,9 @@ Result = TypeVar("Result")
 
 
 class Lock:
-    """Is taken from a holder that has stalled: a signal handler that interrupts it may wait for another thread.
+    """A reentrant lock that is replaced if its holder stalls, as in a signal handler that waits for another thread.
 
-    What it guards must bear that in any case, since the handler itself may launch kernels."""
+    What it guards must tolerate that in any case, since the handler itself may launch kernels."""
 
     def __init__(self) -> None:
         self._lock = native.RLock()

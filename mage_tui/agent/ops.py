@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from .state import Agent, Recording
 
 MOST_IDS = 20_000
-MOST_IDS_AN_OP = 4_000
+MOST_IDS_PER_OP = 4_000
 FIRST_CALL_FAILED = "its first call raised an error"
 LAUNCH_NOTHING = re.compile(
     r"(prim|profiler)::.*|aten::((new_)?empty(_like|_strided|_permuted)?|_unsafe_view|unsafe_split.*|set_|sym_.*"
@@ -31,7 +31,7 @@ _threads: Threads | None = None
 def watch_ops(agent: Agent, torch: ModuleType) -> None:
     global _threads
     if not hasattr(torch.utils._python_dispatch, "set_is_in_mode_without_ignore_compile_internals"):
-        agent.note_for_good(f"--ops is off: under torch {torch.__version__} it would change what torch.compile does.")
+        agent.note_always(f"--ops is off: under torch {torch.__version__} it would change what torch.compile does.")
         return
 
     _threads = Threads(torch, new_mode(agent, torch), agent.note)
@@ -180,7 +180,7 @@ class Watcher:
         self, recording: Recording, key: tuple[Any, ...], args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
         op = key[0]
-        if len(self._ids) >= MOST_IDS or op.id_count >= MOST_IDS_AN_OP:
+        if len(self._ids) >= MOST_IDS or op.id_count >= MOST_IDS_PER_OP:
             key = (op, NOWHERE, None, "it was called with too many different shapes")
         op_id, message = self._ids.get(key), None
         if op_id is None:

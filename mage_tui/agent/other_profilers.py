@@ -1,4 +1,4 @@
-"""CUPTI serves one client. A profiler of the program's own takes it without a word, so the collector steps aside."""
+"""Pauses the collector while the program runs a profiler of its own, since CUPTI serves only one client."""
 
 from __future__ import annotations
 

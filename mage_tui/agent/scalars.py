@@ -7,7 +7,7 @@ from typing import Any
 
 from .describe import Parameter
 from .signals import pass_on
-from .steering import steering_parameters
+from .work_parameters import steering_parameters
 
 MOST_SCALAR_VALUES = 16
 """On one grid and shapes, for seeds, step counts and floats."""

@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Any
 
 from . import native, wire
 from .collector import Collector
-from .events import EventTimer
+from .cuda_event_timer import EventTimer
 from .link import Lease, Link
 from .lock import Lock
 from .signals import after_fork, between, finish, suppress
 
 if TYPE_CHECKING:
-    from .graphs import Captures
-    from .site import Site
+    from .graph_patches import Captures
+    from .launch_site import Site
 
 RangeToken = list[int]
 """While a range is open: the moment that it began, and the collector's token. Otherwise empty."""
@@ -130,8 +130,8 @@ class Agent:
         if recording is not None:
             recording.link.post_event(kind, fields)
 
-    def note_for_good(self, text: str) -> None:
-        """For every later recording of this process too."""
+    def note_always(self, text: str) -> None:
+        """Adds a note to this recording, and to every later one of this process."""
         self._lasting_notes.append(text)
         self.note(text)
 
@@ -189,7 +189,7 @@ class Agent:
                 torch.cuda.synchronize()
 
     def fence(self) -> None:
-        """Parts the records of this thread's earlier launches from those of its later ones."""
+        """Separates the records of this thread's earlier launches from those of its later ones."""
         if self.collector.is_on():
             self.synchronize()
             self.collector.fence()

@@ -9,14 +9,14 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from .autotune_patches import watch_triton_searches
 from .code_files import cache_folder, code_fields
-from .compiling import watch_triton_compiles
+from .compile_patches import watch_triton_compiles
 from .describe import Description, declarer, is_generated, parameters_of, show, source_of
 from .imports import unpatched
+from .launch_site import Args, Site
 from .signals import between, pass_on
-from .site import Args, Site
 from .state import Agent
-from .tuning import watch_triton_searches
 
 FIRST_KERNEL_ARGUMENT = 9
 """The launcher takes the grid, stream, function, two kinds of metadata and two hooks first."""
@@ -67,7 +67,7 @@ def also_patch(agent: Agent, module: ModuleType, patch: Callable[[Agent, ModuleT
         patch(agent, module)
     except Exception as error:
         pass_on()
-        agent.note_for_good(f"This version of {module.__name__} does not fit ({error!r}): {loss}.")
+        agent.note_always(f"This version of {module.__name__} does not fit ({error!r}): {loss}.")
 
 
 def _skip_idle_hooks(compiled_kernel: Any, knobs: Any) -> tuple[Any, Any] | None:

@@ -19,7 +19,7 @@ _reported: tuple[str, bytes] | None = None
 
 
 def _text_of(module: str, name: str) -> str | None:
-    """Around the module's own attribute hooks, by which a lazy one would load."""
+    """Reads a module's string attribute past its attribute hooks, which would make a lazy module load."""
     try:
         members = object.__getattribute__(sys.modules[module], "__dict__")
     except (KeyError, AttributeError):
@@ -39,7 +39,7 @@ def payload() -> bytes:
 
 
 def report(socket_path: str | None) -> None:
-    """Sends them if they are news, on a connection of their own: a process that launches nothing keeps none open."""
+    """Sends the versions if they changed, on a new connection: a process that launches nothing has none."""
     global _reported
     try:
         if socket_path is None or (news := (socket_path, payload())) == _reported:

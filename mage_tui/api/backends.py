@@ -4,12 +4,12 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
+from mage_tui.backends import BACKENDS, DEFAULT, Name
+from mage_tui.backends.external_tool import tool_of
+from mage_tui.backends.plans import ToolPlan
 from mage_tui.errors import MageError
-from mage_tui.records import NsightPlan
-
-Name = Literal["triton", "nsys", "ncu"]
+from mage_tui.store.live.nsight_files import report_beside
 
 LAUNCH_LIMIT = 100
 """ncu replays each launch some twenty times, saving and restoring the GPU's memory, so each takes up to seconds."""
@@ -18,9 +18,9 @@ LAUNCHES_A_CONFIGURATION = 3
 
 @dataclass(frozen=True)
 class Backend:
-    """The fields after `name` are ncu's."""
+    """The fields after `name` need a backend with launch filters."""
 
-    name: Name = "triton"
+    name: Name = DEFAULT
     kernel: str | None = None
     launch_limit: int | None = None
     """None is the default, and 0 is no limit."""
@@ -28,33 +28,32 @@ class Backend:
     attach_to: str | None = None
     """A session, as the command line names one."""
 
-    def plan(self, *, output: Path | None, force: bool, ops: bool) -> NsightPlan | None:
-        """None for the default backend."""
-        if self.name != "ncu" and self != Backend(self.name):
-            raise MageError("--kernel, --launch-limit, --launch-skip and --attach-to go with --backend ncu.")
-        if self.name == "triton":
-            return None
-        from mage_tui.importers import nsight_tools
-        from mage_tui.store.live.nsight_files import report_beside
+    @property
+    def has_unusable_filters(self) -> bool:
+        return not BACKENDS[self.name].has_launch_filters and self != Backend(self.name)
 
-        if ops:
+    def plan(self, *, output: Path | None, force: bool, ops: bool) -> ToolPlan | None:
+        """Checks the choice against the backend's traits and the machine. None for mage-tui's own collector."""
+        traits = BACKENDS[self.name]
+        if self.has_unusable_filters:
+            raise MageError("--kernel, --launch-limit, --launch-skip and --attach-to go with --backend ncu.")
+        if ops and not traits.has_ops:
             raise MageError(f"--ops works only with the default backend. Leave out --ops or --backend {self.name}.")
+        if (tool := tool_of(self.name)) is None:
+            return None
         self._check_kernel()
-        executable = nsight_tools.require(self.name, f"--backend {self.name}")
-        nsight_tools.answer(executable, "--version")
-        if self.name == "nsys" and (problem := nsight_tools.importer_problem(executable)):
-            raise MageError(f"{executable} would write only a .qdstrm, since {problem}. {nsight_tools.IMPORTER_CURE}")
-        if output is not None and not force and os.path.lexists(report := report_beside(output, f".{self.name}-rep")):
+        executable = tool.find()
+        if output is not None and not force and os.path.lexists(report := report_beside(output, tool.report_suffix)):
             raise MageError(
                 f"{report} exists, where {self.name}'s report would go. Choose another --output, or --force."
             )
-        if self.name == "nsys":
-            return NsightPlan("nsys", executable, force)
+        if not traits.has_launch_filters:
+            return ToolPlan(self.name, executable, force)
         if self.attach_to is not None and output is not None:
             raise MageError("--attach-to adds to a session, and --output makes one. Choose one.")
         usual = LAUNCH_LIMIT if self.attach_to is None else LAUNCHES_A_CONFIGURATION
         limit = usual if self.launch_limit is None else self.launch_limit or None
-        return NsightPlan("ncu", executable, force, self.kernel, limit, self.launch_skip, self._session_file())
+        return ToolPlan(self.name, executable, force, self.kernel, limit, self.launch_skip)
 
     def _check_kernel(self) -> None:
         try:
@@ -63,13 +62,3 @@ class Backend:
             raise MageError(f"--kernel {self.kernel} is not a regular expression: {error}.") from None
         if self.kernel == "":
             raise MageError("--kernel is empty. Give a part of a kernel's name, or leave it out.")
-
-    def _session_file(self) -> str | None:
-        if self.attach_to is None:
-            return None
-        from mage_tui.api.counters import check_attachable
-        from mage_tui.store.history import history
-
-        path = history.find(self.attach_to)
-        check_attachable(path)
-        return os.path.realpath(path)

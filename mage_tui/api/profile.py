@@ -91,12 +91,12 @@ class Profile:
             import_module("IPython.display").display(self)
 
     def get_metrics(self, *, autotune: bool = False) -> list[KernelMetric]:
-        """Each kernel, copy and fill so far, in order. Tuning trials and cache flushes come only with `autotune`."""
+        """Each kernel, copy and memset so far, in order. Tuning trials and cache flushes come only with `autotune`."""
         with self._open_session() as session:
             return session.metrics(autotune=autotune, query=self._query)
 
     def snapshot(self) -> Snapshot:
-        """The table's rows, costliest first."""
+        """The table's rows, most GPU time first."""
         with self._open_session() as session:
             return session.snapshot(self._query)
 

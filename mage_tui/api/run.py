@@ -1,7 +1,7 @@
 """Running a program under the profiler."""
 
 import os
-from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from mage_tui.api.backends import Backend
@@ -13,19 +13,19 @@ from mage_tui.launch.program import Program
 from mage_tui.launch.provenance import provenance_of
 from mage_tui.launch.recording import Recording
 from mage_tui.launch.supervised import SupervisedProgram
-from mage_tui.records import NsightPlan
+from mage_tui.launch.under_tool import under_tool
+from mage_tui.store.history import history
 
 
 def _is_file(word: str, path: Path) -> bool:
     return os.path.exists(word) and path.samefile(word)
 
 
-def _capability() -> tuple[int, int] | None:
-    from mage_tui.devices.nvml import Nvml
+def _attachable_file(session: str) -> str:
+    from mage_tui.api.counters import check_attachable
 
-    with closing(Nvml()) as nvml:
-        capabilities = {device.compute_capability for device in nvml.devices()}
-    return capabilities.pop() if len(capabilities) == 1 else None
+    check_attachable(path := history.find(session))
+    return os.path.realpath(path)
 
 
 class Run:
@@ -45,12 +45,14 @@ class Run:
         if path is not None and os.path.exists(path) and any(_is_file(word, path) for word in program.argv[:2]):
             raise MageError(f"{path} is the program itself. Give --output another name.")
         backend = backend or Backend()
-        nsight = backend.plan(output=path, force=force, ops=ops)
-        collector, notes = choose_collector() if nsight is None else (None, ())
+        tool = backend.plan(output=path, force=force, ops=ops)
+        if tool is not None and backend.attach_to is not None:
+            tool = replace(tool, attach_to=_attachable_file(backend.attach_to))
+        collector, notes = choose_collector() if tool is None else (None, ())
         if collector is not None and os.environ.get(NVTX_VARIABLE) not in (None, "", str(collector)):
             notes += (f"{NVTX_VARIABLE} belongs to another tool, so NVTX ranges are missing.",)
         self._program, self._words = program, program.argv
-        provenance = provenance_of(program, backend=backend.name, ops=ops, nsight=nsight)
+        provenance = provenance_of(program, ops=ops, tool=tool)
         self.recording = Recording(
             program.shown,
             name=name,
@@ -58,24 +60,18 @@ class Run:
             force=force,
             notes=notes,
             provenance=provenance,
-            nsight=nsight,
+            tool=tool,
             secrets=program.secrets,
         )
-        if nsight is None:
+        if tool is None:
             socket, address = self.recording.folder.socket, self.recording.address
             self._environment = environment_for(program, collector, socket, address, ops=ops)
-        else:
-            self._environment, self._program = dict(os.environ), self._under_tool(program, nsight)
-
-    def _under_tool(self, program: Program, nsight: NsightPlan) -> Program:
-        from mage_tui.launch.nsight_commands import under_tool
-
+            return
         try:
-            capability = _capability() if nsight.tool == "ncu" else None
-            return under_tool(program, nsight, self.recording.folder.path, capability)
+            self._environment, self._program = dict(os.environ), under_tool(program, tool, self.recording.folder.path)
         except (MageError, OSError) as error:
             self.recording.discard()
-            raise MageError(f"Cannot start {nsight.tool}: {error}") from error
+            raise MageError(f"Cannot start {tool.backend}: {error}") from error
 
     def in_foreground(self) -> int:
         """On our descriptors, to its end. Returns its return code, negative for a signal."""

@@ -1,4 +1,4 @@
-"""Checks an op against its twin in float64."""
+"""Checks an op against its PyTorch reference in float64."""
 
 from collections.abc import Sequence
 

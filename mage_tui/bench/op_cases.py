@@ -1,4 +1,4 @@
-"""Each op with its PyTorch twin, its inputs, the sizes that it is checked and timed at, and its work."""
+"""Each op with its PyTorch reference, its inputs, the sizes that it is checked and timed at, and its work."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""What else could run an op here."""
+"""The other implementations that an op is timed against."""
 
 import importlib.util
 from collections.abc import Callable
@@ -32,8 +32,8 @@ def peers_of(name: str, op: Op) -> dict[str, Peer]:
     if name in ("matmul", "bmm"):
         return {"cuBLAS": Peer(op.plain)}
     if name in ("flash_attention", "decode"):
-        back_ends = {"flash": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
-        return {title: Peer(sdpa_kernel(back_end)(op.plain)) for title, back_end in back_ends.items()}
+        backends = {"flash": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
+        return {title: Peer(sdpa_kernel(backend)(op.plain)) for title, backend in backends.items()}
     # Afresh and for this one size, which is torch.compile at its best.
     torch.compiler.reset()
     source, arranged = (_rope_by_whole_tables, _with_whole_tables) if name == "rope" else (op.plain, list)

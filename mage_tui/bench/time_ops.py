@@ -20,7 +20,7 @@ Clock = Callable[[Callable[[], object], Callable[[], object]], Sampler]
 """Takes a call, and what must run before each."""
 
 
-class Entrant:
+class Candidate:
     """One pass of one function. Each backward pass follows a forward pass of its own, as in training."""
 
     def __init__(self, peer: Peer, direction: Direction, inputs: list[Tensor], grads: list[Tensor]) -> None:
@@ -55,9 +55,11 @@ def bench_case(name: str, size: Size, directions: Sequence[Direction], make: Mak
         moved = _least_bytes(op, direction, inputs, grads)
         if not moved:
             continue
-        entrants = {title: Entrant(peer, direction, inputs, grads) for title, peer in peers.items()}
-        problems = _problems(entrants, 4 * ALLOWED_ERROR[make.dtype])
-        samplers = {title: clock(each.call, each.prepare) for title, each in entrants.items() if title not in problems}
+        candidates = {title: Candidate(peer, direction, inputs, grads) for title, peer in peers.items()}
+        problems = _problems(candidates, 4 * ALLOWED_ERROR[make.dtype])
+        samplers = {
+            title: clock(each.call, each.prepare) for title, each in candidates.items() if title not in problems
+        }
         times = take_turns(samplers)
         for title, sampler in list(samplers.items())[1:]:
             if getattr(sampler, "includes_host_time", False):
@@ -71,14 +73,14 @@ def bench_case(name: str, size: Size, directions: Sequence[Direction], make: Mak
                 statistics.median(each.host_ns),
                 None if title == OURS else speedup(times[OURS], times[title]),
             )
-            for title, each in entrants.items()
+            for title, each in candidates.items()
         )
         flops = op.flops and round(op.flops(*size) * (1 if direction == "forward" else op.backward_flops_share))
         yield BenchRow(name, direction, "×".join(map(str, size)), flops, moved, ours, tuple(others))
 
 
 def _least_bytes(op: Op, direction: Direction, inputs: list[Tensor], outputs: list[Tensor]) -> int:
-    """Nothing, where there is no such pass."""
+    """The bytes that the pass must move, or 0 where there is no such pass."""
     if direction == "forward":
         return sum(each.nbytes for each in inputs + outputs)
     written = [each for place, each in enumerate(inputs) if each.requires_grad and place not in op.passed_on]
@@ -87,15 +89,15 @@ def _least_bytes(op: Op, direction: Direction, inputs: list[Tensor], outputs: li
     return sum(each.nbytes for each in outputs + reread + written) + kept_bytes if written else 0
 
 
-def _problems(entrants: dict[str, Entrant], allowed_error: float) -> dict[str, str]:
+def _problems(candidates: dict[str, Candidate], allowed_error: float) -> dict[str, str]:
     """Why a peer cannot be timed. A speed-up over one that computes something else would mean nothing."""
-    entrants[OURS].prepare()
-    expected, problems = entrants[OURS].call(), {}
-    for title, entrant in list(entrants.items())[1:]:
+    candidates[OURS].prepare()
+    expected, problems = candidates[OURS].call(), {}
+    for title, candidate in list(candidates.items())[1:]:
         try:
             with warnings.catch_warnings(action="ignore"):
-                entrant.prepare()
-                error = largest_error(entrant.call(), expected)
+                candidate.prepare()
+                error = largest_error(candidate.call(), expected)
         except Exception as failure:
             problems[title] = (str(failure).strip() or type(failure).__name__).splitlines()[0][:160]
         else:

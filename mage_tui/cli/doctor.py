@@ -8,7 +8,7 @@ from mage_tui.cli.common import write
 @click.command("doctor")
 @click.option("--python", metavar="PATH", help="The interpreter to check. Default: the first `python` on PATH.")
 @click.option("--calibrate", is_flag=True, help="Instead, measure the roofs that the GPU can reach, and keep them.")
-def command(python: str | None, calibrate: bool = False) -> int:
+def command(python: str | None, calibrate: bool) -> int:
     """Check what works here, and say how to fix what does not. Exits with 1 if GPU kernels cannot be timed."""
     if calibrate:
         return _calibrate(python)
@@ -26,7 +26,7 @@ def command(python: str | None, calibrate: bool = False) -> int:
 
 def _calibrate(python: str | None) -> int:
     from mage_tui import text
-    from mage_tui.api.calibrate import calibrate
+    from mage_tui.api.hardware import calibrate
     from mage_tui.report.text_columns import Column, tabulate
 
     write("Measuring roofs, which loads the GPU fully for some seconds.", sys.stderr)
@@ -42,7 +42,7 @@ def _calibrate(python: str | None) -> int:
             )
         titles = ("ROOF", "MEASURED", (result.nominal_origin or "nominal").upper(), "SHARE", "BY")
         columns = [Column(title, [row[at] for row in rows], 0 < at < 4) for at, title in enumerate(titles)]
-        lines = [result.card, *(tabulate(columns) if rows else ()), *result.notes]
+        lines = [result.gpu, *(tabulate(columns) if rows else ()), *result.notes]
         if result.path:
             lines.append(f"Sessions recorded from now on use these roofs. To forget them, delete {result.path}")
         write("\n".join(map(text.printable, lines)), sys.stdout)

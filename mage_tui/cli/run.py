@@ -4,23 +4,23 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from mage_tui.backends import BACKENDS, DEFAULT, Name
 from mage_tui.cli.common import quick_imports, screen_options, write
 from mage_tui.cli.query import analyze_option, query_of, view_options
 from mage_tui.cli.summary import summarize
 from mage_tui.errors import MageError
 
 if TYPE_CHECKING:
-    from mage_tui.api.backends import Name
     from mage_tui.api.run import Run
     from mage_tui.cli.screen import Screen
     from mage_tui.launch.recording import Recording
 
 PROGRAM = "mage_tui.program"
-MOST_LAUNCHES = 10**9
+LAUNCHES = click.IntRange(0, 10**9)
 PROGRESS_PERIOD_S = 2.0
 
 
@@ -59,24 +59,15 @@ class RunCommand(click.Command):
 )
 @click.option(
     "--backend",
-    type=click.Choice(["triton", "nsys", "ncu"]),
-    default="triton",
+    type=click.Choice(list(BACKENDS)),
+    default=DEFAULT,
     help="What records: our own collector (the default), Nsight Systems, or Nsight Compute with its counters.",
 )
 @click.option("--kernel", metavar="REGEX", help="With ncu: measure only kernels whose symbols match.")
 @click.option(
-    "--launch-limit",
-    metavar="N",
-    type=click.IntRange(0, MOST_LAUNCHES),
-    help="With ncu: measure N launches at most. Default: 100; 0 is all.",
+    "--launch-limit", metavar="N", type=LAUNCHES, help="With ncu: measure N launches at most. Default: 100; 0 is all."
 )
-@click.option(
-    "--launch-skip",
-    metavar="N",
-    type=click.IntRange(0, MOST_LAUNCHES),
-    default=0,
-    help="With ncu: skip N launches first.",
-)
+@click.option("--launch-skip", metavar="N", type=LAUNCHES, default=0, help="With ncu: skip N launches first.")
 @click.option("--attach-to", metavar="SESSION", help="With ncu: add the counters to that session, and make no new one.")
 @analyze_option
 @screen_options
@@ -92,15 +83,12 @@ def command(
     python: str | None,
     columns: str | None,
     theme: str | None,
-    ops: bool = False,
-    analyze: bool = False,
-    gpu: str | None = None,
-    step: str | None = None,
-    backend: "Name" = "triton",
-    kernel: str | None = None,
-    launch_limit: int | None = None,
-    launch_skip: int = 0,
-    attach_to: str | None = None,
+    ops: bool,
+    analyze: bool,
+    gpu: str | None,
+    step: str | None,
+    backend: Name,
+    **filters: Any,
 ) -> int:
     """Run a program and watch its kernels. Exits with the program's status.
 
@@ -119,12 +107,12 @@ def command(
             "--detach shows nothing. Give --analyze, --gpu and --step to `mage-tui report` or `open` later."
         )
     screen = Screen(columns, theme, query_of(gpu=gpu, step=step))
-    is_on_screen = not (detach or no_tui) and attach_to is None and has_terminal()
+    chosen = Backend(backend, **filters)
+    is_on_screen = not (detach or no_tui) and chosen.attach_to is None and has_terminal()
     if is_on_screen:
         # A mistake in the config file must show before the program starts.
         screen.appearance()
     form, words = context.meta[PROGRAM]
-    chosen = Backend(backend, kernel, launch_limit, launch_skip, attach_to)
     run = Run(resolve(form, words, python), name=name, output=output, force=force, ops=ops, backend=chosen)
     if detach:
         program = run.under_supervisor()
@@ -142,7 +130,7 @@ def command(
         return _on_screen(run, screen, analyze)
     returncode = run.in_foreground()
     if _await_report(run.recording):
-        if attach_to is None:
+        if chosen.attach_to is None:
             summarize(run.recording, screen, sys.stderr, failed=None, analyze=analyze)
         else:
             _tell_of_counters(run.recording)
@@ -187,10 +175,10 @@ def _on_screen(run: "Run", screen: "Screen", analyze: bool) -> int:
 
 
 def _await_report(recording: "Recording") -> bool:
-    """Reading a Nsight tool's report may take minutes. False if the user would not wait."""
+    """Reading another profiler's report may take minutes. False if the user would not wait."""
     told, told_at = "", time.monotonic()
     with suppress(KeyboardInterrupt):
-        while recording.nsight is not None and (progress := recording.progress()) is not None:
+        while recording.tool is not None and (progress := recording.progress()) is not None:
             if progress != told and progress and time.monotonic() > told_at + PROGRESS_PERIOD_S:
                 told, told_at = progress, time.monotonic()
                 write(f"mage-tui: {progress}", sys.stderr)
@@ -207,10 +195,10 @@ def _tell_of_counters(recording: "Recording") -> None:
     from mage_tui.api.counters import Rerun
     from mage_tui.text import printable
 
-    assert recording.nsight is not None
+    assert recording.tool is not None
     try:
         recording.wait()
-        words = Rerun(recording.session.id, Path(recording.nsight.attach_to or "")).news().words
+        words = Rerun(recording.session.id, Path(recording.tool.attach_to or "")).news().words
     except MageError as error:
         words = str(error)
     write(f"mage-tui: {printable(words)}", sys.stderr)

@@ -1,4 +1,4 @@
-"""The roofs that `doctor --calibrate` measured: a JSON file for each kind of GPU."""
+"""The peaks that `doctor --calibrate` measured: a JSON file for each kind of GPU."""
 
 import os
 import re
@@ -25,8 +25,8 @@ class Calibration:
     """Only what was measured."""
 
 
-def path_for(card: str) -> Path:
-    return _folder() / f"{re.sub('[^a-z0-9]+', '-', card.lower()).strip('-')[:100] or 'card'}.json"
+def path_for(gpu_name: str) -> Path:
+    return _folder() / f"{re.sub('[^a-z0-9]+', '-', gpu_name.lower()).strip('-')[:100] or 'card'}.json"
 
 
 def keep(calibration: Calibration) -> Path:
@@ -44,7 +44,7 @@ def keep(calibration: Calibration) -> Path:
 
 
 def calibration_of(device: Device) -> Calibration | None:
-    """Never raises. A part of a GPU, or another edition under the same name, does not get the roofs of the whole."""
+    """Looks up this kind of GPU, and never raises. A slice, or another edition of the same name, has none."""
     try:
         found = _read(path_for(device.name)) if device.name else None
     except (OSError, RuntimeError, ValueError):
@@ -61,7 +61,7 @@ def measured_roofs(device: Device) -> Roofs | None:
 
 
 def damaged_files() -> list[tuple[Path, str]]:
-    """Each with what is wrong with it."""
+    """Lists the unreadable calibration files, each with what is wrong with it."""
     damaged = []
     for path in sorted(_folder().glob("*.json")):
         try:

@@ -1,11 +1,13 @@
-"""Picks the GPU for a verdict, and reads its clocks while it is timed."""
+"""Decides whether a GPU is busy, picks an idle one, and samples it while it is timed."""
 
 import os
 import time
+from collections.abc import Iterable
 from dataclasses import replace
 
 from mage_tui import text
-from mage_tui.devices.nvml import Nvml
+from mage_tui.devices.calibration import measured_roofs
+from mage_tui.devices.monitor import open_monitor
 from mage_tui.errors import MageError
 from mage_tui.records import Device, GpuSample
 
@@ -13,8 +15,14 @@ BUSY_UTILIZATION = 0.1
 LOOKS, LOOK_S = 4, 0.15
 MOST_READINGS = 200
 BYTES_A_CONTEXT = 4 << 30
-"""About eight times what one takes."""
+"""About eight times what a CUDA context takes."""
 VISIBLE = "CUDA_VISIBLE_DEVICES"
+
+
+def busy_share(samples: Iterable[GpuSample], limit: float = BUSY_UTILIZATION) -> float | None:
+    """The highest utilization among the samples, or None if that is under the limit and the GPU counts as idle."""
+    share = max(sample.utilization or 0 for sample in samples)
+    return share if share >= limit else None
 
 
 class CardWatch:
@@ -23,45 +31,47 @@ class CardWatch:
     def __init__(self, wanted: str | None) -> None:
         if wanted not in (None, "cpu") and not str(wanted).isdecimal():
             raise MageError(f"--device takes cpu or a GPU's index, such as 0, not {wanted!r}.")
-        self._nvml, self._started_ns = Nvml(), time.monotonic_ns()
-        self._cards = [] if wanted == "cpu" else [each for each in self._nvml.devices() if each.uuid]
+        self._monitor, self._started_ns = open_monitor(), time.monotonic_ns()
+        self._devices = [] if wanted == "cpu" else [each for each in self._monitor.devices() if each.uuid]
         self.readings: list[GpuSample] = []
         self._busy: str | None = None
-        choices = self._allowed() if wanted is None else [each for each in self._cards if str(each.index) == wanted]
+        choices = self._allowed() if wanted is None else [each for each in self._devices if str(each.index) == wanted]
         if wanted not in (None, "cpu") and not choices:
             self.close()
-            raise MageError(f"There is no GPU {wanted}. {self._nvml.problem or '`nvidia-smi` lists those there are.'}")
+            raise MageError(
+                f"There is no GPU {wanted}. {self._monitor.problem or '`nvidia-smi` lists those there are.'}"
+            )
         self.card = min(choices, key=self._load, default=None)
         self.variables = {VISIBLE: ""} if wanted == "cpu" else {VISIBLE: self.card.uuid or ""} if self.card else {}
 
     @property
     def key(self) -> str | None:
-        """Commands with the same key take turns."""
-        return self.card.uuid if self.card else "any" if self._cards else None
+        """Names the GPU's lock: commands with the same key take turns."""
+        return self.card.uuid if self.card else "any" if self._devices else None
 
     def spare_contexts(self) -> int:
-        """How many may be made before they are needed, and take little of the GPU's memory."""
+        """How many CUDA contexts may be made ahead of need while taking little of the GPU's memory."""
         if self.card is None:
             return 0
         return ((self.card.memory_bytes or 0) - (self._sample(self.card).memory_used_bytes or 0)) // BYTES_A_CONTEXT
 
     def see_if_busy(self) -> None:
-        """Before any worker has work. NVML's figure trails, so the last command's tail does not count."""
+        """Call it before any work. Utilization lags, so only a GPU that stays busy gets a warning."""
         for look in range(LOOKS if self.card else 0):
             time.sleep(LOOK_S if look else 0)
             assert self.card is not None
-            if (share := self._sample(self.card).utilization or 0) < BUSY_UTILIZATION:
+            if (share := busy_share([self._sample(self.card)])) is None:
                 self._busy = None
                 return
             self._busy = f"Another process kept the GPU {text.percent(share, 0)} busy, so the times may be too long."
 
     def identify(self, name: str, uuid: str) -> Device:
         """The GPU that the workers got, which is not always one that was chosen for them."""
-        from mage_tui.devices.calibration import measured_roofs
-
-        card = next((each for each in self._cards if uuid and (each.uuid or "").endswith(uuid)), None)
+        device = next((each for each in self._devices if uuid and (each.uuid or "").endswith(uuid)), None)
         self.card = (
-            replace(card, used=True, measured_roofs=measured_roofs(card)) if card else Device(name=name, used=True)
+            replace(device, used=True, measured_roofs=measured_roofs(device))
+            if device
+            else Device(name=name, used=True)
         )
         return self.card
 
@@ -75,28 +85,27 @@ class CardWatch:
         return list(filter(None, [self._busy, throttled * bool(reasons)]))
 
     def close(self) -> None:
-        self._nvml.close()
+        self._monitor.close()
 
     def _allowed(self) -> list[Device]:
-        """None where the variable cannot be matched to NVML's GPUs, as with MIG. CUDA then chooses."""
+        """The GPUs that CUDA may use. Empty where the variable names none of them, as with MIG; CUDA then chooses."""
         if VISIBLE not in os.environ:
-            return self._cards
-        by_bus = len({each.name for each in self._cards}) == 1 or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
+            return self._devices
+        by_bus = len({each.name for each in self._devices}) == 1 or os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID"
         found = []
         for word in map(str.strip, os.environ[VISIBLE].split(",")):
             if word.startswith("GPU-"):
-                found += [each for each in self._cards if (each.uuid or "").startswith(word)]
-            elif word.isdecimal() and by_bus and int(word) < len(self._cards):
-                found.append(self._cards[int(word)])
+                found += [each for each in self._devices if (each.uuid or "").startswith(word)]
+            elif word.isdecimal() and by_bus and int(word) < len(self._devices):
+                found.append(self._devices[int(word)])
             else:
                 break
         return found
 
-    def _load(self, card: Device) -> tuple[bool, int, int]:
-        sample = self._sample(card)
-        is_busy = (sample.utilization or 0) >= BUSY_UTILIZATION
-        return is_busy, len(sample.processes or ()), (sample.memory_used_bytes or 0) >> 30
+    def _load(self, device: Device) -> tuple[bool, int, int]:
+        sample = self._sample(device)
+        return busy_share([sample]) is not None, len(sample.processes or ()), (sample.memory_used_bytes or 0) >> 30
 
-    def _sample(self, card: Device) -> GpuSample:
+    def _sample(self, device: Device) -> GpuSample:
         now_ns = time.monotonic_ns() - self._started_ns
-        return self._nvml.sample(card.uuid or "", now_ns, own_pids=frozenset(), activity=False)
+        return self._monitor.sample(device.uuid or "", now_ns)

@@ -1,4 +1,4 @@
-"""Runs the worker that measures roofs, and starts it again past any measurement that kills it."""
+"""Runs the worker that measures peaks, and restarts it after any measurement that kills it."""
 
 import json
 import os
@@ -22,7 +22,7 @@ _MISLEADING_VARIABLES = ("TRITON_INTERPRET", "CUDA_LAUNCH_BLOCKING", "NVIDIA_TF3
 class Reading(msgspec.Struct, frozen=True):
     """A line from the worker. With a `roof` but neither `rate` nor `error`, that measurement is about to start."""
 
-    card: str
+    gpu: str
     busy: bool = False
     sm_count: int | None = None
     l2_bytes: int | None = None
@@ -33,7 +33,7 @@ class Reading(msgspec.Struct, frozen=True):
 
 
 @dataclass
-class MeasuredCard:
+class MeasuredGpu:
     name: str
     busy: bool
     sm_count: int | None
@@ -41,26 +41,26 @@ class MeasuredCard:
     readings: dict[str, Reading] = field(default_factory=dict)
 
 
-def measure_roofs(python: str, busy_uuids: Sequence[str]) -> list[MeasuredCard]:
-    cards: dict[str, MeasuredCard] = {}
+def measure_roofs(python: str, busy_uuids: Sequence[str]) -> list[MeasuredGpu]:
+    gpus: dict[str, MeasuredGpu] = {}
     done: list[tuple[str, str]] = []
     while True:
         lines, failure = _run_worker(python, {"busy": busy_uuids, "done": done})
         for line in lines:
-            card = cards.setdefault(line.card, MeasuredCard(line.card, line.busy, line.sm_count, line.l2_bytes))
+            gpu = gpus.setdefault(line.gpu, MeasuredGpu(line.gpu, line.busy, line.sm_count, line.l2_bytes))
             if line.roof is not None:
                 has_ended = line.rate is not None or line.error is not None
-                card.readings[line.roof] = line if has_ended else Reading(line.card, error=failure or "no answer")
-        before, done = done, [(card.name, roof) for card in cards.values() for roof in card.readings]
+                gpu.readings[line.roof] = line if has_ended else Reading(line.gpu, error=failure or "no answer")
+        before, done = done, [(gpu.name, roof) for gpu in gpus.values() for roof in gpu.readings]
         if failure is not None and not done:
             advice = "It needs a CUDA build of torch; --python chooses another environment."
             raise MageError(f"Cannot calibrate with {python}: {printable(failure)}. {advice}")
         if failure is None or done == before:
-            return list(cards.values())
+            return list(gpus.values())
 
 
 def _run_worker(python: str, request: dict[str, object]) -> tuple[list[Reading], str | None]:
-    """What it said, and why it did not finish."""
+    """Returns its readings, and the reason if it did not finish."""
     environment = {name: value for name, value in os.environ.items() if name not in _MISLEADING_VARIABLES}
     command = [python, str(WORKER), json.dumps(request)]
     try:

@@ -1,4 +1,4 @@
-"""Read-only NVML, in which each field fails alone and becomes None."""
+"""NVIDIA's GpuMonitor, through NVML. Each field fails alone and becomes None."""
 
 import importlib
 import math
@@ -16,7 +16,7 @@ Activity = tuple[float | None, float | None, float | None]
 
 _NO_ACTIVITY: Activity = (None, None, None)
 
-# NVML's clock event bits. Idleness (0x1) and the applications clocks (0x2) hold no kernel back unasked.
+# NVML's clock event bits. Idleness (0x1) and the applications clocks (0x2) are not throttling.
 _THROTTLE_REASONS = {
     0x4: "power cap",
     0x8: "hardware slowdown",
@@ -45,7 +45,7 @@ def _attempt(read: Callable[[], T]) -> T | None:
 
 
 class Nvml:
-    """For one thread. Nothing here raises: without NVML there are no devices, and `problem` says why."""
+    name, driver_hint = "NVML", "Install NVIDIA's driver; start a container with `--gpus all`."
 
     def __init__(self) -> None:
         self.problem: str | None = None
@@ -68,7 +68,9 @@ class Nvml:
         count = _attempt(lambda: self._api.nvmlDeviceGetCount()) or 0
         return [device for index in range(count) if (device := self._device(index))]
 
-    def sample(self, uuid: str, time_ns: int, *, own_pids: frozenset[int], activity: bool) -> GpuSample:
+    def sample(
+        self, uuid: str, time_ns: int, *, own_pids: frozenset[int] = frozenset(), activity: bool = False
+    ) -> GpuSample:
         api, handle = self._api, self._handle(uuid)
         if handle is None:
             return GpuSample(time_ns)
@@ -86,8 +88,22 @@ class Nvml:
             sm_activity=sm,
             tensor_activity=tensor,
             dram_activity=dram,
-            processes=self._processes(handle, own_pids),
+            processes=self.processes(uuid, own_pids),
         )
+
+    def processes(self, uuid: str, own_pids: frozenset[int] = frozenset()) -> tuple[GpuProcess, ...] | None:
+        handle = self._handle(uuid)
+        compute = None if handle is None else _attempt(lambda: self._api.nvmlDeviceGetComputeRunningProcesses(handle))
+        if compute is None:
+            return None
+        graphics = _attempt(lambda: self._api.nvmlDeviceGetGraphicsRunningProcesses(handle)) or []
+        memory = {process.pid: process.usedGpuMemory for process in (*graphics, *compute)}
+        # In a container, most drivers report the host's pids, which name nothing here or the wrong process.
+        # One of the program's own pids in the list shows that this driver translates them.
+        self._pids_are_local = self._pids_are_local or not own_pids.isdisjoint(memory)
+        if not self._pids_are_local:
+            return tuple(GpuProcess(pid, None, used, None) for pid, used in memory.items())
+        return tuple(GpuProcess(pid, _process_name(pid), used, pid in own_pids) for pid, used in memory.items())
 
     def close(self) -> None:
         for meter in filter(None, self._meters.values()):
@@ -135,19 +151,6 @@ class Nvml:
         if bits is None:
             bits = self._api.nvmlDeviceGetCurrentClocksThrottleReasons(handle)
         return tuple(reason for bit, reason in _THROTTLE_REASONS.items() if bits & bit)
-
-    def _processes(self, handle: Any, own_pids: frozenset[int]) -> tuple[GpuProcess, ...] | None:
-        compute = _attempt(lambda: self._api.nvmlDeviceGetComputeRunningProcesses(handle))
-        if compute is None:
-            return None
-        graphics = _attempt(lambda: self._api.nvmlDeviceGetGraphicsRunningProcesses(handle)) or []
-        memory = {process.pid: process.usedGpuMemory for process in (*graphics, *compute)}
-        # In a container, most drivers report the host's pids, which name nothing here or the wrong process.
-        # One of the program's own pids in the list shows that this driver translates them.
-        self._pids_are_local = self._pids_are_local or not own_pids.isdisjoint(memory)
-        if not self._pids_are_local:
-            return tuple(GpuProcess(pid, None, used, None) for pid, used in memory.items())
-        return tuple(GpuProcess(pid, _process_name(pid), used, pid in own_pids) for pid, used in memory.items())
 
     def _activity(self, uuid: str, time_ns: int, wanted: bool) -> Activity:
         handle = self._handles[uuid]

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from mage_tui import text
 from mage_tui.devices import data_sheets
-from mage_tui.devices.data_sheets import CARDS, Card, Family
+from mage_tui.devices.data_sheets import CARDS, DataSheet, Family
 from mage_tui.errors import MageError
 from mage_tui.records import Bound, Device, Rates, Roofs
 from mage_tui.snapshot import Prediction
@@ -20,7 +20,7 @@ FP32_CORES_PER_SM: dict[tuple[int, int], int] = {
 
 LEAST_SHARE_OF_GAIN = 0.75
 
-_BY_NAME = {card.name: card for card in CARDS}
+_BY_NAME = {sheet.name: sheet for sheet in CARDS}
 
 # The first match holds. The capability alone does not settle it: the H20, L20, A10G and RTX 6000D have their tensor
 # cores cut down, the H800 and B300 their fp64.
@@ -49,7 +49,7 @@ _SLICE = re.compile(r"\bMIG\b|\bGRID\b|-\d{1,3}[ABCQ]$")
 
 @functools.lru_cache(maxsize=64)
 def roofs_of(device: Device) -> Roofs | None:
-    """What was measured, and for the rest the nominal figures. None where the roofs would be a guess."""
+    """What was measured, and for the rest the nominal peaks. None where the roofs would be a guess."""
     nominal, measured = nominal_roofs(device), device.measured_roofs
     if measured is None:
         return nominal
@@ -80,24 +80,24 @@ def nominal_roofs(device: Device) -> Roofs | None:
     name = device.name or ""
     if _SLICE.search(name):
         return None
-    card = _BY_NAME.get(re.sub(r"^NVIDIA | SXM6 [AP]C$", "", name))
-    if card is None or _is_another_edition(device, card):
+    sheet = _BY_NAME.get(re.sub(r"^NVIDIA | SXM6 [AP]C$", "", name))
+    if sheet is None or _is_another_edition(device, sheet):
         return _derived(device, name)
-    if device.sm_count not in (None, card.sm_count):
+    if device.sm_count not in (None, sheet.sm_count):
         return None
-    roofs = _from_sheet(card)
+    roofs = _from_sheet(sheet)
     return replace(roofs, l2_bytes=device.l2_bytes or roofs.l2_bytes)
 
 
 def prediction_for(name: str) -> Prediction:
     """Case, spaces, hyphens and the brand do not matter: "h100-pcie", "RTX 4090" and "4090" all name a GPU."""
     wanted = _plain(name)
-    for card in CARDS:
-        if wanted in (_plain(card.key), _plain(card.name)):
+    for sheet in CARDS:
+        if wanted in (_plain(sheet.key), _plain(sheet.name)):
             return Prediction(
-                f"{card.name} (SXM)" if card.key in ("h100", "h200", "h800") else card.name, _from_sheet(card)
+                f"{sheet.name} (SXM)" if sheet.key in ("h100", "h200", "h800") else sheet.name, _from_sheet(sheet)
             )
-    keys = ", ".join(card.key for card in CARDS)
+    keys = ", ".join(sheet.key for sheet in CARDS)
     raise MageError(f"There is no GPU '{text.printable(name)}' to predict for. Choose from: {keys}.")
 
 
@@ -117,28 +117,28 @@ def _plain(name: str) -> str:
     return re.sub(r"nvidia|geforce|tesla|rtx|sxm(?!3)\d?(?: [ap]c)?(?=$|[\s_-])|[\s_-]", "", name.lower())
 
 
-def _is_another_edition(device: Device, card: Card) -> bool:
+def _is_another_edition(device: Device, sheet: DataSheet) -> bool:
     """One GeForce name can cover several: the RTX 3080 of 12 GB has more SMs, the RTX 3060 of 8 GB a narrower bus."""
-    if not card.name.startswith("GeForce"):
+    if not sheet.name.startswith("GeForce"):
         return False
     dram = _dram_bytes_per_s(device)
-    other_memory = dram is not None and not math.isclose(dram, card.dram_gb_per_s * 1e9, rel_tol=0.03)
-    return other_memory or device.sm_count not in (None, card.sm_count)
+    other_memory = dram is not None and not math.isclose(dram, sheet.dram_gb_per_s * 1e9, rel_tol=0.03)
+    return other_memory or device.sm_count not in (None, sheet.sm_count)
 
 
-def _from_sheet(card: Card) -> Roofs:
-    family = card.family
-    rates = {label: rate * card.sm_count * card.boost_mhz * 1e6 for label, rate in family.items()}
-    if card.quoted_tflops:
-        fp32, tensor = card.quoted_tflops
+def _from_sheet(sheet: DataSheet) -> Roofs:
+    family = sheet.family
+    rates = {label: rate * sheet.sm_count * sheet.boost_mhz * 1e6 for label, rate in family.items()}
+    if sheet.quoted_tflops:
+        fp32, tensor = sheet.quoted_tflops
         for label, rate in family.items():
             # fp64 runs at the boost clock on either unit.
             follows_tensor = label.endswith("tensor") and label != "fp64 tensor"
             quoted, per_clock = (tensor, family["fp16 tensor"]) if follows_tensor else (fp32, family["fp32"])
             rates[label] = quoted * 1e12 * (rate / per_clock)
-    rates |= {label: tflops * 1e12 for label, tflops in card.other_tflops}
-    l2_bytes = None if card.l2_mib is None else int(card.l2_mib * 2**20)
-    return Roofs(card.dram_gb_per_s * 1e9, _lowest_first(rates), "data sheet", l2_bytes)
+    rates |= {label: tflops * 1e12 for label, tflops in sheet.other_tflops}
+    l2_bytes = None if sheet.l2_mib is None else int(sheet.l2_mib * 2**20)
+    return Roofs(sheet.dram_gb_per_s * 1e9, _lowest_first(rates), "data sheet", l2_bytes)
 
 
 def _derived(device: Device, name: str) -> Roofs | None:

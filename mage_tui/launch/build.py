@@ -20,9 +20,8 @@ class BuildError(Exception):
 def library_name() -> str:
     """Names the library by its source and processor, so that a stale or foreign build is never loaded."""
     sources = [SOURCE, *sorted(SOURCE.with_name("collector_parts").glob("*.c"))]
-    return (
-        f"collector-{hashlib.sha256(b''.join(map(Path.read_bytes, sources))).hexdigest()[:12]}-{platform.machine()}.so"
-    )
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, sources))).hexdigest()
+    return f"collector-{digest[:12]}-{platform.machine()}.so"
 
 
 def find_compiler() -> list[str] | None:

@@ -50,5 +50,5 @@ def find_cupti(python_path: Iterable[str]) -> list[str]:
 
 
 def cupti_candidates(python_path: Iterable[str]) -> str:
-    """As the collector takes them."""
+    """Lists the libraries for the collector to try, separated by colons."""
     return ":".join([*find_cupti(python_path), *(() if os.environ.get("MAGE_TUI_CUPTI") else BY_LOADER_SEARCH)])

@@ -4,27 +4,29 @@ import os
 from collections.abc import Sequence
 
 from mage_tui import masking
+from mage_tui.backends import BACKENDS, DEFAULT
+from mage_tui.backends.plans import ToolPlan
 from mage_tui.launch.program import Program
-from mage_tui.records import NcuFilters, NsightPlan, Provenance
+from mage_tui.records import NcuFilters, Provenance
 
 
-def provenance_of(program: Program, *, backend: str, ops: bool, nsight: NsightPlan | None = None) -> Provenance:
+def provenance_of(program: Program, *, ops: bool, tool: ToolPlan | None) -> Provenance:
     argv, folder = (os.path.abspath(program.executable), *program.argv[1:]), _folder()
-    filters = None
-    if nsight is not None and nsight.tool == "ncu":
-        filters = NcuFilters(nsight.kernel, nsight.launch_limit or 0, nsight.launch_skip)
+    backend, filters = tool.backend if tool else DEFAULT, None
+    if tool is not None and BACKENDS[backend].has_launch_filters:
+        filters = NcuFilters(tool.kernel, tool.launch_limit or 0, tool.launch_skip)
     can_repeat = _is_utf8(" ".join(argv)) and not _holds_secret([folder or "", *argv])
     fingerprint = _fingerprint(folder, program.words)
     return Provenance(argv if can_repeat else (), folder, backend, ops, ncu_filters=filters, fingerprint=fingerprint)
 
 
 def provenance_of_block() -> Provenance:
-    """Of a block that is profiled from inside its program, and so cannot be run again."""
-    return Provenance(folder=_folder(), backend="triton")
+    """Describes a `profile_triton` block, which cannot be run again."""
+    return Provenance(folder=_folder(), backend=DEFAULT)
 
 
 def _fingerprint(folder: str | None, words: Sequence[str]) -> str | None:
-    """Only where masking takes away some of what tells this run from another."""
+    """Hashes the command, but only where masking hides some of what tells this run from another."""
     if not _holds_secret(whole := [folder or "", *words]):
         return None
     from mage_tui.launch.fingerprint import fingerprint

@@ -1,4 +1,4 @@
-"""Starts a recorder, and is the owner's line to it."""
+"""Starts a recorder, tells it when the program starts and ends, and waits for its session."""
 
 import dataclasses
 import fcntl
@@ -15,9 +15,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from mage_tui.agent.install import SOCKET_VARIABLE
+from mage_tui.backends.plans import RecorderPlan, ToolPlan
 from mage_tui.errors import MageError
 from mage_tui.launch import output_name
-from mage_tui.records import NsightPlan, Plan, Provenance, SessionInfo
+from mage_tui.records import Provenance, SessionInfo
 from mage_tui.store.history import history
 from mage_tui.store.live.live_folder import LiveFolder, RunRecord, Unsaved
 from mage_tui.store.live.output_log import keep_secrets
@@ -48,14 +49,14 @@ class Recording:
         force: bool,
         notes: tuple[str, ...],
         provenance: Provenance | None = None,
-        nsight: NsightPlan | None = None,
+        tool: ToolPlan | None = None,
         secrets: tuple[str, ...] = (),
     ) -> None:
         if sys.platform != "linux":
             raise MageError("Recording needs Linux. Sessions recorded there open here with `mage-tui open FILE`.")
         history.check_name(name)
         self.session = SessionInfo(history.new_id(), command, time.time(), name, provenance=provenance)
-        self.nsight = nsight
+        self.tool = tool
         self.folder = LiveFolder.create()
         try:
             if output is None:
@@ -110,7 +111,7 @@ class Recording:
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             places = str(self.folder.path), str(self.target)
-            plan = Plan(self.session, self.origin_ns, *places, listener.fileno(), notes, self.nsight)
+            plan = RecorderPlan(self.session, self.origin_ns, *places, listener.fileno(), notes, self.tool)
         self._tell(dataclasses.asdict(plan))
 
     @property
@@ -136,7 +137,7 @@ class Recording:
 
     @property
     def news_descriptor(self) -> int:
-        """For a supervisor, which takes over telling the recorder."""
+        """The recorder's standard input, on which a supervisor reports the program's start and end."""
         assert self._recorder.stdin is not None
         return self._recorder.stdin.fileno()
 
@@ -144,11 +145,11 @@ class Recording:
         self._tell({"pid": pid})
 
     def allow_stopping(self, pid: int) -> None:
-        """For a program that we started."""
+        """Lets `mage-tui stop` signal a program that we started."""
         self.folder.put(dataclasses.replace(self._run_record, program=KnownProcess.of(pid)))
 
     def hurry(self) -> None:
-        """The job has been told to end, and may soon be killed."""
+        """Makes the recorder publish often, since the job has been told to end and may soon be killed."""
         self._recorder.send_signal(signal.SIGTERM)
 
     def program_ended(self, returncode: int) -> None:
@@ -160,7 +161,7 @@ class Recording:
         self._recorder.stdin.close()
 
     def wait_until_published(self, timeout_s: float = 60, meanwhile: Callable[[], None] = lambda: None) -> None:
-        """Or, where the target takes nothing, until there is a session at `readable`."""
+        """Waits for a session at `target`, or at `readable` if the target cannot be written."""
         deadline = time.monotonic() + timeout_s
         while self.folder.unpublished.exists():
             if self._recorder.poll() is not None or time.monotonic() > deadline:
@@ -173,13 +174,13 @@ class Recording:
             time.sleep(0.01)
 
     def progress(self) -> str | None:
-        """What the recorder is doing with a Nsight tool's report. None once it has ended, or if it is frozen."""
+        """What the recorder is doing with another profiler's report. None once it has ended, or if it is frozen."""
         if self._recorder.poll() is not None or KnownProcess.of(self._recorder.pid).is_stopped():
             return None
         return self._committed_progress() or ""
 
     def wait(self, timeout_s: float = 20) -> None:
-        """For the finished session to be at `target`. What a failed recorder had is put there before this raises."""
+        """Waits for the finished session at `target`. If the recorder failed, salvages what it had, and raises."""
         self.let_go()
         recorder, began = KnownProcess.of(self._recorder.pid), time.monotonic()
         while self._recorder.poll() is None:
@@ -198,14 +199,14 @@ class Recording:
                 raise MageError(failure)
 
     def discard(self) -> None:
-        """For a program that never started."""
+        """Ends the recorder and deletes its files, for a program that never started."""
         self._recorder.kill()
         self._recorder.wait()
         self.let_go()
         self._tidy()
 
     def keep_only_output(self) -> Path | None:
-        """For a recorder that died with nothing saved. Returns the folder of the supervisor's log, which then stays."""
+        """Deletes all but the program's output, if the recorder died with nothing saved. Returns that folder."""
         if self._recorder.poll() is None:
             return None
         for path in self.folder.path.iterdir():

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from collections.abc import Sequence
 
+from mage_tui.backends import BACKENDS, DEFAULT
 from mage_tui.errors import MageError
 from mage_tui.records import SessionInfo
 from mage_tui.system import folders
@@ -27,10 +28,10 @@ def what_would_run(session: SessionInfo) -> tuple[tuple[str, ...], str]:
 
 
 def same_options(session: SessionInfo) -> list[str]:
-    """Those that make `run` record as it did. A name stays with its own run, which may be someone's baseline."""
+    """The options that make `run` record as it did. The name is left out: it may be a baseline's."""
     provenance = session.provenance
     backend = provenance.backend if provenance else None
-    options = ["--backend", backend] if backend in ("nsys", "ncu") else []
+    options = ["--backend", backend] if backend in BACKENDS and backend != DEFAULT else []
     if provenance and (filters := provenance.ncu_filters):
         options += [f"--launch-limit={filters.launch_limit}", f"--launch-skip={filters.launch_skip}"]
         options += [] if filters.kernel is None else [f"--kernel={filters.kernel}"]

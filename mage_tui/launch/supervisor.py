@@ -1,6 +1,6 @@
 """Gives the program a terminal and drains it into a capped log, so that the run outlives whoever started it.
 
-Run by path, with the standard library alone. Standard input holds the plan, as `kept.py` writes it. The recorder, and
+Run by path, with the standard library alone. Standard input holds the plan from `supervised.py`. The recorder, and
 whoever reads our standard output, are told of the start and the end. Viewers write JSON lines to the pipe `control`.
 
 It is three processes in one group, which stand in for each other:

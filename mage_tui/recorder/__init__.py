@@ -1,1 +1,1 @@
-"""Receives records, joins launches to timings and samples NVML."""
+"""Receives records, joins launches to timings and samples the GPUs."""

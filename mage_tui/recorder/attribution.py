@@ -9,7 +9,7 @@ from mage_tui.analysis.launches.arrays import Array
 from mage_tui.costs.formulas.op import op_of
 from mage_tui.recorder.buffer_marks import LOW_HALF
 from mage_tui.recorder.frames import KERNEL_RECORD, GraphMessage, OpMessage
-from mage_tui.recorder.thread import Calls, Joined
+from mage_tui.recorder.thread_log import Calls, Joined
 from mage_tui.records import Op
 
 NODE = np.dtype([("index", "<i8"), ("grid", "<u4", 3), ("call", "<i8"), ("op", "<i8"), ("leads", "?")])
@@ -84,7 +84,7 @@ def _bind(nodes: Array, records: Array, known: Calls, positions: Array, result: 
     """One record that disagrees with its node shows that the graph is not as it was captured, and voids them all."""
     indices = (records["graph_node"] & np.uint64(LOW_HALF)).astype(np.int64)
     found = nodes[np.minimum(np.searchsorted(nodes["index"], indices), len(nodes) - 1)]
-    # The driver may replay a copy or a fill as a kernel of its own.
+    # The driver may replay a copy or a memset as a kernel of its own.
     is_kernel_node = found["grid"].any(axis=1)
     bound = (found["index"] == indices) & (is_kernel_node | (records["kind"] != KERNEL_RECORD))
     found, records, positions = found[bound], records[bound], positions[bound]

@@ -19,14 +19,14 @@ LOW_HALF = 0xFFFFFFFF
 
 class Parted(NamedTuple):
     records: bytes
-    """The kernels, copies and fills."""
+    """The kernels, copies and memsets."""
     op_calls: Array | None
     """For each of those, the bits of the op's mark that it was launched under, or 0."""
     range_marks: bytes = b""
 
 
 def part(data: bytes) -> Parted:
-    """Runs for each buffer, so it takes few steps. `compress` and `take` are far quicker on records than indexing."""
+    """Separates a buffer's marks from its launches. `compress` and `take` are far quicker on records than indexing."""
     records = np.frombuffer(data, RECORD)
     is_mark = records["kind"] >= MARK_RECORD
     marks = records.compress(is_mark)
@@ -48,7 +48,7 @@ def part(data: bytes) -> Parted:
 
 
 def names_of(range_marks: bytes) -> list[int]:
-    """The collector's ids."""
+    """Lists the collector's name id of each mark."""
     return [bits >> 44 & 0x3FFFF for bits in np.frombuffer(range_marks, RECORD)["bytes"].tolist()]
 
 

@@ -34,7 +34,7 @@ def launch_of(definition: KernelMessage, call: CallMessage) -> TritonLaunch | No
 
 
 def with_declared(counted: Cost, call: CallMessage) -> Cost:
-    """launch_metadata overrides the figures that it gives. The types of the operands still come from the count."""
+    """launch_metadata overrides the counts that it gives. The types of the operands still come from the count."""
     if call.flops is None and call.bytes is None:
         if call.cost_error is None:
             return counted
@@ -75,7 +75,7 @@ class Code:
             self._costing.submit(variant_id, launch)
 
     def keep_up(self, *, last: bool = False) -> None:
-        """Goes by the totals of the writer's last commit."""
+        """Stores finished costs and more listings, ranked by the totals of the writer's last commit."""
         total_ns = self._writer.total_ns
         self._list(LAST_LISTING_TIME_S if last else LISTING_TIME_S)
         for variant_id, cost in self._costing.finish(total_ns) if last else self._costing.poll(total_ns):

@@ -1,4 +1,4 @@
-"""Has the cost of each Triton variant counted in another process, hottest first, without holding up the recorder."""
+"""Counts the cost of each Triton variant in a worker process, most GPU time first, without blocking the recorder."""
 
 import functools
 import hashlib
@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from mage_tui.costs.call_records import TritonLaunch
-from mage_tui.recorder.costing_line import Line
+from mage_tui.recorder.costing_client import WorkerClient
 from mage_tui.recorder.costing_worker import Settings, Task
 from mage_tui.records import Cost
 
@@ -54,16 +54,16 @@ class Costing:
         self._job_by_task: dict[Task, _Job] = {}
         self._known: OrderedDict[Task, Cost] = OrderedDict()
         self._ready: list[tuple[int, Cost]] = []
-        self._line: Line | None = None
+        self._client: WorkerClient | None = None
         self._unreaped: list[subprocess.Popen[bytes]] = []
         self._false_starts = 0
         self._refusal: Cost | None = None
         """Set once no more workers will be started."""
 
     def warm_up(self) -> None:
-        if self._line is None and self._refusal is None:
+        if self._client is None and self._refusal is None:
             try:
-                self._line = Line(self._settings)
+                self._client = WorkerClient(self._settings)
             except OSError as error:
                 self._count_false_start(f"could not be started: {error.strerror}")
 
@@ -107,13 +107,13 @@ class Costing:
 
     def _hurry(self, wanted: list[int]) -> None:
         deadline = time.monotonic() + self._settings.exit_wall_s
-        first_cpu_s: dict[Line, float] = {}
-        spent_s: dict[Line, float] = {}
+        first_cpu_s: dict[WorkerClient, float] = {}
+        spent_s: dict[WorkerClient, float] = {}
         while wanted and time.monotonic() < deadline and sum(spent_s.values()) < self._settings.exit_cpu_s:
             self._ask(wanted, min(EXIT_BUDGET_S, self._settings.budget_s))
-            if line := self._line:
-                cpu_s = line.cpu_s()
-                spent_s[line] = max(spent_s.get(line, 0.0), cpu_s - first_cpu_s.setdefault(line, cpu_s))
+            if client := self._client:
+                cpu_s = client.cpu_s()
+                spent_s[client] = max(spent_s.get(client, 0.0), cpu_s - first_cpu_s.setdefault(client, cpu_s))
             time.sleep(EXIT_PERIOD_S)
             self._listen()
             wanted = [number for number in wanted if number in self._jobs]
@@ -122,25 +122,25 @@ class Costing:
         jobs = [(number, self._jobs[number]) for number in ranked[:LONGEST_ORDER]]
         if jobs:
             self.warm_up()
-        if self._line is not None:
-            self._line.ask([(number, job.task, job.ttir) for number, job in jobs], budget_s)
+        if self._client is not None:
+            self._client.ask([(number, job.task, job.ttir) for number, job in jobs], budget_s)
 
     def _listen(self) -> None:
         self._unreaped = [process for process in self._unreaped if process.poll() is None]
-        line = self._line
-        if line is None:
+        client = self._client
+        if client is None:
             return
-        has_ended = line.process.poll() is not None
-        for number, cost in line.take_costs():
+        has_ended = client.process.poll() is not None
+        for number, cost in client.take_costs():
             self._false_starts = 0
             self._settle(number, cost)
         # A worker that ended a moment ago may have last words to be read first.
-        if (failure := line.failure()) and has_ended == (line.process.returncode is not None):
+        if (failure := client.failure()) and has_ended == (client.process.returncode is not None):
             self._end_worker()
-            if line.current is None:
+            if client.current is None:
                 self._count_false_start(failure)
             else:
-                self._settle(line.current, Cost(note=f"The process that was counting its work {failure}."))
+                self._settle(client.current, Cost(note=f"The process that was counting its work {failure}."))
 
     def _count_false_start(self, failure: str) -> None:
         self._false_starts += 1
@@ -159,7 +159,7 @@ class Costing:
                 self._known.popitem(last=False)
 
     def _end_worker(self) -> None:
-        if self._line is not None:
-            self._line.cut()
-            self._unreaped.append(self._line.process)
-            self._line = None
+        if self._client is not None:
+            self._client.kill()
+            self._unreaped.append(self._client.process)
+            self._client = None

@@ -12,7 +12,7 @@ from mage_tui.recorder import join
 from mage_tui.recorder.attribution import Attribution
 from mage_tui.recorder.catalog import Catalog
 from mage_tui.recorder.frames import RECORD, CallMessage, KernelMessage, WireError
-from mage_tui.recorder.thread import Calls
+from mage_tui.recorder.thread_log import Calls
 from mage_tui.records import Device, Op
 
 MOST_REMEMBERED = 200_000

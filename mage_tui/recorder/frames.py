@@ -14,7 +14,7 @@ LONGEST_PAYLOAD = 64 << 20
 LATEST_NS, LONGEST_NS = 1 << 61, 1 << 52
 """73 years on the clock, and 52 days of one launch: far enough from 64 bits that the session can add them up."""
 
-KERNEL_RECORD, COPY_RECORD, FILL_RECORD, MARK_RECORD, OP_AT_REQUEST_RECORD = range(5)
+KERNEL_RECORD, COPY_RECORD, MEMSET_RECORD, MARK_RECORD, OP_AT_REQUEST_RECORD = range(5)
 RECORD = np.dtype(
     [
         ("start", "<i8"),

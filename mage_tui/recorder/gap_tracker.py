@@ -1,4 +1,4 @@
-"""Records the stretches of time from which one process's launches are missing. Moments are on the monotonic clock."""
+"""Records the intervals from which one process's launches are missing. Moments are on the monotonic clock."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -78,7 +78,7 @@ def pair(launches: Side, records: Side) -> Array:
 
 
 def flushes(launches: Side, records: Side) -> Array:
-    """Which records are cache flushes. Where the program ran the very same fill, as many as were logged."""
+    """Which records are cache flushes. Where the program ran the same memset, as many as were logged."""
     is_flush = np.zeros(len(records.names), bool)
     logged = launches.buffers[(launches.names == FLUSH_NAME) & (launches.buffers >= 0)]
     for buffer, count in zip(*np.unique(logged, return_counts=True), strict=True):

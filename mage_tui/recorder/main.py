@@ -1,4 +1,4 @@
-"""The recorder process. Its standard input carries JSON lines: its Plan, then the news of the program's owner."""
+"""The recorder process. Its standard input carries JSON lines: its plan, then the program's start and end."""
 
 import json
 import os
@@ -14,14 +14,14 @@ from typing import Any
 
 import msgspec
 
+from mage_tui.backends.plans import RecorderPlan
 from mage_tui.masking import mask
 from mage_tui.recorder.catalog import Catalog
 from mage_tui.recorder.output_follower import OutputFollower
 from mage_tui.recorder.sampler import Sampler
 from mage_tui.recorder.saving import Publisher, Saver
-from mage_tui.recorder.server import Server
+from mage_tui.recorder.socket_server import Server
 from mage_tui.recorder.windows import Windows
-from mage_tui.records import Plan
 from mage_tui.store.format.output_times import time_output
 from mage_tui.store.history import history
 from mage_tui.store.history.salvage import ending_of, sweep
@@ -39,7 +39,7 @@ NO_OWNER = "How the program ended is unknown, since the process that waited for 
 
 
 class Recorder:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: RecorderPlan) -> None:
         self._plan = plan
         self._folder = LiveFolder(Path(plan.folder))
         self._writer = SessionWriter(self._folder.database, plan.session)
@@ -60,11 +60,11 @@ class Recorder:
         self._saver = Saver(self._writer, self._folder, self._note)
         self._publisher = Publisher(self._folder, Path(plan.target))
         self._windows = Windows(self._folder.database, self._writer.connection, self._note)
-        self._nsight = None
-        if plan.nsight is not None:
-            from mage_tui.recorder.nsight_run import NsightRun
+        self._tool_run = None
+        if plan.tool is not None:
+            from mage_tui.recorder.tool_run import ToolRun
 
-            self._nsight = NsightRun(plan, plan.nsight, self._writer, self._note)
+            self._tool_run = ToolRun(plan, plan.tool, self._writer, self._note)
         for text in plan.notes:
             self._note(text)
 
@@ -88,8 +88,8 @@ class Recorder:
                     key.data()
             self._catalog.code.keep_up()
             self._windows.keep_up()
-            if self._nsight is not None:
-                self._nsight.keep_up()
+            if self._tool_run is not None:
+                self._tool_run.keep_up()
             self._commit()
             if failure := self._publisher.failure:
                 self._note(f"For a time the copy at {self._plan.target} could not be kept up to date ({failure}).")
@@ -134,7 +134,7 @@ class Recorder:
         self._writer.update(settled_ns=self._server.settled - self._plan.origin_ns)
         self._writer.update(arrived_ns=self._server.arrived - self._plan.origin_ns)
         fields = {"elapsed_ns": time.monotonic_ns() - self._plan.origin_ns, **ending}
-        dropped = self._server.dropped + (self._nsight.dropped if self._nsight else 0)
+        dropped = self._server.dropped + (self._tool_run.dropped if self._tool_run else 0)
         self._saver.commit(launches, dropped=dropped, **fields)
 
     def _show_progress(self) -> None:
@@ -151,10 +151,10 @@ class Recorder:
             # The last costs take a while, and are worth less than the launches and the status.
             self._publisher.publish_now(**self._ending)
         self._sampler.stop()
-        if self._nsight is not None:
+        if self._tool_run is not None:
             # After the sampler's last word on the GPUs, which the report's are matched with.
             self._commit()
-            self._nsight.collect(self._show_progress)
+            self._tool_run.collect(self._show_progress)
         self._catalog.code.keep_up(last=True)
         self._commit(last=True, **self._ending)
         if self._windows.finish():
@@ -163,7 +163,7 @@ class Recorder:
         self._writer.close()
         if not published:
             sys.exit(f"Cannot write {self._plan.target}: {self._publisher.failure}")
-        if self._nsight is not None and self._nsight.has_attached and self._ending["status"] != "failed":
+        if self._tool_run is not None and self._tool_run.has_attached and self._ending["status"] != "failed":
             # It was only a means to another session's counters, and must not become the `last` run.
             history.unlist(self._plan.session.id)
         shutil.rmtree(self._folder.path, ignore_errors=True)
@@ -173,7 +173,7 @@ def main() -> None:
     os.umask(0o077)
     # Not an argument, or `pkill -f train.py` would find the recorder too. Unbuffered, to leave the news unread.
     with open(sys.stdin.fileno(), "rb", buffering=0, closefd=False) as unbuffered:
-        plan = msgspec.convert(json.loads(unbuffered.readline()), Plan)
+        plan = msgspec.convert(json.loads(unbuffered.readline()), RecorderPlan)
     recorder = Recorder(plan)
     sweeper = threading.Thread(target=sweep, args=[Path(plan.folder).parent], daemon=True)
     sweeper.start()

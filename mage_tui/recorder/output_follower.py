@@ -8,7 +8,7 @@ from mage_tui.store.live.live_folder import LiveFolder
 from mage_tui.store.live.output_log import OutputLog, kept_secrets
 from mage_tui.store.write.writer import SessionWriter
 
-MOST_BYTES_A_SECOND = 2 << 20
+MOST_BYTES_PER_SECOND = 2 << 20
 """A flood is looked at less often. Nearly all of it would only be pushed out of the session again."""
 LONGEST_TURN_S = 0.03
 """Launches must not wait while a flood is masked."""
@@ -27,7 +27,7 @@ class OutputFollower:
             return
         self._resting_until = began = time.monotonic()
         for start, data in self._log.pieces(last=last):
-            self._resting_until += len(data) / MOST_BYTES_A_SECOND
+            self._resting_until += len(data) / MOST_BYTES_PER_SECOND
             writer.add_output(start, data)
             writer.update(output_read=self._log.read)
             if time.monotonic() - began > LONGEST_TURN_S and not last:

@@ -13,15 +13,15 @@ from mage_tui.analysis.launches.range_edges import RANGE_EDGE
 from mage_tui.recorder import buffer_marks, frames, gap_tracker
 from mage_tui.recorder.agent_events import Sender, handle_event
 from mage_tui.recorder.attribution import Attribution
-from mage_tui.recorder.awaited import Awaited
+from mage_tui.recorder.awaited_buffers import Awaited
 from mage_tui.recorder.catalog import Catalog, name_of
 from mage_tui.recorder.descriptions import Descriptions
 from mage_tui.recorder.frames import RECORD, WireError
-from mage_tui.recorder.process_rank import launcher_rank
-from mage_tui.recorder.thread import Buffer, Fill, Joined, Requests, ThreadLog, latest_log
-from mage_tui.recorder.times import Bounds, Times, neighbours
-from mage_tui.recorder.unfinished_launches import Waiter, Waiters, is_unfinished
+from mage_tui.recorder.plausible_times import Bounds, Times, neighbours
+from mage_tui.recorder.thread_log import Buffer, CacheFlush, Joined, Requests, ThreadLog, latest_log
+from mage_tui.recorder.unfinished_launches import PendingLaunch, PendingLaunches, is_unfinished
 from mage_tui.records import Unfinished
+from mage_tui.system.rank_variables import launcher_rank
 
 SETTLE_NS = 30_000_000
 PATIENCE_NS = 10**9
@@ -48,7 +48,7 @@ class Process:
         self._described = Descriptions(catalog, self._attribution)
         self._logs: defaultdict[int, ThreadLog] = defaultdict(ThreadLog)
         self._requests = Requests()
-        self._fills: set[Fill] = set()
+        self._cache_flushes: set[CacheFlush] = set()
         self._watermark = 0
         self._buffers: defaultdict[int, list[Buffer]] = defaultdict(list)
         self._timed: list[tuple[int, int, int, int, int, bool, int]] = []
@@ -56,7 +56,7 @@ class Process:
         self._range_marks: list[tuple[bytes, int]] = []
         self._range_ids: list[int] = []
         self._range_domains: dict[int, str] = {}
-        self._waiters = Waiters(pid)
+        self._pending = PendingLaunches(pid)
         self._awaited = Awaited()
         if (rank := launcher_rank(pid)) is not None:
             catalog.add_rank(pid, rank)
@@ -82,7 +82,7 @@ class Process:
         if kind == wire.ACTIVITY:
             thread, requested, completed = wire.SPAN.unpack_from(payload)
             self._awaited.remove(thread, requested)
-            self._waiters.delivered(thread, requested)
+            self._pending.delivered(thread, requested)
             records = payload[wire.SPAN.size :]
             if not records or len(records) % RECORD.itemsize:
                 raise WireError("part of a record")
@@ -96,7 +96,7 @@ class Process:
                 ids = [] if op_calls is None else np.unique(op_calls[op_calls != 0] & buffer_marks.LOW_HALF).tolist()
                 self._buffers[thread].append(Buffer(requested, completed, records, now, op_calls, frozenset(ids)))
         elif kind == wire.PENDING:
-            self._waiters.add_copy(payload)
+            self._pending.add_copy(payload)
         elif kind == wire.REQUEST:
             thread, moment = wire.REQUEST_FIELDS.unpack(payload)
             self._requests.add(thread, moment)
@@ -153,14 +153,14 @@ class Process:
             self._awaited.clear()
 
     def lose_agent(self, now: int) -> None:
-        """Costs launches only where the agent was timing them."""
+        """Adds a gap if the agent ended while it was timing launches itself."""
         if wire.AGENT in self._undrained:
             self.gaps.add(self._undrained[wire.AGENT], now, gap_tracker.CUT_SHORT)
 
     def lose_collector(self, now: int) -> None:
-        """The latest copies of its buffers stand in for those that will never come, and a gap for the rest."""
+        """Uses the latest copies of the buffers that will now never come, and adds a gap for the rest."""
         copied = []
-        for payload in self._waiters.take_copies():
+        for payload in self._pending.take_copies():
             thread, requested, completed = wire.SPAN.unpack_from(payload)
             self._requests.close(thread, requested, completed)
             copied.append(completed)
@@ -171,9 +171,9 @@ class Process:
         self.gaps.close(now)
 
     def unfinished(self, now: int) -> tuple[Unfinished, ...]:
-        return self._waiters.listed(now, self._waiters_in_copy)
+        return self._pending.listed(now, self._pending_in_copy)
 
-    def _waiters_in_copy(self, payload: bytes) -> list[Waiter]:
+    def _pending_in_copy(self, payload: bytes) -> list[PendingLaunch]:
         """Joined as the buffer will be, but with copies of all that joining uses up."""
         thread, requested, copied = wire.SPAN.unpack_from(payload)
         records, op_calls, _ = buffer_marks.part(payload[wire.SPAN.size :])
@@ -183,12 +183,12 @@ class Process:
         spans = self._requests.spans(thread, buffers)
         spans["until"] = np.minimum(spans["until"], copied)
         log = copy.copy(self._log_of(thread))
-        joined = log.join(buffers, spans, self._described.calls_by_id(), set(self._fills), may_wait=False)
+        joined = log.join(buffers, spans, self._described.calls_by_id(), set(self._cache_flushes), may_wait=False)
         assert joined is not None
         calls, ops, _ = self._attribution.attribute(joined, self._described.calls_by_id(), count_leads=False)
-        return self._waiters_among(joined.records, calls, ops)
+        return self._pending_among(joined.records, calls, ops)
 
-    def _waiters_among(self, records: Array, calls: Array, ops: Array) -> list[Waiter]:
+    def _pending_among(self, records: Array, calls: Array, ops: Array) -> list[PendingLaunch]:
         waiting, found = is_unfinished(records), []
         columns = (records[waiting], self._orders.widen(records["correlation"][waiting]), calls[waiting], ops[waiting])
         for record, order, call_id, op_id in zip(*columns, strict=True):
@@ -196,7 +196,7 @@ class Process:
             name, grid = name_of(self._described.symbols.get(int(record["name"]), "?")), tuple(record["grid"].tolist())
             arguments = None if source is None else source.arguments
             stream = int(record["device"]), int(record["stream"])
-            found.append(Waiter(stream, int(order), name, grid if any(grid) else None, arguments))
+            found.append(PendingLaunch(stream, int(order), name, grid if any(grid) else None, arguments))
         return found
 
     def _add_edges(self) -> None:
@@ -207,7 +207,7 @@ class Process:
             self._range_marks, self._range_ids = [], []
 
     def take_launches(self, now: int) -> Array:
-        """Those whose descriptions have had their chance to arrive. Their starts are on the monotonic clock."""
+        """Takes the launches whose descriptions have had time to arrive. Starts are on the monotonic clock."""
         self._add_edges()
         parts = [np.array(self._timed, ORDERED_LAUNCH)]
         self._timed.clear()
@@ -223,7 +223,7 @@ class Process:
             # Requests come by another socket, and can overtake the log of the launch before them.
             spans["closed"] &= spans["until"] < self._watermark
             joined = self._log_of(thread).join(
-                ready, spans, self._described.calls_by_id(), self._fills, may_wait=may_wait
+                ready, spans, self._described.calls_by_id(), self._cache_flushes, may_wait=may_wait
             )
             if joined is not None:
                 parts.append(self._launches(joined, Bounds.of(spans), now))
@@ -253,7 +253,7 @@ class Process:
         records, calls, ops = records[~usable], calls[~usable], ops[~usable]
         never_ended, has_times = is_unfinished(records) & ~is_followed, records["start"] != 0
         if never_ended.any():
-            self._waiters.never_ended(self._waiters_among(*(each[never_ended] for each in (records, calls, ops))), now)
+            self._pending.never_ended(self._pending_among(*(each[never_ended] for each in (records, calls, ops))), now)
         reasons = {gap_tracker.NEVER_ENDED: never_ended, gap_tracker.WITHOUT_TIMES: ~never_ended & ~has_times}
         for cause, chosen in {**reasons, gap_tracker.IMPOSSIBLE: has_times}.items():
             if chosen.any():

@@ -1,11 +1,11 @@
-"""Samples NVML on a thread of its own, since a struggling driver can take seconds to answer."""
+"""Samples the GPUs on a thread of its own, since a struggling driver can take seconds to answer."""
 
 import queue
 import threading
 import time
 from dataclasses import replace
 
-from mage_tui.devices.nvml import Nvml
+from mage_tui.devices.monitor import open_monitor
 from mage_tui.recorder.catalog import Catalog
 from mage_tui.records import Device, GpuSample
 from mage_tui.store.write.writer import SessionWriter
@@ -20,7 +20,7 @@ class Sampler:
         self._used: frozenset[str | None] = frozenset()
         self._news: queue.SimpleQueue[str | Device | tuple[str, GpuSample]] = queue.SimpleQueue()
         self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._sample, name="nvml", daemon=True)
+        self._thread = threading.Thread(target=self._sample, name="gpu sampler", daemon=True)
         self._thread.start()
 
     def hand_over(self, catalog: Catalog, writer: SessionWriter) -> None:
@@ -43,18 +43,18 @@ class Sampler:
         self._thread.join(timeout=0.5)
 
     def _sample(self) -> None:
-        nvml = Nvml()
-        devices = nvml.devices()
+        monitor = open_monitor()
+        devices = monitor.devices()
         for device in devices:
             self._news.put(device)
         if not devices:
-            self._news.put(nvml.problem or "NVML sees no GPU.")
+            self._news.put(monitor.problem or f"{monitor.name} sees no GPU.")
         uuids = [device.uuid for device in devices if device.uuid]
         while uuids:
             used = self._used
             for uuid in [uuid for uuid in uuids if uuid in used] or uuids:
                 moment = time.monotonic_ns() - self._origin_ns
-                self._news.put((uuid, nvml.sample(uuid, moment, own_pids=self.own_pids, activity=uuid in used)))
+                self._news.put((uuid, monitor.sample(uuid, moment, own_pids=self.own_pids, activity=uuid in used)))
             if self._stop.wait(PERIOD_S):
                 break
-        nvml.close()
+        monitor.close()

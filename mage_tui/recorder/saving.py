@@ -1,4 +1,4 @@
-"""Gets the session onto the local disk and to its place, and rides out a lack of room on either."""
+"""Gets the session onto the local disk and to its place, and survives a lack of room on either."""
 
 import sqlite3
 import threading

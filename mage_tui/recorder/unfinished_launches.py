@@ -13,14 +13,14 @@ from mage_tui.records import Argument, Dim3, Unfinished
 
 LONG_NS = 10**9
 """A launch is named once it has led its stream for this long."""
-LISTED_A_STREAM = 3
+LISTED_PER_STREAM = 3
 MOST_REMEMBERED = 4096
 
 Stream = tuple[int, int]
 """A GPU and a stream."""
 
 
-class Waiter(NamedTuple):
+class PendingLaunch(NamedTuple):
     stream: Stream
     order: int
     name: str
@@ -28,7 +28,7 @@ class Waiter(NamedTuple):
     arguments: tuple[Argument, ...] | None
 
 
-class Waiters:
+class PendingLaunches:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self._copies: dict[tuple[int, int], bytes] = {}
@@ -36,7 +36,7 @@ class Waiters:
         self._delivered: dict[tuple[int, int], None] = {}
         self._leaders: dict[Stream, tuple[object, int]] = {}
         """Each stream's first launch that has not ended, and since when."""
-        self._never_ended: list[Waiter] = []
+        self._never_ended: list[PendingLaunch] = []
         self._listed: tuple[Unfinished, ...] | None = ()
         self._ended_at = 0
 
@@ -63,23 +63,23 @@ class Waiters:
         copies, self._copies, self._listed = list(self._copies.values()), {}, None
         return copies
 
-    def never_ended(self, waiters: Iterable[Waiter], now: int) -> None:
-        self._never_ended = sorted([*self._never_ended, *waiters], key=lambda each: each.order)[:MOST_REMEMBERED]
+    def never_ended(self, launches: Iterable[PendingLaunch], now: int) -> None:
+        self._never_ended = sorted([*self._never_ended, *launches], key=lambda each: each.order)[:MOST_REMEMBERED]
         self._ended_at, self._listed = self._ended_at or now, None
 
-    def listed(self, now: int, describe: Callable[[bytes], list[Waiter]]) -> tuple[Unfinished, ...]:
+    def listed(self, now: int, describe: Callable[[bytes], list[PendingLaunch]]) -> tuple[Unfinished, ...]:
         """`describe` gives the unfinished launches of a copy. Moments are on the monotonic clock."""
         if self._listed is None:
             slow = self._slow_streams(now)
             held = [each for copy in self._copies.values() for each in describe(copy)] if slow else []
-            streams: defaultdict[Stream, list[Waiter]] = defaultdict(list)
+            streams: defaultdict[Stream, list[PendingLaunch]] = defaultdict(list)
             for each in sorted([*self._never_ended, *(w for w in held if w.stream in slow)], key=lambda w: w.order):
                 streams[each.stream].append(each)
             self._listed = tuple(each for stream, queue in streams.items() for each in self._first_of(stream, queue))
         return self._listed
 
-    def _first_of(self, stream: Stream, queue: list[Waiter]) -> Iterable[Unfinished]:
-        since, shown = self._leaders.get(stream, (None, self._ended_at))[1], queue[:LISTED_A_STREAM]
+    def _first_of(self, stream: Stream, queue: list[PendingLaunch]) -> Iterable[Unfinished]:
+        since, shown = self._leaders.get(stream, (None, self._ended_at))[1], queue[:LISTED_PER_STREAM]
         for each in shown:
             behind = len(queue) - len(shown) if each is shown[-1] else 0
             yield Unfinished(each.name, self._pid, since, stream[1], each.grid, each.arguments, behind)

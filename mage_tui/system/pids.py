@@ -1,4 +1,4 @@
-"""Processes that are known by more than their pid, which another may take over."""
+"""Identifies a process by its pid and start time, since a pid alone may be reused."""
 
 import os
 import signal

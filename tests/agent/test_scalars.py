@@ -2,7 +2,7 @@ import pytest
 
 from mage_tui.agent.describe import Parameter
 from mage_tui.agent.scalars import Scalars
-from mage_tui.agent.steering import steering_parameters
+from mage_tui.agent.work_parameters import steering_parameters
 
 
 def kernel(body):

@@ -10,8 +10,11 @@ from driving import kernel, wait_for
 from nsight.tools import executable, launch_counts
 from terminal import Terminal
 
+from mage_tui.backends import ncu
+from mage_tui.backends.external_tool import tool_of
 from mage_tui.importers import nsight_tools
 from mage_tui.launch.rerun import same_options
+from mage_tui.launch.setup_checks import Check
 from mage_tui.store.read.reader import SessionReader
 
 WAITER = """
@@ -41,9 +44,9 @@ def test_both_tools_give_the_same_launches_and_keep_their_reports(cli, tools):
     assert list(launch_counts(reports["ncu"]).values()) == [3, 3, 3]
     assert kernel(reports["ncu"], "scale_add")["cost_source"] == "counters"
     assert not any("limit" in note for note in reports["ncu"]["notes"])
-    nsys, ncu = tools.recordings()
+    nsys, of_ncu = tools.recordings()
     assert {"--cuda-graph-trace=node", "--discard-environment=true", "--kill=none"} <= set(nsys)
-    assert ncu[ncu.index("--clock-control") + 1] == "none"
+    assert of_ncu[of_ncu.index("--clock-control") + 1] == "none"
 
 
 def test_the_program_keeps_its_input_arguments_environment_and_status(cli, tools):
@@ -166,24 +169,25 @@ def test_the_newest_in_a_usual_folder_is_found_with_the_nsys_inside_it(bare):
 
 
 def test_doctor_knows_each_trouble(bare, monkeypatch):
-    from mage_tui.api import doctor
+    def diagnosed(name):
+        return Check(name, *tool_of(name).diagnose())
 
-    assert (doctor._nsight("ncu").verdict, "MAGE_TUI_NCU" in doctor._nsight("ncu").fix) == ("missing", True)
+    assert (diagnosed("ncu").verdict, "MAGE_TUI_NCU" in diagnosed("ncu").fix) == ("missing", True)
     executable(bare / "compute/1/ncu", "echo Version 2025.3.1.0")
-    monkeypatch.setattr(doctor, "DRIVER_SETTINGS", bare / "params")
-    assert (doctor._nsight("ncu").verdict, doctor._nsight("ncu").finding[:10]) == ("ok", "2025.3.1.0")
+    monkeypatch.setattr(ncu, "DRIVER_SETTINGS", bare / "params")
+    assert (diagnosed("ncu").verdict, diagnosed("ncu").finding[:10]) == ("ok", "2025.3.1.0")
     (bare / "params").write_text("RmProfilingAdminOnly: 1\n")
-    monkeypatch.setattr(doctor, "ADMIN_CAPABILITIES", 0)
-    assert "ERR_NVGPUCTRPERM" in doctor._nsight("ncu").fix
+    monkeypatch.setattr(ncu, "ADMIN_CAPABILITIES", 0)
+    assert "ERR_NVGPUCTRPERM" in diagnosed("ncu").fix
 
     executable(bare / "compute/1/host/target-linux-x64/nsys", f"echo {bare}/nsys.ini")
     monkeypatch.setenv("WSL_DISTRO_NAME", "Ubuntu")
-    assert "CuptiUseRawGpuTimestamps=false" in doctor._nsight("nsys").fix
+    assert "CuptiUseRawGpuTimestamps=false" in diagnosed("nsys").fix
     (bare / "nsys.ini").write_text("CuptiUseRawGpuTimestamps=false\n")
-    assert doctor._nsight("nsys").verdict == "ok"
+    assert diagnosed("nsys").verdict == "ok"
     complaint = "echo 'error while loading shared libraries: libdw.so.1: cannot open shared object file' >&2; exit 127"
     executable(bare / "compute/1/host/linux-desktop-x64/QdstrmImporter", complaint)
-    assert ("lacks libdw.so.1" in doctor._nsight("nsys").finding, "libdw1" in doctor._nsight("nsys").fix) == (
+    assert ("lacks libdw.so.1" in diagnosed("nsys").finding, "libdw1" in diagnosed("nsys").fix) == (
         True,
         True,
     )

@@ -17,7 +17,7 @@ from mage_tui.recorder.frames import OpMessage
 class Agent:
     def __init__(self):
         self.messages, self.begun, self.notes, self.ended = {}, [], [], 0
-        self.note_for_good = self.notes.append
+        self.note_always = self.notes.append
         self.begin_op = self.begun.append
         self.current = SimpleNamespace(ids=itertools.count(1), link=self)
         self.mode = ops.new_mode(self, torch)

@@ -87,4 +87,4 @@ if "--then-a-block" in sys.argv:
     with mage_tui.profile_triton():
         launch_all()
 else:
-    assert trace_rules.check_file(sys.modules["_mage_tui_agent.site"].__file__).skipped
+    assert trace_rules.check_file(sys.modules["_mage_tui_agent.launch_site"].__file__).skipped

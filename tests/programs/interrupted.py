@@ -38,7 +38,7 @@ def launch_witness():
     global witnesses
     witnesses += 1
     run_double(witness)
-    if agent.captures or sys.modules["_mage_tui_agent.tuning"].is_trying_configs():
+    if agent.captures or sys.modules["_mage_tui_agent.autotune_patches"].is_trying_configs():
         return "a capture or a search is still open"
     if torch.is_inference_mode_enabled() or torch._C._len_torch_dispatch_stack() != modes:
         return "torch's modes have changed"

@@ -15,15 +15,15 @@ spec.loader.exec_module(worker)
 
 
 def interpret():
-    card = worker.Card("cpu", "A GPU", (9, 0), 1, 1 << 14, 1 << 17)
-    for roof, ways in worker.measurements(card).items():
+    gpu = worker.Gpu("cpu", "A GPU", (9, 0), 1, 1 << 14, 1 << 17)
+    for roof, ways in worker.measurements(gpu).items():
         for way, prepare in ways.items():
             if roof == "DRAM":
-                job = prepare(card)
+                job = prepare(gpu)
                 job.run()
-                assert job.work == card.buffer_bytes * (2 if way in ("copy", "memcpy") else 1), way
+                assert job.work == gpu.buffer_bytes * (2 if way in ("copy", "memcpy") else 1), way
             elif roof.endswith("tensor"):
-                job = prepare(card)
+                job = prepare(gpu)
                 rows, columns = job.run().shape
                 assert job.work == 2 * rows * rows * columns, roof
 
@@ -46,7 +46,7 @@ def ptx(kernel, types, constants, warps):
     return triton.compile(source, GPUTarget("cuda", 90, 32), {"num_warps": warps}).asm["ptx"]
 
 
-def compile_for_a_card():
+def compile_for_a_gpu():
     code = ptx(worker.kernels().read, ["*fp32", "*fp32", "i32", "i32"], {"BLOCK": worker.READ_BLOCK}, 8)
     assert set(re.findall(r"ld\.global\S*", code)) == {"ld.global.cg.v4.b32"}
     constants = {"UNROLL": worker.FMA_UNROLL, "BLOCK": worker.FMA_BLOCK}
@@ -55,4 +55,4 @@ def compile_for_a_card():
         assert code.count(f"fma.rn.f{bits}") == worker.FMA_UNROLL * worker.FMA_BLOCK // 128
 
 
-interpret() if sys.argv[2] == "interpret" else compile_for_a_card()
+interpret() if sys.argv[2] == "interpret" else compile_for_a_gpu()

@@ -12,7 +12,7 @@ import numpy as np
 from mage_tui.agent import wire
 from mage_tui.recorder import catalog
 from mage_tui.recorder.frames import RECORD
-from mage_tui.recorder.server import Server
+from mage_tui.recorder.socket_server import Server
 from mage_tui.records import SessionInfo
 from mage_tui.store.read.reader import SessionReader
 from mage_tui.store.write.publishing import publish

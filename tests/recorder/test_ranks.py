@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from mage_tui.launch.output_name import VARIABLES
-from mage_tui.recorder.process_rank import launcher_rank
+from mage_tui.system.rank_variables import launcher_rank
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 INNERMOST_FIRST = ("RANK", "OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "MV2_COMM_WORLD_RANK", "SLURM_PROCID")

@@ -2,7 +2,7 @@
 
 import tracemalloc
 
-from mage_tui.recorder.thread import MOST_THREADS, Buffer, Requests, latest_log
+from mage_tui.recorder.thread_log import MOST_THREADS, Buffer, Requests, latest_log
 
 TENTH = 10**8
 

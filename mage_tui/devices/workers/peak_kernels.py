@@ -5,7 +5,7 @@ import triton.language as tl
 
 
 @triton.jit
-def read(x_ptr, sums_ptr, block_mask, passes, BLOCK: tl.constexpr):
+def read(x_ptr: tl.tensor, sums_ptr: tl.tensor, block_mask: tl.tensor, passes: tl.tensor, BLOCK: tl.constexpr) -> None:
     """Each program sums `passes` blocks, wrapping round after `block_mask` + 1 of them, a power of two."""
     first = tl.program_id(0) * passes
     total = tl.zeros([BLOCK], tl.float32)
@@ -17,7 +17,7 @@ def read(x_ptr, sums_ptr, block_mask, passes, BLOCK: tl.constexpr):
 
 
 @triton.jit
-def multiply_add(x_ptr, rounds, UNROLL: tl.constexpr, BLOCK: tl.constexpr):
+def multiply_add(x_ptr: tl.tensor, rounds: tl.tensor, UNROLL: tl.constexpr, BLOCK: tl.constexpr) -> None:
     """x² - 1.5 neither settles nor overflows from a start within ±1.8, so the bits keep changing, as real data's do."""
     pointers = x_ptr + tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     x = tl.load(pointers)

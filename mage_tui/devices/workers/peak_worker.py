@@ -1,4 +1,4 @@
-"""Measures the roofs of one GPU of each kind that torch sees. Python 3.9.
+"""Measures the peaks of one GPU of each kind that torch sees. Python 3.9.
 
 Its argument is JSON: "busy" has the UUIDs of GPUs to leave alone, and "done" the [GPU's name, roof] pairs to skip.
 It answers in lines of JSON after MARK, and names each measurement before it starts, so that a crash has a culprit.
@@ -15,7 +15,7 @@ import sys
 import time
 from collections.abc import Callable
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 
@@ -30,7 +30,7 @@ FMA_BLOCK = 1024
 FMA_UNROLL = 32
 
 
-class Card(NamedTuple):
+class Gpu(NamedTuple):
     device: str
     name: str
     capability: tuple[int, int]
@@ -46,7 +46,7 @@ class Job(NamedTuple):
     run: Callable[[], object]
 
 
-Ways = dict[str, Callable[[Card], Job]]
+Ways = dict[str, Callable[[Gpu], Job]]
 
 
 @functools.cache
@@ -54,50 +54,52 @@ def kernels() -> ModuleType:
     """Loaded late, so that without Triton only the measurements that need it fail."""
     path = os.path.join(os.path.dirname(os.path.abspath(__file__)), "peak_kernels.py")
     spec = importlib.util.spec_from_file_location("peak_kernels", path)
+    assert spec is not None
+    assert spec.loader is not None
     module = sys.modules["peak_kernels"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module
 
 
-def beyond_l2(card: Card) -> torch.Tensor:
-    if card.buffer_bytes < 8 * (card.l2_bytes or 32 << 20):
+def beyond_l2(gpu: Gpu) -> torch.Tensor:
+    if gpu.buffer_bytes < 8 * (gpu.l2_bytes or 32 << 20):
         raise RuntimeError("too little memory is free for data that dwarf L2")
-    return torch.rand(card.buffer_bytes // 4, device=card.device)
+    return torch.rand(gpu.buffer_bytes // 4, device=gpu.device)
 
 
-def dram_copy(card: Card) -> Job:
-    source = beyond_l2(card)
+def dram_copy(gpu: Gpu) -> Job:
+    source = beyond_l2(gpu)
     target = torch.empty_like(source)
-    return Job(2 * card.buffer_bytes, lambda: torch.neg(source, out=target))
+    return Job(2 * gpu.buffer_bytes, lambda: torch.neg(source, out=target))
 
 
-def dram_memcpy(card: Card) -> Job:
-    source = beyond_l2(card)
+def dram_memcpy(gpu: Gpu) -> Job:
+    source = beyond_l2(gpu)
     target = torch.empty_like(source)
-    return Job(2 * card.buffer_bytes, lambda: target.copy_(source))
+    return Job(2 * gpu.buffer_bytes, lambda: target.copy_(source))
 
 
-def dram_write(card: Card) -> Job:
-    target = beyond_l2(card)
-    return Job(card.buffer_bytes, lambda: target.fill_(math.pi))
+def dram_write(gpu: Gpu) -> Job:
+    target = beyond_l2(gpu)
+    return Job(gpu.buffer_bytes, lambda: target.fill_(math.pi))
 
 
-def dram_sum(card: Card) -> Job:
-    return Job(card.buffer_bytes, beyond_l2(card).sum)
+def dram_sum(gpu: Gpu) -> Job:
+    return Job(gpu.buffer_bytes, beyond_l2(gpu).sum)
 
 
-def dram_read(card: Card) -> Job:
-    data = beyond_l2(card)
+def dram_read(gpu: Gpu) -> Job:
+    data = beyond_l2(gpu)
     return reading(data, data.numel() // READ_BLOCK // 4, 4)
 
 
-def l2_read(card: Card) -> Job:
-    if not card.l2_bytes:
+def l2_read(gpu: Gpu) -> Job:
+    if not gpu.l2_bytes:
         raise RuntimeError("this torch does not give the size of L2")
     # Where L2 has two partitions, each keeps its own copy of what its SMs read.
-    data = torch.rand(power_of_two_within(card.l2_bytes // 3) // 4, device=card.device)
+    data = torch.rand(power_of_two_within(gpu.l2_bytes // 3) // 4, device=gpu.device)
     # An odd count of passes spreads the programs over all the blocks.
-    return reading(data, 32 * card.sm_count, 129)
+    return reading(data, 32 * gpu.sm_count, 129)
 
 
 def reading(data: torch.Tensor, programs: int, passes: int) -> Job:
@@ -108,47 +110,49 @@ def reading(data: torch.Tensor, programs: int, passes: int) -> Job:
     )
 
 
-def multiply_add(dtype: torch.dtype, rounds: int, card: Card) -> Job:
-    programs = 64 * card.sm_count
-    data = torch.rand(programs * FMA_BLOCK, dtype=dtype, device=card.device)
+def multiply_add(dtype: torch.dtype, rounds: int, gpu: Gpu) -> Job:
+    programs = 64 * gpu.sm_count
+    data = torch.rand(programs * FMA_BLOCK, dtype=dtype, device=gpu.device)
     launch = kernels().multiply_add[(programs,)]
     return Job(2 * data.numel() * rounds * FMA_UNROLL, lambda: launch(data, rounds, FMA_UNROLL, FMA_BLOCK, num_warps=4))
 
 
-def matmul(type_name: str, side: int, card: Card) -> Job:
+def matmul(type_name: str, side: int, gpu: Gpu) -> Job:
     dtype = getattr(torch, type_name)
-    while side * side * 3 * max(dtype.itemsize, 4) > 2 * card.buffer_bytes:
+    while side * side * 3 * max(dtype.itemsize, 4) > 2 * gpu.buffer_bytes:
         side //= 2
     scale = 30 if dtype == torch.int8 else 1
-    a, b = ((torch.randn(side, side, device=card.device) * scale).to(dtype) for _ in range(2))
+    a, b = ((torch.randn(side, side, device=gpu.device) * scale).to(dtype) for _ in range(2))
     # Both operands run along the inner dimension: the layout that fp8 and int8 need, and that suits the rest.
     b, flops = b.t(), 2 * side**3
     if dtype == torch.int8:
         return Job(flops, lambda: torch._int_mm(a, b))
     if dtype.itemsize == 1:
-        one = torch.ones((), device=card.device)
-        options = {"scale_a": one, "scale_b": one, "out_dtype": torch.bfloat16, "use_fast_accum": True}
-        return Job(flops, lambda: torch._scaled_mm(a, b, **options))
+        one = torch.ones((), device=gpu.device)
+        return Job(
+            flops,
+            lambda: torch._scaled_mm(a, b, scale_a=one, scale_b=one, out_dtype=torch.bfloat16, use_fast_accum=True),
+        )
     product = torch.empty_like(a)
     return Job(flops, lambda: torch.mm(a, b, out=product))
 
 
-def measurements(card: Card) -> dict[str, Ways]:
-    """By roof. The 16-bit types on the ordinary cores are left out: a loop reaches their roof only if it is packed."""
+def measurements(gpu: Gpu) -> dict[str, Ways]:
+    """Lists the ways to measure each peak. 16-bit types on the ordinary cores are left out: they need packed loops."""
     roofs: dict[str, Ways] = {
         "DRAM": {"read": dram_read, "sum": dram_sum, "write": dram_write, "copy": dram_copy, "memcpy": dram_memcpy},
         "L2": {"read": l2_read},
         "fp32": {"FMA loop": functools.partial(multiply_add, torch.float32, 128)},
         "fp64": {"FMA loop": functools.partial(multiply_add, torch.float64, 32)},
     }
-    has_tensor_cores = card.capability >= (7, 0) and "GTX" not in card.name
+    has_tensor_cores = gpu.capability >= (7, 0) and "GTX" not in gpu.name
     for label, type_name, is_present in (
-        ("fp64 tensor", "float64", card.capability in ((8, 0), (9, 0), (10, 0))),
-        ("tf32 tensor", "float32", card.capability >= (8, 0)),
+        ("fp64 tensor", "float64", gpu.capability in ((8, 0), (9, 0), (10, 0))),
+        ("tf32 tensor", "float32", gpu.capability >= (8, 0)),
         ("fp16 tensor", "float16", has_tensor_cores),
-        ("bf16 tensor", "bfloat16", card.capability >= (8, 0)),
-        ("fp8 tensor", "float8_e4m3fn", card.capability >= (8, 9)),
-        ("int8 tensor", "int8", has_tensor_cores and card.capability >= (7, 5)),
+        ("bf16 tensor", "bfloat16", gpu.capability >= (8, 0)),
+        ("fp8 tensor", "float8_e4m3fn", gpu.capability >= (8, 9)),
+        ("int8 tensor", "int8", has_tensor_cores and gpu.capability >= (7, 5)),
     ):
         if is_present:
             roofs[label] = {f"matmul {side}": functools.partial(matmul, type_name, side) for side in (4096, 8192)}
@@ -156,7 +160,7 @@ def measurements(card: Card) -> dict[str, Ways]:
 
 
 def seconds(job: Job, count: int) -> float:
-    """On the device. One launch goes ahead of the first event, so that the GPU is not timed waiting for the host."""
+    """Times `count` runs on the GPU. One launch goes ahead, so that the GPU is not timed waiting for the host."""
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     job.run()
     start.record()
@@ -164,7 +168,7 @@ def seconds(job: Job, count: int) -> float:
         job.run()
     end.record()
     end.synchronize()
-    return start.elapsed_time(end) / 1000
+    return float(start.elapsed_time(end)) / 1000
 
 
 def rate(job: Job) -> float:
@@ -180,11 +184,11 @@ def rate(job: Job) -> float:
     return job.work * count / min(times)
 
 
-def best_of(ways: Ways, card: Card) -> dict[str, object]:
+def best_of(ways: Ways, gpu: Gpu) -> dict[str, object]:
     rates, errors = {}, []
     for way, prepare in ways.items():
         try:
-            rates[way] = rate(prepare(card))
+            rates[way] = rate(prepare(gpu))
         except Exception as error:
             errors.append(first_line(error))
     if not rates:
@@ -196,21 +200,21 @@ def best_of(ways: Ways, card: Card) -> dict[str, object]:
 def measure(index: int, done: list[list[str]]) -> None:
     facts = torch.cuda.get_device_properties(index)
     l2_bytes = getattr(facts, "L2_cache_size", None) or None
-    say(card=facts.name, sm_count=facts.multi_processor_count, l2_bytes=l2_bytes)
+    say(gpu=facts.name, sm_count=facts.multi_processor_count, l2_bytes=l2_bytes)
     torch.cuda.set_device(index)
     buffer_bytes = power_of_two_within(min(MOST_BUFFER_BYTES, torch.cuda.mem_get_info(index)[0] // 4))
     capability = (facts.major, facts.minor)
-    card = Card(f"cuda:{index}", facts.name, capability, facts.multi_processor_count, l2_bytes, buffer_bytes)
-    for roof, ways in measurements(card).items():
-        if [card.name, roof] not in done:
-            say(card=card.name, roof=roof)
-            say(card=card.name, roof=roof, **best_of(ways, card))
+    gpu = Gpu(f"cuda:{index}", facts.name, capability, facts.multi_processor_count, l2_bytes, buffer_bytes)
+    for roof, ways in measurements(gpu).items():
+        if [gpu.name, roof] not in done:
+            say(gpu=gpu.name, roof=roof)
+            say(gpu=gpu.name, roof=roof, **best_of(ways, gpu))
             # A fault spoils the context for good. This then raises, and a new worker takes the rest.
             torch.cuda.synchronize()
             torch.cuda.empty_cache()
 
 
-def main(request: dict[str, list]) -> None:
+def main(request: dict[str, Any]) -> None:
     if torch.version.hip or not torch.cuda.is_available():
         sys.exit(f"torch {torch.__version__} sees no NVIDIA GPU")
     torch.set_float32_matmul_precision("high")
@@ -221,11 +225,11 @@ def main(request: dict[str, list]) -> None:
         is_busy = any(uuid.endswith(str(getattr(facts, "uuid", ""))) for uuid in request["busy"])
         if chosen.get(facts.name) is None:
             chosen[facts.name] = None if is_busy else index
-    for name, index in chosen.items():
-        if index is None:
-            say(card=name, busy=True)
+    for name, idle in chosen.items():
+        if idle is None:
+            say(gpu=name, busy=True)
         else:
-            measure(index, request["done"])
+            measure(idle, request["done"])
 
 
 def power_of_two_within(limit: int) -> int:

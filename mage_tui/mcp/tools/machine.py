@@ -1,7 +1,7 @@
 from dataclasses import asdict, replace
 
 from mage_tui.api.doctor import diagnose
-from mage_tui.api.hardware import present_cards
+from mage_tui.api.hardware import present_gpus
 from mage_tui.api.sessions import open_session
 from mage_tui.mcp.answers import Fields, clipped, rounded, with_page
 from mage_tui.mcp.arguments import Paged, Running, SessionName
@@ -23,24 +23,24 @@ class Looking(Paged, kw_only=True):
 def hardware(given: Looking, _: Call) -> Fields:
     """This machine's GPUs, with their limits (roofs) and how busy they are now; or the GPUs that ran a session."""
     if given.session is None:
-        cards, note = present_cards()
+        gpus, note = present_gpus()
     else:
         with open_session(given.session) as session:
             snapshot = session.snapshot()
-        cards, note = [replace(gpu, samples=()) for gpu in snapshot.gpus], None if snapshot.gpus else snapshot.gpu_note
-    return with_page({"note": note}, "cards", cards, _card, given.offset, given.limit)
+        gpus, note = [replace(gpu, samples=()) for gpu in snapshot.gpus], None if snapshot.gpus else snapshot.gpu_note
+    return with_page({"note": note}, "cards", gpus, _gpu_fields, given.offset, given.limit)
 
 
-def _card(gpu: Gpu) -> Fields:
-    card = {name: getattr(gpu.device, name) for name in _FACTS}
+def _gpu_fields(gpu: Gpu) -> Fields:
+    fields = {name: getattr(gpu.device, name) for name in _FACTS}
     if roofs := gpu.roofs:
-        card["l2_bytes"] = card["l2_bytes"] or roofs.l2_bytes
-        card["roofs"] = {
+        fields["l2_bytes"] = fields["l2_bytes"] or roofs.l2_bytes
+        fields["roofs"] = {
             "origin": roofs.origin,
             "dram_gb_per_s": rounded(roofs.dram_bytes_per_s, 1e9),
             "tflop_per_s": {label: rounded(rate, 1e12) for label, rate in roofs.compute},
         }
-    return card | {"now": _now(gpu.samples[-1]) if gpu.samples else None}
+    return fields | {"now": _now(gpu.samples[-1]) if gpu.samples else None}
 
 
 def _now(sample: GpuSample) -> Fields:

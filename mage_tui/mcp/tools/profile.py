@@ -3,10 +3,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from mage_tui.api.backends import LAUNCH_LIMIT, Backend, Name
+from mage_tui.api.backends import LAUNCH_LIMIT, Backend
 from mage_tui.api.run import Run
 from mage_tui.api.sessions import open_session
 from mage_tui.api.unattended import GRACE_S, Ending, run_unattended
+from mage_tui.backends import BACKENDS, DEFAULT, Name
 from mage_tui.errors import MageError
 from mage_tui.launch.program import Program, find_python, resolve
 from mage_tui.mcp.answers import Fields, clipped, with_page, without_carets
@@ -15,6 +16,7 @@ from mage_tui.mcp.figures import OVERVIEW, finding_fields, overview, row_describ
 from mage_tui.mcp.shapes import Shape, paged
 from mage_tui.mcp.tool import Call, tool
 from mage_tui.mcp.wording import for_tools
+from mage_tui.records import clocks
 from mage_tui.report.ending import last_words
 from mage_tui.snapshot import Snapshot
 
@@ -22,10 +24,7 @@ TOP_FINDINGS = 3
 LONGEST_OUTPUT = 1500
 _IN_BRIEF = ("title", "kernel", "at_stake_share")
 _NO_COSTS = "Library kernels have no cost or caller. To get them, profile again with `ops`."
-_BACKENDS = (
-    "triton: mage-tui's own collector, for every kernel, with shapes and source. nsys: Nsight Systems. ncu: Nsight "
-    "Compute, for measured bytes, cache hits and stalls; a launch then takes up to seconds."
-)
+_BACKENDS = " ".join(f"{name}: {traits.description}" for name, traits in BACKENDS.items())
 _PROFILE: Shape = {
     **OVERVIEW,
     **dict.fromkeys(("warnings", "top_findings"), list),
@@ -48,7 +47,7 @@ class Profiling(Running, kw_only=True):
     )
     stop_after_s: Annotated[Seconds, Meta(description="Interrupt it after this long. Default: never.")] | None = None
     grace_s: Annotated[Seconds, Meta(description="From SIGINT to SIGTERM, when it is stopped or cancelled.")] = GRACE_S
-    backend: Annotated[Name, Meta(description=_BACKENDS)] = "triton"
+    backend: Annotated[Name, Meta(description=_BACKENDS)] = DEFAULT
     kernel: Annotated[Word, Meta(description="With ncu: only kernels whose symbols match this regex.")] | None = None
     launch_limit: Annotated[Launches, Meta(description=f"With ncu. Default: {LAUNCH_LIMIT}; 0 is all.")] | None = None
     launch_skip: Annotated[Launches, Meta(description="With ncu: launches to pass over first.")] = 0
@@ -104,7 +103,7 @@ def _program(given: Profiling) -> Program:
 
 def _backend(given: Profiling) -> Backend:
     backend = Backend(given.backend, given.kernel, given.launch_limit, given.launch_skip)
-    if given.backend != "ncu" and backend != Backend(given.backend):
+    if backend.has_unusable_filters:
         raise MageError("`kernel`, `launch_limit` and `launch_skip` go with `backend` ncu.")
     return backend
 
@@ -121,7 +120,8 @@ def _advice(snapshot: Snapshot, given: Profiling, has_failed: bool) -> str:
         return "Fix what output_tail shows; read_output has more. If it lacks a GPU, set TRITON_INTERPRET=1 in `env`."
     if not snapshot.rows:
         return "read_output has what it printed, and doctor says if the GPU works. Without one, set TRITON_INTERPRET=1."
-    if given.backend == "ncu":
+    if clocks.traits(snapshot.session.clock).has_counters:
         return "kernel_detail has each kernel's counters; read_session has the later pages."
-    lacks_ops = given.backend == "triton" and not given.ops and any(row.kind == "library" for row in snapshot.rows)
+    has_library_kernels = any(row.kind == "library" for row in snapshot.rows)
+    lacks_ops = BACKENDS[given.backend].has_ops and not given.ops and has_library_kernels
     return "findings says what to fix first; read_session has the later pages." + f" {_NO_COSTS}" * lacks_ops

@@ -1,4 +1,4 @@
-"""Watches the launches of one compiled kernel. LAUNCH is the hot path; everything else runs once a new shape."""
+"""Watches the launches of one compiled kernel. LAUNCH is the hot path; everything else runs once per new shape."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from . import wire
+from .cuda_event_timer import EventTimer, is_capturing
 from .describe import Description, Parameter, declared_cost, show
-from .events import EventTimer, is_capturing
 from .forwarding import forwarded_call
 from .operands import operands_of
 from .scalars import Scalars
@@ -32,7 +32,7 @@ def launch({arguments}):
     {skip_idle_hooks}
     thread = agent.plain
     if thread is None:
-        return site.launch_with_care(launcher, ({arguments},))
+        return site.launch_slow_path(launcher, ({arguments},))
     try: call_id = ids[{key}]
     except Exception:
         pass_on()
@@ -111,7 +111,7 @@ class Site:
         call = forwarded_call(scope["launcher"], names) or f"launcher({arguments})"
         launch.__code__ = _launch_code(arguments, key, call, "" if scope["idle_hooks"] is None else SKIP_IDLE_HOOKS)
 
-    def launch_with_care(self, launcher: Callable[..., Any], args: Args) -> Any:
+    def launch_slow_path(self, launcher: Callable[..., Any], args: Args) -> Any:
         agent = self._agent
         recording = agent.recording()
         call_id = self.call_id(args)
@@ -128,12 +128,12 @@ class Site:
             except BaseException:
                 self.log_if_interrupted(recording.thread, call_id)
                 raise
-            agent.lock.run(self._log_plainly, recording)
+            agent.lock.run(self._enable_fast_path, recording)
             return result
         events = recording.events or agent.lock.run(self._start_events, recording)
         return events.time(launcher, args, call_id, recording.thread.tuning)
 
-    def _log_plainly(self, recording: Recording) -> None:
+    def _enable_fast_path(self, recording: Recording) -> None:
         agent = self._agent
         if agent.recording() is recording and not agent.captures:
             agent.plain = recording.thread
@@ -153,7 +153,7 @@ class Site:
     def call_id(self, args: Args, extra: dict[str, Any] | None = None) -> int:
         """Raises nothing of its own. An id is known to the recorder by the time that a log mentions it.
 
-        `extra` has more fields for the CALL frame. Calls that differ in them have different ids."""
+        `extra` has more fields for the "call" event. Calls that differ in them have different ids."""
         try:
             return self._ids[_identity(self._key(args), extra)]
         except Exception:

@@ -1,4 +1,4 @@
-"""Tells of each search that Triton's or Inductor's autotuner makes. Launches that need no search pass none of this."""
+"""Reports each search of Triton's or Inductor's autotuner. It adds nothing to a launch that needs no search."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def _trying_configs(function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
         _thread.is_trying = was_trying
 
 
-class _harmless:
+class _noting_errors:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
 
@@ -111,14 +111,14 @@ def watch_triton_searches(agent: Agent, module: ModuleType) -> None:
     @functools.wraps(prune)
     def prune_configs(autotuner: Any, *args: Any, **kwargs: Any) -> Any:
         configs = prune(autotuner, *args, **kwargs)
-        with _harmless(agent):
+        with _noting_errors(agent):
             _begin_search(autotuner, _Search(len(configs)))
         return configs
 
     @functools.wraps(bench)
     def _bench(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         timing = _trying_configs(bench, autotuner, *args, **kwargs)
-        with _harmless(agent):
+        with _noting_errors(agent):
             search = _searches().get(weakref.ref(autotuner))
             if search is not None:
                 search.trials.append((kwargs["config"], timing))
@@ -142,7 +142,7 @@ def watch_inductor_searches(agent: Agent, heuristics: ModuleType) -> None:
     @functools.wraps(bench)
     def timed(autotuner: Any, launcher: Any, /, *args: Any, **kwargs: Any) -> Any:
         timing = bench(autotuner, launcher, *args, **kwargs)
-        with _harmless(agent):
+        with _noting_errors(agent):
             if (search := _searches().get(weakref.ref(autotuner))) is not None:
                 search.trials.append((launcher.config, timing))
         return timing
@@ -160,15 +160,15 @@ def watch_inductor_searches(agent: Agent, heuristics: ModuleType) -> None:
             search = _Search()
 
             def begin() -> None:
-                with _harmless(agent):
+                with _noting_errors(agent):
                     _begin_search(autotuner, search)
 
             def end() -> None:
-                with _harmless(agent):
+                with _noting_errors(agent):
                     _searches().pop(weakref.ref(autotuner), None)
 
             result = between(begin, end, search_method, autotuner, *args, **kwargs)
-            with _harmless(agent):
+            with _noting_errors(agent):
                 winner = (result or autotuner.launchers[0]).config
                 _add_starting_point(search, autotuner, winner)
                 search.report(agent, autotuner.fn.__name__, [], winner)

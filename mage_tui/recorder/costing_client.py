@@ -1,4 +1,4 @@
-"""The recorder's line to one costing worker. Nothing here waits."""
+"""Starts one costing worker and talks to it, without ever blocking."""
 
 import fcntl
 import os
@@ -25,7 +25,7 @@ _BOOT = (
 )
 
 
-class Line:
+class WorkerClient:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         root = str(Path(__file__).parents[2])
@@ -55,7 +55,7 @@ class Line:
         self._heard_at = time.monotonic()
 
     def ask(self, tasks: list[tuple[int, Task, str]], budget_s: float) -> None:
-        """For these, each with its TTIR, in this order and in place of what was asked before."""
+        """Replaces the worker's queue with these tasks, each with its TTIR."""
         order = [number for number, _, _ in tasks]
         if not self._order:
             self._heard_at = time.monotonic()
@@ -115,8 +115,8 @@ class Line:
         except (OSError, IndexError):
             return 0.0
 
-    def cut(self) -> None:
-        """The process is still to be waited for."""
+    def kill(self) -> None:
+        """Leaves the process to be waited for."""
         self.process.kill()
         self._requests.close()
         self._replies.close()

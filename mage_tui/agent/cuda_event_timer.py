@@ -75,9 +75,9 @@ class EventTimer:
     def _describe(self, cuda: Any, device: int) -> None:
         if device not in self._described:
             with suppress(Exception):
-                card = cuda.get_device_properties(device)
-                uuid = bytes.fromhex(str(card.uuid).replace("-", ""))
-                fields = (device, card.major, card.minor, card.multi_processor_count, uuid, card.name.encode())
+                gpu = cuda.get_device_properties(device)
+                uuid = bytes.fromhex(str(gpu.uuid).replace("-", ""))
+                fields = (device, gpu.major, gpu.minor, gpu.multi_processor_count, uuid, gpu.name.encode())
                 self._link.post(wire.DEVICE, wire.DEVICE_FIELDS.pack(*fields))
             self._described.add(device)
 

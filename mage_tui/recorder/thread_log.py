@@ -21,7 +21,7 @@ MOST_TUNING_EDGES = 20_000
 LATEST_BUFFER_NS = 30 * 10**9
 """How far out of order a buffer may come and still find its launches."""
 
-Fill = tuple[int, tuple[int, ...]]
+CacheFlush = tuple[int, tuple[int, ...]]
 """A cache flush's kernel: its name and grid."""
 
 
@@ -120,9 +120,9 @@ class ThreadLog:
             del self._tuning_edges[:MOST_TUNING_EDGES]
 
     def join(
-        self, buffers: list[Buffer], spans: Array, calls: Calls, fills: set[Fill], *, may_wait: bool
+        self, buffers: list[Buffer], spans: Array, calls: Calls, cache_flushes: set[CacheFlush], *, may_wait: bool
     ) -> Joined | None:
-        """`buffers` are in the order of their requests, and `fills` learns what cache flushes look like.
+        """`buffers` are in the order of their requests, and `cache_flushes` learns what cache flushes look like.
 
         Returns None if `may_wait` and a launch has yet to be logged.
         """
@@ -158,10 +158,10 @@ class ThreadLog:
             buffer = launches.buffers[flush]
             if moments[flush] + ids[flush] < spans["requested"][buffer]:
                 opener = records[np.searchsorted(owners, buffer)]
-                fills.add((int(opener["name"]), tuple(opener["grid"].tolist())))
+                cache_flushes.add((int(opener["name"]), tuple(opener["grid"].tolist())))
 
         recorded = join.Side(
-            owners, _joinable_names(records, calls, fills if (ids < 0).any() else set()), records["grid"]
+            owners, _joinable_names(records, calls, cache_flushes if (ids < 0).any() else set()), records["grid"]
         )
         if may_wait and join.awaits_a_launch(launches, recorded, spans):
             return None
@@ -186,11 +186,11 @@ def latest_log(logs: dict[int, ThreadLog], thread: int) -> ThreadLog:
     return log
 
 
-def _joinable_names(records: Array, calls: Calls, fills: set[Fill]) -> Array:
+def _joinable_names(records: Array, calls: Calls, cache_flushes: set[CacheFlush]) -> Array:
     """A graph's replay has records, but no launches of its own."""
     eager = records["graph"] == 0
     is_triton = eager & (records["kind"] == KERNEL_RECORD) & np.isin(records["name"], np.unique(calls.names))
     names = np.where(is_triton, records["name"].astype(np.int64), join.NO_NAME)
-    for name, grid in fills:
+    for name, grid in cache_flushes:
         names[eager & (records["name"] == name) & (records["grid"] == grid).all(axis=1)] = join.FLUSH_NAME
     return names

@@ -1,4 +1,4 @@
-"""What nsys or ncu starts. It starts the program as `nsight_outer.py` says, on the socket that the argument names.
+"""What the other profiler starts. It starts the program as `tool_outer.py` says, on the socket that the argument names.
 
 Run by path, with the standard library alone. After the start, each byte that arrives is a signal to pass on. The answer
 is the program's return code.

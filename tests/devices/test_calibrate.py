@@ -9,10 +9,10 @@ from dataclasses import replace
 import pytest
 from driving import PROGRAMS
 
-from mage_tui.api import calibrate as api
-from mage_tui.api.doctor import _card
+from mage_tui.api.doctor import _gpu
+from mage_tui.devices import calibrate_gpus as calibrating
 from mage_tui.devices.calibration import Calibration, damaged_files, keep, measured_roofs, path_for
-from mage_tui.devices.measure_peaks import WORKER, MeasuredCard, Reading
+from mage_tui.devices.measure_peaks import WORKER, MeasuredGpu, Reading
 from mage_tui.errors import MageError
 from mage_tui.records import Device, GpuProcess, GpuSample, Roofs
 
@@ -29,7 +29,7 @@ def _home(tmp_path, monkeypatch):
 def python(tmp_path):
     """An interpreter that runs the worker on a pretended GPU."""
     path = tmp_path / "python"
-    pretend = f'case "$1" in *.py) set -- "{PROGRAMS / "pretend_card.py"}" "$@";; esac'
+    pretend = f'case "$1" in *.py) set -- "{PROGRAMS / "pretend_calibration_gpu.py"}" "$@";; esac'
     path.write_text(f'#!/bin/sh\n{pretend}\nexec "{sys.executable}" "$@"\n')
     path.chmod(0o755)
     return path
@@ -37,9 +37,11 @@ def python(tmp_path):
 
 def settled(monkeypatch, rates, sample=None):
     readings = {roof: Reading(H100.name, roof=roof, rate=rate) for roof, rate in rates.items()}
-    monkeypatch.setattr(api, "_look_at_cards", lambda: {H100: [sample]} if sample else {})
-    monkeypatch.setattr(api, "measure_roofs", lambda _, busy: [MeasuredCard(H100.name, bool(busy), 132, 1, readings)])
-    (result,) = api.calibrate(sys.executable)
+    monkeypatch.setattr(calibrating, "_sample_gpus", lambda: {H100: [sample]} if sample else {})
+    monkeypatch.setattr(
+        calibrating, "measure_roofs", lambda _, busy: [MeasuredGpu(H100.name, bool(busy), 132, 1, readings)]
+    )
+    (result,) = calibrating.calibrate_gpus(sys.executable)
     return result
 
 
@@ -57,9 +59,9 @@ def test_each_measurement_fails_alone_and_the_best_way_is_kept(cli, python):
     assert dict(roofs.compute) == pytest.approx({"fp32": 64e12, **{f"{k} tensor": v for k, v in tensor.items()}})
 
 
-def test_a_busy_card_is_left_alone(monkeypatch, python):
-    monkeypatch.setattr(api, "_look_at_cards", lambda: {H100: [GpuSample(0, 0.9), GpuSample(0, 0.0)]})
-    (result,) = api.calibrate(str(python))
+def test_a_busy_gpu_is_left_alone(monkeypatch, python):
+    monkeypatch.setattr(calibrating, "_sample_gpus", lambda: {H100: [GpuSample(0, 0.9), GpuSample(0, 0.0)]})
+    (result,) = calibrating.calibrate_gpus(str(python))
     assert (result.measurements, result.path) == ((), None)
     assert "another process keeps it 90% busy" in result.notes[0]
 
@@ -82,19 +84,19 @@ def test_doubtful_rates_are_not_kept(monkeypatch):
     assert measured_roofs(H100).dram_bytes_per_s == 3e12
 
 
-def test_without_a_card_it_says_what_it_needs(cli):
+def test_without_a_gpu_it_says_what_it_needs(cli):
     cli.environment["CUDA_VISIBLE_DEVICES"] = ""
     assert "sees no NVIDIA GPU. It needs a CUDA build of torch" in cli("doctor", "--calibrate", status=2).stderr
 
 
-def test_roofs_are_kept_by_kind_of_card():
-    assert _card(H100, "").finding.endswith("data sheet roofs")
+def test_roofs_are_kept_by_kind_of_gpu():
+    assert _gpu(H100, "").finding.endswith("data sheet roofs")
     path = keep(Calibration(H100.name, 132, 1.7e9, ROOFS))
     assert list(path.parent.iterdir()) == [path]
     assert measured_roofs(replace(H100, uuid="GPU-b1")) == measured_roofs(replace(H100, sm_count=None)) == ROOFS
     assert [measured_roofs(each) for each in (replace(H100, sm_count=16), Device(name="../x"), Device())] == [None] * 3
-    assert "roofs measured 2023-11" in _card(H100, "").finding
-    assert "--calibrate" in _card(Device(name="Unheard of"), "").fix
+    assert "roofs measured 2023-11" in _gpu(H100, "").finding
+    assert "--calibrate" in _gpu(Device(name="Unheard of"), "").fix
 
 
 @pytest.mark.parametrize(
@@ -128,7 +130,7 @@ def test_the_kernels_do_the_work_that_is_counted(cli, mode):
     subprocess.run([sys.executable, PROGRAMS / "roof_work.py", WORKER, mode], env=environment, check=True)
 
 
-def test_a_real_card_is_measured_and_sessions_use_its_roofs(real_gpu):
+def test_a_real_gpu_is_measured_and_sessions_use_its_roofs(real_gpu):
     print(real_gpu("doctor", "--calibrate").stdout)
     folder = os.path.join(real_gpu.environment["MAGE_TUI_HOME"], "calibration")
     with open(os.path.join(folder, os.listdir(folder)[0])) as file:

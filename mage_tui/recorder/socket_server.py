@@ -14,7 +14,7 @@ import numpy as np
 from mage_tui.agent import wire
 from mage_tui.analysis.launches.arrays import ORDERED_LAUNCH, Array, concatenated
 from mage_tui.recorder import gap_tracker
-from mage_tui.recorder.awaited import SENDING_NS
+from mage_tui.recorder.awaited_buffers import SENDING_NS
 from mage_tui.recorder.catalog import Catalog
 from mage_tui.recorder.connection import Connection
 from mage_tui.recorder.frames import WireError

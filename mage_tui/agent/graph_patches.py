@@ -11,7 +11,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from .events import is_capturing
+from .cuda_event_timer import is_capturing
 from .signals import interruption, pass_on, uninterrupted_start
 
 if TYPE_CHECKING:

@@ -1,10 +1,10 @@
-"""Stands in for the program while nsys or ncu runs it. Run by path, with the standard library alone.
+"""Stands in for the program while another profiler runs it. Run by path, with the standard library alone.
 
 Left to themselves, the tools write on the program's standard output, take Ctrl-C as an order to end it, blur its exit
-status, and copy its output into their report. So the tool runs apart, into a log, and starts `nsight_inner.py`. That
+status, and copy its output into their report. So the tool runs apart, into a log, and starts `tool_inner.py`. That
 gets our descriptors over a socket, and starts the program. We pass signals on, and end as the program did.
 
-The argument is a file of JSON, as `nsight.py` writes it.
+The argument is a file of JSON, as `under_tool.py` writes it.
 """
 
 import json
@@ -105,12 +105,12 @@ class Outer:
                 os.kill(os.getpid(), signal.SIGSTOP)
 
     def _tell_progress(self) -> None:
-        if self._plan["tool"] == "ncu" and time.monotonic() > self._told_at + TELLING_PERIOD_S:
+        if self._plan["launch_marker"] and time.monotonic() > self._told_at + TELLING_PERIOD_S:
             self._told_at = time.monotonic()
             with suppress(OSError), open(self._plan["log"], "rb") as log:
-                if (count := log.read().count(b"==PROF== Profiling")) > self._told:
+                if (count := log.read().count(self._plan["launch_marker"].encode())) > self._told:
                     self._told = count
-                    _say(f"ncu is at launch {count:,}.")
+                    _say(f"{self._plan['tool']} is at launch {count:,}.")
 
     def _await_report(self, tool: "subprocess.Popen[bytes]") -> None:
         self._received.clear()

@@ -1,4 +1,4 @@
-"""Tells of each compilation by Triton or torch.compile. Their own hooks are left to the program."""
+"""Reports each compilation by Triton or torch.compile. Their own hooks are left to the program."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from types import ModuleType
 from typing import Any
 
 from . import native
+from .autotune_patches import is_trying_configs
 from .describe import show
 from .signals import pass_on, uninterrupted_start
 from .state import Agent
-from .tuning import is_trying_configs
 
 OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "debug", "launch_pdl")
 LONGEST_REASON = 300
@@ -61,7 +61,7 @@ def _key(kernel: Any) -> list[tuple[str, str]]:
 
 
 def _is_inductors_worker() -> bool:
-    """There are dozens, they launch nothing, and their time is part of torch.compile's."""
+    """Inductor's compile workers report nothing: there are dozens, and their time is part of torch.compile's."""
     workers = sys.modules.get("torch._inductor.compile_worker.utils")
     return hasattr(workers, "in_toplevel_process") and workers is not None and not workers.in_toplevel_process()
 

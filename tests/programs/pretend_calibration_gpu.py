@@ -40,7 +40,7 @@ def launch():
 
 
 def way(rate):
-    def prepare(card):
+    def prepare(gpu):
         if rate == "crash":
             os.kill(os.getpid(), signal.SIGKILL)
         if rate is None:
@@ -50,10 +50,10 @@ def way(rate):
     return prepare
 
 
-def measurements(card):
+def measurements(gpu):
     return {
         roof: {name: way(RATES[roof][name] if roof == "DRAM" else RATES[roof]) for name in ways}
-        for roof, ways in real_measurements(card).items()
+        for roof, ways in real_measurements(gpu).items()
     }
 
 

@@ -1,0 +1,39 @@
+"""Reads GPUs through their vendor's library. A new vendor is a class like GpuMonitor, and an entry in MONITORS."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from mage_tui.devices.nvml import Nvml
+from mage_tui.records import Device, GpuProcess, GpuSample
+
+
+class GpuMonitor(Protocol):
+    """For one thread. It changes no setting and never raises: a field that cannot be read is None."""
+
+    name: str
+    driver_hint: str
+    """How to get the driver."""
+    problem: str | None
+    """Why the library is unavailable. It then lists no GPUs."""
+
+    def devices(self) -> list[Device]: ...
+
+    def sample(self, uuid: str, time_ns: int, *, own_pids: frozenset[int] = ..., activity: bool = ...) -> GpuSample:
+        """Includes its processes. `activity` adds the counters that cover the time since the last sample."""
+
+    def processes(self, uuid: str, own_pids: frozenset[int] = ...) -> tuple[GpuProcess, ...] | None: ...
+
+    def close(self) -> None: ...
+
+
+MONITORS: tuple[Callable[[], GpuMonitor], ...] = (Nvml,)
+
+
+def open_monitor() -> GpuMonitor:
+    """Opens the first vendor's library that works. Where none does, returns the first, with its `problem`."""
+    unavailable = []
+    for monitor in (make() for make in MONITORS):
+        if monitor.problem is None:
+            return monitor
+        unavailable.append(monitor)
+    return unavailable[0]
