@@ -75,6 +75,7 @@ class RunCommand(click.Command):
 @click.pass_context
 def command(
     context: click.Context,
+    /,
     no_tui: bool,
     detach: bool,
     output: Path | None,
