@@ -68,8 +68,7 @@ def parents():
     if sys.platform != "linux":
         yield ()
         return
-    environments = usual_environment(), with_standins(usual_environment())
-    made = [Parent(each, with_torch=with_torch) for with_torch in (True, False) for each in environments]
+    made = [Parent(usual_environment(), with_torch=with_torch) for with_torch in (True, False)]
     yield made
     for each in made:
         each.close()

@@ -25,8 +25,11 @@ from pathlib import Path
 
 LOADED = (
     *("mage_tui.cli.main", "mage_tui.api.run", "mage_tui.api.reports", "mage_tui.api.sessions"),
-    *("mage_tui.recorder.main", "mage_tui.costs.ir.cost"),
+    *("mage_tui.recorder.main", "mage_tui.costs.ir.cost", "pynvml"),
+    *("mage_tui.cli.run", "mage_tui.cli.since", "mage_tui.api.diff"),
 )
+TESTS = os.path.dirname(__file__)
+"""It may be first on PYTHONPATH, for the stand-ins."""
 HELPERS = re.compile(r"from mage_tui\.recorder\.(main|costing_worker) import main")
 READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "TZ")
 NOT_READ_BY_TORCH = (
@@ -54,13 +57,17 @@ class Parent:
         self._environment, self._with_torch, self._process = environment, with_torch, None
 
     def suits(self, arguments, folder, environment):
+        if "PYTHONPATH" in environment:
+            environment = environment | {"PYTHONPATH": environment["PYTHONPATH"].removeprefix(TESTS + os.pathsep)}
         changed = {name for name, _ in environment.items() ^ self._environment.items()}
         if not self._with_torch:
             return not any(name.startswith(READ_AT_START) for name in changed)
         is_torch_run = arguments[:1] == ["run"] and any(uses_torch(folder, word) for word in arguments)
         return is_torch_run and all(name.startswith(NOT_READ_BY_TORCH) for name in changed)
 
-    def _start(self):
+    def start(self):
+        if self._process is not None:
+            return
         self._line, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         # Pipes, like the command's own, because Python sets its streams up by what they are.
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
@@ -69,8 +76,7 @@ class Parent:
             self._process = subprocess.Popen(command, env=self._environment, pass_fds=[theirs.fileno()], **pipes)
 
     def run(self, arguments, folder, environment, timeout_s):
-        if self._process is None:
-            self._start()
+        self.start()
         (stdin, nothing), (printed, stdout), (complaints, stderr) = os.pipe(), os.pipe(), os.pipe()
         request = json.dumps([arguments, str(folder), environment]).encode()
         socket.send_fds(self._line, [request], [stdin, stdout, stderr])
@@ -198,7 +204,7 @@ def main():
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
-    sys.path.insert(0, folder)
+    sys.path[:0] = [folder, *[TESTS] * environment["PYTHONPATH"].startswith(TESTS + os.pathsep)]
     sys.argv[1:] = arguments
     runpy.run_module("mage_tui", run_name="__main__", alter_sys=True)
 

@@ -5,10 +5,12 @@ import os
 import signal
 import struct
 import subprocess
+from unittest import mock
 
 import pytest
 from driving import TESTS, kernel, shell_status, wait_for
 
+from mage_tui.launch.setup_checks import check_cupti
 from mage_tui.store.live.live_folder import LiveFolder
 
 
@@ -62,7 +64,7 @@ def test_a_kernel_shows_while_the_program_runs_but_not_before_it_ends(standin):
         assert session.info().status == "finished"
 
 
-def test_cards_go_by_uuid_across_processes_that_number_them_differently(standin):
+def test_gpus_go_by_uuid_across_processes_that_number_them_differently(standin):
     child = "from standin import cuda; cuda.init(); cuda.launch('k', 3000, device=0, stream=9)"
     body = "import subprocess\ncuda.launch('k', 1000, device=1)\ncuda.launch('other', 1000, device=0)\n"
     body += f"subprocess.run([sys.executable, '-c', {child!r}], env=dict(os.environ, STANDIN_REVERSED_DEVICES='1'))"
@@ -216,20 +218,17 @@ def test_libcupti_is_found_in_the_programs_environment(standin, standin_librarie
 
 
 def test_doctor_tries_cupti_for_real(standin, standin_libraries):
-    def verdict():
-        run = standin.start("doctor")
-        lines = run.communicate()[0].splitlines()
-        subjects = {line.split()[1] for line in lines if not line.startswith(" ")}
-        assert subjects == {"driver", "card", "CUPTI", "compiler", "python", "torch", "Triton", "check", "nsys", "ncu"}
-        assert run.returncode == any(line.startswith("failed") for line in lines)
-        at = next(number for number, line in enumerate(lines) if line.split()[1] == "CUPTI")
-        return " ".join(lines[at : at + 2])
-
     standin.environment["LD_LIBRARY_PATH"] = str(standin_libraries)
     standin.environment["MAGE_TUI_CUPTI"] = str(standin_libraries / "libcupti.so.13")
-    assert verdict().startswith("ok")
+    with mock.patch.dict(os.environ, standin.environment, clear=True):
+        assert check_cupti(None).verdict == "ok"
+
     standin.environment["STANDIN_CUPTI_REFUSES"] = "1"
-    refused = verdict()
+    lines = standin("doctor", status=1).stdout.splitlines()
+    subjects = {line.split()[1] for line in lines if not line.startswith(" ")}
+    assert subjects == {"driver", "card", "CUPTI", "compiler", "python", "torch", "Triton", "check", "nsys", "ncu"}
+    at = next(number for number, line in enumerate(lines) if line.split()[1] == "CUPTI")
+    refused = " ".join(lines[at : at + 2])
     assert refused.startswith("failed")
     assert "CUPTI_ERROR_NOT_INITIALIZED" in refused
     assert "pip install" in refused

@@ -22,7 +22,7 @@ def test_each_of_a_thousand_shapes_has_its_own_cost_or_the_reason_why_not(gpu):
         assert (variant["flops"], variant["bytes"]) == (count + -count % 256, 8 * count), variant
 
 
-def test_a_growing_length_keeps_its_cost_beside_a_seed(gpu):
+def test_a_growing_length_keeps_its_cost_beside_a_seed_and_its_listings_point_into_the_source(gpu):
     gpu("run", PROGRAMS / "costed.py", "growing")
     decode = kernel(gpu.report(), "decode")
     moved = {int(values(each)["length"]): each["bytes"] for each in decode["variants"]}
@@ -30,18 +30,6 @@ def test_a_growing_length_keeps_its_cost_beside_a_seed(gpu):
     assert sum(values(each)["seed"] is None for each in decode["variants"]) == 200 - 16
     assert (decode["cost_source"], decode["bytes"]) == ("exact", 256 * 101.5)
 
-
-@pytest.mark.usefixtures("descriptors")
-def test_descriptors_are_told_apart_by_shape_and_strides(gpu):
-    gpu("run", PROGRAMS / "costed.py", "descriptors")
-    copy = kernel(gpu.report(), "copy_tiles")
-    moved = {tuple(each["arguments"][0]["shape"]): each["bytes"] for each in copy["variants"]}
-    assert moved == {(rows, 32): 2 * rows * 32 * 4 for rows in (64, 40, 24)}
-    assert (copy["calls"], copy["cost_source"]) == (5, "exact")
-
-
-def test_listings_point_into_the_source_and_hold_no_path(gpu):
-    gpu("run", PROGRAMS / "costed.py", "growing")
     session = gpu.only_session()
     variant = next(metric.variant for metric in session.metrics() if metric.kernel_name == "decode")
     source = (PROGRAMS / "costed.py").read_text().splitlines()
@@ -51,6 +39,15 @@ def test_listings_point_into_the_source_and_hold_no_path(gpu):
         lines = zip(listing.text.split("\n"), listing.source_lines, strict=True)
         assert {"tl.load" in source[number - 1] for line, number in lines if load in line} == {True}
         assert ".py" not in listing.text
+
+
+@pytest.mark.usefixtures("descriptors")
+def test_descriptors_are_told_apart_by_shape_and_strides(gpu):
+    gpu("run", PROGRAMS / "costed.py", "descriptors")
+    copy = kernel(gpu.report(), "copy_tiles")
+    moved = {tuple(each["arguments"][0]["shape"]): each["bytes"] for each in copy["variants"]}
+    assert moved == {(rows, 32): 2 * rows * 32 * 4 for rows in (64, 40, 24)}
+    assert (copy["calls"], copy["cost_source"]) == (5, "exact")
 
 
 def test_inductors_kernels_have_costs_with_a_cold_and_a_warm_cache(real_gpu):

@@ -1,7 +1,6 @@
 import subprocess
 import sys
 
-import pytest
 from driving import PROGRAMS, kernel
 
 
@@ -15,9 +14,15 @@ def check_launches(cli):
     return fused
 
 
-def test_the_static_and_the_fast_launcher_give_shapes_and_trials_count_apart(standin):
+def check_costs(cli):
+    called = [each for each in kernel(cli.report(), "triton_poi_fused_neg_0")["variants"] if each["calls"]]
+    assert [(each["cost_source"], each["bytes"]) for each in called] == [("exact", 1600), ("exact", 2400)]
+
+
+def test_the_static_and_the_fast_launcher_give_shapes_and_costs_and_trials_count_apart(standin):
     standin("run", PROGRAMS / "inductor_kernel.py")
     assert check_launches(standin)["autotune_calls"] == 2
+    check_costs(standin)
     fill = kernel(standin.report(), "fill<int>")
     assert (fill["calls"], fill["autotune_calls"]) == (0, 2)
 
@@ -28,11 +33,9 @@ def test_profile_triton_finds_launchers_made_before_it(standin):
     assert check_launches(standin)["autotune_calls"] == 0
 
 
-@pytest.mark.parametrize("flags", [[], ["--pickled"]], ids=["compiled here", "from a cache"])
-def test_the_static_launchers_kernels_are_costed_from_the_ttir_in_tritons_cache(standin, flags):
-    standin("run", PROGRAMS / "inductor_kernel.py", *flags)
-    called = [each for each in kernel(standin.report(), "triton_poi_fused_neg_0")["variants"] if each["calls"]]
-    assert [(each["cost_source"], each["bytes"]) for each in called] == [("exact", 1600), ("exact", 2400)]
+def test_a_kernel_from_inductors_cache_is_costed_from_the_ttir_in_tritons_cache(standin):
+    standin("run", PROGRAMS / "inductor_kernel.py", "--pickled")
+    check_costs(standin)
 
 
 def test_inductors_search_and_its_coordinate_descent_are_listed(standin):

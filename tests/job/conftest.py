@@ -71,8 +71,12 @@ class Job:
             wait_for(lambda: session.info().calls == calls, session.info)
 
     def assert_nothing_is_left(self):
-        wait_for(lambda: not self.processes(), lambda: [self.command(each) for each in self.processes()], 20)
-        assert os.listdir(self.scratch) == []
+        # Both at once, since a scan misses a process that starts, as its parent ends, in the middle of it.
+        wait_for(
+            lambda: not os.listdir(self.scratch) and not self.processes(),
+            lambda: (os.listdir(self.scratch), [self.command(each) for each in self.processes()]),
+            20,
+        )
         assert list(self.cli.folder.parent.rglob(".mage*")) == []
 
 
@@ -80,8 +84,10 @@ class Job:
 def job(standin, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("t")
     standin.environment["TMPDIR"] = str(scratch)
-    # These tests are about processes, and what each inherits.
-    standin.parents = ()
+    # Jobs are started afresh. Only the commands beside them are forked, by a parent that must not pass for the job's.
+    standin.parents = standin.parents[-1:]
+    for parent in standin.parents:
+        parent.start()
     prctl = ctypes.CDLL(None).prctl
     prctl(PR_SET_CHILD_SUBREAPER, ctypes.c_ulong(1))
     job = Job(standin, scratch)

@@ -86,6 +86,7 @@ signal.raise_signal(signal.SIGTERM)
 print(signal.signal(signal.SIGTERM, signal.SIG_IGN) is handler, signal.getsignal(signal.SIGTERM), flush=True)
 signal.raise_signal(signal.SIGINT)
 """)
+    job.cli.parents = ()
     plain, run = job.cli.python(script, status=130), job.cli("run", script, status=130)
     assert (run.stdout, run.stderr[: len(plain.stderr)]) == (plain.stdout, plain.stderr)
 

@@ -109,7 +109,7 @@ def test_whatever_changes_the_work_makes_a_new_id(agent):
 
 
 def test_beyond_the_cap_ops_have_only_a_name(agent, monkeypatch):
-    monkeypatch.setattr(ops, "MOST_IDS_AN_OP", 3)
+    monkeypatch.setattr(ops, "MOST_IDS_PER_OP", 3)
     found = agent.ops(lambda: [torch.ones(size) for size in range(1, 20)])
     assert (len(agent.messages), found[2].cost.bytes) == (4, 12)
     assert (found[-1].name, found[-1].arguments, found[-1].cost.bytes) == ("aten.ones", (), None)
