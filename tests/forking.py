@@ -47,7 +47,9 @@ USES_TORCH = re.compile(rb"^(from rig |import rig\b|import .*\btorch\b|from torc
 
 def uses_torch(folder, word):
     script = Path(folder, word)
-    return word.endswith(".py") and os.path.isfile(script) and bool(USES_TORCH.search(script.read_bytes()))
+    source = script.read_bytes() if word.endswith(".py") and os.path.isfile(script) else b""
+    # The stand-in for cudart must come before torch.
+    return bool(USES_TORCH.search(source)) and b"cudart" not in source
 
 
 class Parent:
