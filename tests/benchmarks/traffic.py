@@ -12,9 +12,9 @@ from mage_tui.costs.call_records import Operand
 from mage_tui.recorder import buffer_marks
 from mage_tui.recorder.frames import (
     COPY_RECORD,
-    FILL_RECORD,
     KERNEL_RECORD,
     MARK_RECORD,
+    MEMSET_RECORD,
     RECORD,
     CallMessage,
     KernelMessage,
@@ -67,7 +67,7 @@ class Workload:
         """Its record, and the id of its call if Triton launched it."""
         variant, record = metric.variant, np.zeros((), RECORD)
         record["name"] = self.names.setdefault(metric.full_name, RANGE_NAME + len(self.names))
-        record["kind"] = {"memcpy": COPY_RECORD, "memset": FILL_RECORD}.get(metric.kind, KERNEL_RECORD)
+        record["kind"] = {"memcpy": COPY_RECORD, "memset": MEMSET_RECORD}.get(metric.kind, KERNEL_RECORD)
         record["stream"] = metric.stream
         if record["kind"] != KERNEL_RECORD:
             record["bytes"] = variant.cost.bytes or 0
