@@ -12,9 +12,9 @@ from mage_tui.costs.call_records import Operand
 from mage_tui.recorder import buffer_marks
 from mage_tui.recorder.frames import (
     COPY_RECORD,
-    FILL_RECORD,
     KERNEL_RECORD,
     MARK_RECORD,
+    MEMSET_RECORD,
     RECORD,
     CallMessage,
     KernelMessage,
@@ -67,7 +67,7 @@ class Workload:
         """Its record, and the id of its call if Triton launched it."""
         variant, record = metric.variant, np.zeros((), RECORD)
         record["name"] = self.names.setdefault(metric.full_name, RANGE_NAME + len(self.names))
-        record["kind"] = {"memcpy": COPY_RECORD, "memset": FILL_RECORD}.get(metric.kind, KERNEL_RECORD)
+        record["kind"] = {"memcpy": COPY_RECORD, "memset": MEMSET_RECORD}.get(metric.kind, KERNEL_RECORD)
         record["stream"] = metric.stream
         if record["kind"] != KERNEL_RECORD:
             record["bytes"] = variant.cost.bytes or 0
@@ -81,13 +81,13 @@ class Workload:
             self._definitions[key] = len(self.descriptions) + 1
             generated = metric.kind == "inductor"
             kernel = KernelMessage(self._definitions[key], metric.full_name, generated, metric.source, ttir=ttir)
-            self.descriptions.append(wire.frame(wire.KERNEL, msgspec.json.encode(kernel)))
+            self.descriptions.append(wire.frame(wire.EVENT, b"kernel\n" + msgspec.json.encode(kernel)))
         arguments = variant.arguments or ()
         operands = [Operand(a.name, int(a.value) if (a.value or "").isdigit() else None, a.shape) for a in arguments]
         call = CallMessage(
             len(self.descriptions) + 1, self._definitions[key], variant.grid, arguments, operands=operands
         )
-        self.descriptions.append(wire.frame(wire.CALL, msgspec.json.encode(call)))
+        self.descriptions.append(wire.frame(wire.EVENT, b"call\n" + msgspec.json.encode(call)))
         return record, call.id
 
 

@@ -17,7 +17,7 @@ from mage_tui.recorder.frames import OpMessage
 class Agent:
     def __init__(self):
         self.messages, self.begun, self.notes, self.ended = {}, [], [], 0
-        self.note_for_good = self.notes.append
+        self.note_always = self.notes.append
         self.begin_op = self.begun.append
         self.current = SimpleNamespace(ids=itertools.count(1), link=self)
         self.mode = ops.new_mode(self, torch)
@@ -28,7 +28,7 @@ class Agent:
     def end_op(self):
         self.ended += 1
 
-    def post_json(self, _kind, message):
+    def post_event(self, _kind, message):
         self.messages[message["id"]] = msgspec.json.decode(json.dumps(message), type=OpMessage)
 
     @contextmanager

@@ -1,4 +1,4 @@
-"""Tells of each search that Triton's or Inductor's autotuner makes. Launches that need no search pass none of this."""
+"""Reports each search of Triton's or Inductor's autotuner. It adds nothing to a launch that needs no search."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from . import native, wire
+from . import native
 from .describe import show
 from .signals import between, pass_on, suppress
 from .state import Agent
@@ -24,14 +24,13 @@ class _Search:
         """Each configuration, and its time or its quantiles in milliseconds."""
 
     def report(self, agent: Agent, kernel: str, key: list[tuple[str, str]], winner: Any) -> None:
-        recording = agent.recording()
-        if recording is None or not self.trials:
+        if not self.trials:
             return
         trials = [{"config": _config_text(config), "duration_ns": _duration_ns(each)} for config, each in self.trials]
         any_ran = any(trial["duration_ns"] is not None for trial in trials)
         tuning = {"kernel": kernel, "key": key, "trials": trials, "winner": _config_text(winner) if any_ran else None}
         duration_ns = time.monotonic_ns() - self.start_ns
-        recording.link.post_json(wire.TUNED, {**tuning, "start_ns": self.start_ns, "duration_ns": duration_ns})
+        agent.send_event("tuning", **tuning, start_ns=self.start_ns, duration_ns=duration_ns)
 
 
 class _ThreadState(native._local):
@@ -65,7 +64,7 @@ def _trying_configs(function: Callable[..., Any], /, *args: Any, **kwargs: Any) 
         _thread.is_trying = was_trying
 
 
-class _harmless:
+class _noting_errors:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
 
@@ -112,14 +111,14 @@ def watch_triton_searches(agent: Agent, module: ModuleType) -> None:
     @functools.wraps(prune)
     def prune_configs(autotuner: Any, *args: Any, **kwargs: Any) -> Any:
         configs = prune(autotuner, *args, **kwargs)
-        with _harmless(agent):
+        with _noting_errors(agent):
             _begin_search(autotuner, _Search(len(configs)))
         return configs
 
     @functools.wraps(bench)
     def _bench(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
         timing = _trying_configs(bench, autotuner, *args, **kwargs)
-        with _harmless(agent):
+        with _noting_errors(agent):
             search = _searches().get(weakref.ref(autotuner))
             if search is not None:
                 search.trials.append((kwargs["config"], timing))
@@ -143,7 +142,7 @@ def watch_inductor_searches(agent: Agent, heuristics: ModuleType) -> None:
     @functools.wraps(bench)
     def timed(autotuner: Any, launcher: Any, /, *args: Any, **kwargs: Any) -> Any:
         timing = bench(autotuner, launcher, *args, **kwargs)
-        with _harmless(agent):
+        with _noting_errors(agent):
             if (search := _searches().get(weakref.ref(autotuner))) is not None:
                 search.trials.append((launcher.config, timing))
         return timing
@@ -161,15 +160,15 @@ def watch_inductor_searches(agent: Agent, heuristics: ModuleType) -> None:
             search = _Search()
 
             def begin() -> None:
-                with _harmless(agent):
+                with _noting_errors(agent):
                     _begin_search(autotuner, search)
 
             def end() -> None:
-                with _harmless(agent):
+                with _noting_errors(agent):
                     _searches().pop(weakref.ref(autotuner), None)
 
             result = between(begin, end, search_method, autotuner, *args, **kwargs)
-            with _harmless(agent):
+            with _noting_errors(agent):
                 winner = (result or autotuner.launchers[0]).config
                 _add_starting_point(search, autotuner, winner)
                 search.report(agent, autotuner.fn.__name__, [], winner)
