@@ -62,6 +62,16 @@ def first_of(names: Sequence[str], most: int) -> str:
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
+def kernel_suggestion(wanted: str, known: Iterable[str], most: int = 5) -> str:
+    """The hint for a kernel's name that was not found."""
+    from difflib import get_close_matches
+
+    names = list(dict.fromkeys(known))
+    if close := [each for each in names if wanted and wanted in each] or get_close_matches(wanted, names):
+        return f"Did you mean {first_of(close, most)}?"
+    return f"It has {first_of(names, most)}." if names else "It has no kernels."
+
+
 def kinds_of_card(names: Iterable[str]) -> tuple[str, ...]:
     """Each name once, with its number where there are several."""
     return tuple(name if many == 1 else f"{many}× {name}" for name, many in sorted(Counter(names).items()))

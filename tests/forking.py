@@ -25,7 +25,7 @@ from pathlib import Path
 
 LOADED = (
     *("mage_tui.cli.main", "mage_tui.api.run", "mage_tui.api.reports", "mage_tui.api.sessions"),
-    *("mage_tui.recorder.main", "mage_tui.costs.ir.cost", "pynvml"),
+    *("mage_tui.recorder.main", "mage_tui.costs.ir.launch_cost", "pynvml"),
     *("mage_tui.cli.run", "mage_tui.cli.since", "mage_tui.api.diff"),
 )
 TESTS = os.path.dirname(__file__)

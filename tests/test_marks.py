@@ -6,11 +6,11 @@ import pytest
 
 from mage_tui.analysis.roofline.placement import place
 from mage_tui.devices.peaks import prediction_for
-from mage_tui.mcp.figures import row_figures
+from mage_tui.mcp.session_answers import row_figures
 from mage_tui.records import Cost, Kernel, Variant
 from mage_tui.report.columns import COLUMNS
 from mage_tui.snapshot import Row
-from mage_tui.ui.columns import SCREEN_COLUMNS
+from mage_tui.ui.session.kernel_cells import SCREEN_COLUMNS
 
 COST = Cost(1e12, 1e6, "exact")
 EXACT = Row(

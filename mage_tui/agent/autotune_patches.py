@@ -12,8 +12,8 @@ from typing import Any
 
 from . import native
 from .describe import show
+from .process_state import Agent
 from .signals import between, pass_on, suppress
-from .state import Agent
 
 
 class _Search:

@@ -12,8 +12,8 @@ from typing import Any
 from . import native
 from .autotune_patches import is_trying_configs
 from .describe import show
+from .process_state import Agent
 from .signals import pass_on, uninterrupted_start
-from .state import Agent
 
 OPTIONS = ("num_warps", "num_stages", "num_ctas", "maxnreg", "enable_fp_fusion", "debug", "launch_pdl")
 LONGEST_REASON = 300

@@ -13,7 +13,7 @@ from .link import Link
 from .signals import pass_on, suppress
 
 if TYPE_CHECKING:
-    from .state import Agent
+    from .process_state import Agent
 
 MOST_PENDING = 20_000
 

@@ -7,8 +7,8 @@ import functools
 from types import ModuleType
 from typing import Any
 
+from .process_state import Agent, RangeToken
 from .signals import after_fork
-from .state import Agent, RangeToken
 
 RANGE_NAME = "cudaProfilerStart"
 

@@ -15,7 +15,7 @@ from .cuda_event_timer import is_capturing
 from .signals import interruption, pass_on, uninterrupted_start
 
 if TYPE_CHECKING:
-    from .state import Agent, RangeToken
+    from .process_state import Agent, RangeToken
 
 CAPTURE_ACTIVE, KERNEL_NODE = 1, 0
 NODE_INDEX_MASK = 0xFFFFFFFF

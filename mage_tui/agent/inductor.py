@@ -13,8 +13,8 @@ from .autotune_patches import watch_inductor_searches
 from .code_files import code_fields
 from .describe import Description, parameters_of, show, source_of
 from .launch_site import Args, Site
+from .process_state import Agent
 from .signals import pass_on
-from .state import Agent
 from .triton_patches import also_patch
 
 FIRST_KERNEL_ARGUMENT = 4

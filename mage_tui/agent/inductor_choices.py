@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from .state import Agent
+from .process_state import Agent
 
 
 def watch_templates(agent: Agent, select_algorithm: ModuleType) -> None:

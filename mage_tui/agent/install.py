@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
     from .imports import Callback
-    from .state import Agent
+    from .process_state import Agent
 
 SOCKET_VARIABLE = "MAGE_TUI_SOCKET"
 COLLECTOR_VARIABLE = "MAGE_TUI_COLLECTOR"
@@ -68,7 +68,7 @@ class Installation:
     @property
     def agent(self) -> Agent:
         if self._agent is None:
-            from .state import Agent
+            from .process_state import Agent
 
             self._agent = Agent(self._socket_path, self.collector)
         return self._agent

@@ -13,8 +13,8 @@ from . import wire
 from .describe import Description, declarer, parameters_of, show, source_of
 from .interpreter_work import Counting, Work, watch_work
 from .launch_site import Args, Site
+from .process_state import Agent
 from .signals import pass_on
-from .state import Agent
 
 NO_DEVICE = -1
 _SHORT_DTYPES = (("torch.", ""), ("bfloat", "bf"), ("float", "fp"), ("uint", "u"), ("int", "i"), ("bool", "u1"))

@@ -17,9 +17,9 @@ from .cuda_event_timer import EventTimer, is_capturing
 from .describe import Description, Parameter, declared_cost, show
 from .forwarding import forwarded_call
 from .operands import operands_of
+from .process_state import Agent, Recording, ThreadState
 from .scalars import Scalars
 from .signals import interruption, pass_on
-from .state import Agent, Recording, ThreadState
 
 Args = tuple[Any, ...]
 """A launcher's arguments, which start with the three sides of the grid."""

@@ -15,7 +15,7 @@ from .ops_threads import Threads
 from .signals import pass_on, suppress
 
 if TYPE_CHECKING:
-    from .state import Agent, Recording
+    from .process_state import Agent, Recording
 
 MOST_IDS = 20_000
 MOST_IDS_PER_OP = 4_000

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+from .process_state import Agent
 from .signals import after_fork, between, finish, suppress
-from .state import Agent
 
 TORCH, PROTON = "torch.profiler", "Proton"
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from . import native
 from .imports import unpatched
+from .process_state import Agent, RangeToken
 from .signals import uninterrupted_start
-from .state import Agent, RangeToken
 
 
 def _in_place_of(original: Any, wrapper: Callable[..., Any]) -> Any:

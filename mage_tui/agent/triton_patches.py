@@ -15,8 +15,8 @@ from .compile_patches import watch_triton_compiles
 from .describe import Description, declarer, is_generated, parameters_of, show, source_of
 from .imports import unpatched
 from .launch_site import Args, Site
+from .process_state import Agent
 from .signals import between, pass_on
-from .state import Agent
 
 FIRST_KERNEL_ARGUMENT = 9
 """The launcher takes the grid, stream, function, two kinds of metadata and two hooks first."""

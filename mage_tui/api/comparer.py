@@ -28,12 +28,12 @@ class SessionComparer:
         return diff(None, path, query)
 
     def what_would_run(self, session: SessionInfo) -> tuple[tuple[str, ...], str]:
-        from mage_tui.launch.rerun import what_would_run
+        from mage_tui.launch.run_again import what_would_run
 
         return what_would_run(session)
 
     def run_again(self, session: SessionInfo) -> SessionView:
         from mage_tui.api.sessions import open_session
-        from mage_tui.launch.rerun import run_again, same_options
+        from mage_tui.launch.run_again import run_again, same_options
 
         return open_session(run_again(session, same_options(session)))

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from mage_tui import text
 from mage_tui.analysis.names.symbols import symbol_pattern
-from mage_tui.api.backends import LAUNCHES_A_CONFIGURATION
 from mage_tui.api.stop import stop
+from mage_tui.backends.backend_choice import LAUNCHES_PER_CONFIGURATION
 from mage_tui.errors import MageError
 from mage_tui.importers import nsight_tools
-from mage_tui.launch.rerun import run_again, what_would_run
+from mage_tui.launch.run_again import run_again, what_would_run
 from mage_tui.records import Kernel, SessionInfo, clocks
 from mage_tui.snapshot import SessionView
 from mage_tui.snapshot.counter_runs import News, Offer
@@ -85,7 +85,7 @@ class NcuProfiler:
             what_would_run(session)
         check_attachable(_file_of(view).path)
         nsight_tools.require("ncu", "Measuring counters")
-        return Offer(*what_would_run(session), LAUNCHES_A_CONFIGURATION)
+        return Offer(*what_would_run(session), LAUNCHES_PER_CONFIGURATION)
 
     def start(self, view: SessionView, session: SessionInfo, kernel: Kernel) -> Rerun:
         file = _file_of(view)

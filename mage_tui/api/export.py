@@ -13,7 +13,7 @@ from mage_tui.api.output_files import inputs_of, whole_file
 from mage_tui.errors import MageError
 from mage_tui.records import clocks
 from mage_tui.report.as_perfetto import PerfettoTrace
-from mage_tui.report.facts import reservations, scope_of
+from mage_tui.report.session_facts import reservations, scope_of
 from mage_tui.snapshot import Query
 from mage_tui.store.copies.privacy import NOTHING, Keep, Redaction
 from mage_tui.store.copies.shared_copy import write_copy

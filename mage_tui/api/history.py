@@ -48,6 +48,12 @@ class SessionHistory:
 
         return result_of(SessionFile(Path(entry.path)))
 
+    def add_scan(self, scan: "Scan", command: str, started_at: float) -> str | None:
+        """Returns why it could not be saved."""
+        from mage_tui.store.history.stored_scans import save_scan
+
+        return save_scan(scan, command, started_at)
+
     def kernel_runs(self, kernel: KernelSum, entries: Sequence[HistoryEntry]) -> list[KernelRun]:
         from mage_tui.store.history import previews
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mage_tui.errors import MageError
-from mage_tui.store.history.history import check_not_running
+from mage_tui.store.history.claims import check_not_running
 from mage_tui.store.read.reader import SessionReader
 
 

@@ -1,19 +1,21 @@
 """Running a program under the profiler."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from mage_tui.api.backends import Backend
+from mage_tui.backends.backend_choice import Backend
 from mage_tui.errors import MageError
 from mage_tui.launch.environment import NVTX_VARIABLE, choose_collector, environment_for
 from mage_tui.launch.foreground import run_in_foreground
 from mage_tui.launch.output_name import free_name
-from mage_tui.launch.program import Program
+from mage_tui.launch.program import Form, Program, find_python, resolve
 from mage_tui.launch.provenance import provenance_of
 from mage_tui.launch.recording import Recording
 from mage_tui.launch.supervised import SupervisedProgram
 from mage_tui.launch.under_tool import under_tool
+from mage_tui.launch.without_screen import CtrlC, follow
 from mage_tui.store.history import history
 
 
@@ -26,6 +28,15 @@ def _attachable_file(session: str) -> str:
 
     check_attachable(path := history.find(session))
     return os.path.realpath(path)
+
+
+def program_of(form: Form, words: Sequence[str], python: str | None = None) -> Program:
+    """Works out what to run, and checks that it can be run."""
+    return resolve(form, words, python)
+
+
+def python_command(python: str, arguments: Sequence[str]) -> Program:
+    return resolve("command", [find_python(python).executable, *arguments])
 
 
 class Run:
@@ -80,3 +91,11 @@ class Run:
     def under_supervisor(self, *, has_input: bool = True) -> SupervisedProgram:
         """On a terminal of its own, which outlives ours. It reads a redirected input of ours, if `has_input`."""
         return SupervisedProgram(self._program, self._environment, self.recording, has_input=has_input)
+
+    def ctrl_c(self) -> CtrlC:
+        """A context in which Ctrl-C reaches the supervised program."""
+        return CtrlC(self.recording.folder)
+
+    def follow(self, program: SupervisedProgram, ctrl_c: CtrlC) -> int:
+        """Shows a supervised program's output without the screen, to its end. Returns its return code."""
+        return follow(program, self.recording.folder, ctrl_c)

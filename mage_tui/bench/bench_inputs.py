@@ -9,7 +9,7 @@ from dataclasses import replace
 from mage_tui import text
 from mage_tui.analysis.roofline.placement import place
 from mage_tui.devices.calibration import measured_roofs
-from mage_tui.devices.choosing_gpu import CardWatch
+from mage_tui.devices.choosing_gpu import GpuWatch
 from mage_tui.errors import MageError
 from mage_tui.records import Cost, Device, Kernel, Roofs, Variant
 from mage_tui.records.library_results import BenchRow, Direction
@@ -52,7 +52,7 @@ def current_gpu() -> tuple[Device, list[str]]:
     import torch
 
     facts = torch.cuda.get_device_properties()
-    with closing(CardWatch(None)) as watch:
+    with closing(GpuWatch(None)) as watch:
         known = watch.identify(facts.name, str(facts.uuid))
         watch.see_if_busy()
     device = replace(known, name=facts.name, sm_count=facts.multi_processor_count)

@@ -23,7 +23,7 @@ from mage_tui.check.task.sources import hashed
 from mage_tui.check.task.tasks import Task
 from mage_tui.check.tuning.journal import TASK_READS, Journal
 from mage_tui.check.workers.fork_server import PRELOADED
-from mage_tui.devices.choosing_gpu import BYTES_A_CONTEXT, CardWatch
+from mage_tui.devices.choosing_gpu import BYTES_PER_CONTEXT, GpuWatch
 from mage_tui.errors import MageError
 from mage_tui.masking import masked_record
 from mage_tui.records import Device, Roofs
@@ -89,7 +89,7 @@ class VerdictRun:
         self._kind, self._setup, self._python = kind, setup, python
         self._started_at, self._started_ns = time.time(), time.monotonic_ns()
         self._cpu_was_busy: list[bool] = []
-        self._watch = stack.enter_context(closing(CardWatch(setup.device)))
+        self._watch = stack.enter_context(closing(GpuWatch(setup.device)))
         modules = task.imports.union(*(each.imports for each in candidates)) & {*PRELOADED}
         modules |= {"numpy", "torch"} if "triton" in modules else {"numpy"}
         setup.progress(Progress("starting", ", ".join(sorted(modules))))
@@ -127,7 +127,7 @@ class VerdictRun:
         journal = Journal(folders.sessions_folder().parent / "searches", conditions)
         if not resume:
             journal.clear()
-        free_gpu_bytes = self._watch.spare_contexts() * BYTES_A_CONTEXT if self._watch.card else None
+        free_gpu_bytes = self._watch.spare_contexts() * BYTES_PER_CONTEXT if self._watch.card else None
         search, outcome = Searcher(pool, self.evaluation, tuned, points, journal).run(budget_s, free_gpu_bytes)
         return self.verdict(outcome, search)
 

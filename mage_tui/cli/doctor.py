@@ -27,7 +27,7 @@ def command(python: str | None, calibrate: bool) -> int:
 def _calibrate(python: str | None) -> int:
     from mage_tui import text
     from mage_tui.api.hardware import calibrate
-    from mage_tui.report.text_columns import Column, tabulate
+    from mage_tui.report.text_table import Column, tabulate
 
     write("Measuring roofs, which loads the GPU fully for some seconds.", sys.stderr)
     results = calibrate(python)

@@ -11,7 +11,7 @@ import click
 
 from mage_tui.cli.common import screen_options, write
 from mage_tui.errors import MageError
-from mage_tui.launch.inheritance import reserve_standard_descriptors, undo_locale_coercion
+from mage_tui.system.inheritance import reserve_standard_descriptors, undo_locale_coercion
 
 COMMANDS = {
     "run": "Run a program and watch its kernels.",

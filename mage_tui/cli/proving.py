@@ -95,7 +95,7 @@ def _check_output(form: str, output: Path | None, files: Sequence[str], force: b
 
 @contextmanager
 def _status_line() -> "Iterator[Callable[[Progress], None]]":
-    from mage_tui.report.text_columns import clip
+    from mage_tui.report.text_table import clip
     from mage_tui.text import printable
 
     is_terminal = sys.stderr is not None and sys.stderr.isatty()

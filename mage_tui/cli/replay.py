@@ -30,7 +30,7 @@ def command(
         from mage_tui.api.replaying import OpenReplay
         from mage_tui.api.sessions import open_session
         from mage_tui.cli.screen import Screen, has_terminal
-        from mage_tui.ui.replay.app import ReplayApp
+        from mage_tui.ui.replay.replay_app import ReplayApp
 
     screen = Screen(columns, theme, query_of(**choices))
     with open_session(session) as opened:

@@ -96,10 +96,9 @@ def command(
     Options come before the program. Without a terminal, --no-tui is automatic.
     """
     with quick_imports():
-        from mage_tui.api.backends import Backend
-        from mage_tui.api.run import Run
+        from mage_tui.api.run import Run, program_of
+        from mage_tui.backends.backend_choice import Backend
         from mage_tui.cli.screen import Screen, has_terminal
-        from mage_tui.launch.program import resolve
 
     if no_tui and detach:
         raise MageError("--no-tui stays with the program and --detach leaves it. Choose one.")
@@ -114,7 +113,7 @@ def command(
         # A mistake in the config file must show before the program starts.
         screen.appearance()
     form, words = context.meta[PROGRAM]
-    run = Run(resolve(form, words, python), name=name, output=output, force=force, ops=ops, backend=chosen)
+    run = Run(program_of(form, words, python), name=name, output=output, force=force, ops=ops, backend=chosen)
     if detach:
         program = run.under_supervisor()
         try:
@@ -139,10 +138,9 @@ def command(
 
 
 def _on_screen(run: "Run", screen: "Screen", analyze: bool) -> int:
-    from mage_tui.cli.without_screen import CtrlC, follow
 
     recording, has_interrupted, problem = run.recording, False, None
-    with CtrlC(recording.folder) as ctrl_c:
+    with run.ctrl_c() as ctrl_c:
         program = run.under_supervisor()
         try:
             with ctrl_c.polled():
@@ -162,7 +160,7 @@ def _on_screen(run: "Run", screen: "Screen", analyze: bool) -> int:
         if problem is not None:
             # No one chose to detach, and this may be the only place where the output can be seen.
             write(f"mage-tui: {problem} The output of the program (pid {program.pid}) follows, to its end.", sys.stderr)
-            returncode = follow(program, recording.folder, ctrl_c)
+            returncode = run.follow(program, ctrl_c)
     if returncode is None:
         write(f"Detached from pid {program.pid}. {_way_back(recording)}", sys.stdout)
         return 0

@@ -108,11 +108,11 @@ def _list(
 
 
 def _add_to_history(found: "Scan", command: str, started_at: float) -> None:
-    from mage_tui.store.history.stored_scans import save_scan
+    from mage_tui.api.history import SessionHistory
     from mage_tui.text import printable
 
     with interruptible():
-        if problem := save_scan(found, command, started_at):
+        if problem := SessionHistory().add_scan(found, command, started_at):
             write(printable(f"This scan is not in the history. {problem}"), sys.stderr)
 
 

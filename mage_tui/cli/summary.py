@@ -25,7 +25,7 @@ def summarize(recording: "Recording", screen: "Screen", stream: TextIO, *, faile
         from mage_tui.api.sessions import open_session
         from mage_tui.cli.since import since_previous
         from mage_tui.report.diff.diff_table import encodable
-        from mage_tui.report.ending import last_words
+        from mage_tui.report.last_output import last_words
         from mage_tui.snapshot.comparison import broke_off
 
     try:

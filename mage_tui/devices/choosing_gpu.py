@@ -14,7 +14,7 @@ from mage_tui.records import Device, GpuSample
 BUSY_UTILIZATION = 0.1
 LOOKS, LOOK_S = 4, 0.15
 MOST_READINGS = 200
-BYTES_A_CONTEXT = 4 << 30
+BYTES_PER_CONTEXT = 4 << 30
 """About eight times what a CUDA context takes."""
 VISIBLE = "CUDA_VISIBLE_DEVICES"
 
@@ -25,7 +25,7 @@ def busy_share(samples: Iterable[GpuSample], limit: float = BUSY_UTILIZATION) ->
     return share if share >= limit else None
 
 
-class CardWatch:
+class GpuWatch:
     """`wanted` is "cpu", a GPU's index as nvidia-smi gives it, or None for the most idle that CUDA may use."""
 
     def __init__(self, wanted: str | None) -> None:
@@ -53,7 +53,7 @@ class CardWatch:
         """How many CUDA contexts may be made ahead of need while taking little of the GPU's memory."""
         if self.card is None:
             return 0
-        return ((self.card.memory_bytes or 0) - (self._sample(self.card).memory_used_bytes or 0)) // BYTES_A_CONTEXT
+        return ((self.card.memory_bytes or 0) - (self._sample(self.card).memory_used_bytes or 0)) // BYTES_PER_CONTEXT
 
     def see_if_busy(self) -> None:
         """Call it before any work. Utilization lags, so only a GPU that stays busy gets a warning."""

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from mage_tui import text
 from mage_tui.devices import data_sheets
-from mage_tui.devices.data_sheets import CARDS, DataSheet, Family
+from mage_tui.devices.data_sheets import DATA_SHEETS, DataSheet, Family
 from mage_tui.errors import MageError
 from mage_tui.records import Bound, Device, Rates, Roofs
 from mage_tui.snapshot import Prediction
@@ -20,7 +20,7 @@ FP32_CORES_PER_SM: dict[tuple[int, int], int] = {
 
 LEAST_SHARE_OF_GAIN = 0.75
 
-_BY_NAME = {sheet.name: sheet for sheet in CARDS}
+_BY_NAME = {sheet.name: sheet for sheet in DATA_SHEETS}
 
 # The first match holds. The capability alone does not settle it: the H20, L20, A10G and RTX 6000D have their tensor
 # cores cut down, the H800 and B300 their fp64.
@@ -92,12 +92,12 @@ def nominal_roofs(device: Device) -> Roofs | None:
 def prediction_for(name: str) -> Prediction:
     """Case, spaces, hyphens and the brand do not matter: "h100-pcie", "RTX 4090" and "4090" all name a GPU."""
     wanted = _plain(name)
-    for sheet in CARDS:
+    for sheet in DATA_SHEETS:
         if wanted in (_plain(sheet.key), _plain(sheet.name)):
             return Prediction(
                 f"{sheet.name} (SXM)" if sheet.key in ("h100", "h200", "h800") else sheet.name, _from_sheet(sheet)
             )
-    keys = ", ".join(sheet.key for sheet in CARDS)
+    keys = ", ".join(sheet.key for sheet in DATA_SHEETS)
     raise MageError(f"There is no GPU '{text.printable(name)}' to predict for. Choose from: {keys}.")
 
 

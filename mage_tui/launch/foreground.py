@@ -17,9 +17,9 @@ from pathlib import Path
 
 from mage_tui.agent.handled_signals import FORWARDER_VARIABLE, NOTED, note_path
 from mage_tui.errors import MageError
-from mage_tui.launch.inheritance import ignored_signals
 from mage_tui.launch.program import Program
 from mage_tui.launch.recording import Recording
+from mage_tui.system.inheritance import ignored_signals
 
 _ENDING = ("HUP", "INT", "QUIT", "TERM", "USR1", "USR2", "ALRM", "XCPU", "VTALRM", "PROF")
 _REAL_TIME = range(signal.SIGRTMIN, signal.SIGRTMAX + 1) if hasattr(signal, "SIGRTMIN") else ()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mage_tui.errors import MageError
 from mage_tui.store.format.attempts import attempt_path
-from mage_tui.store.history import history
+from mage_tui.store.history import claims
 from mage_tui.system.rank_variables import RANK_VARIABLES
 
 VARIABLES = {
@@ -25,8 +25,8 @@ def claim(session_id: str, output: Path, *, force: bool) -> tuple[Path, int | No
     while True:
         name = next(names)
         try:
-            return history.claim_for_run(session_id, name, force=force)
-        except history.NameTaken:
+            return claims.claim_for_run(session_id, name, force=force)
+        except claims.NameTaken:
             if not _FIELD.search(str(output)):
                 raise
 

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from mage_tui.errors import MageError
-from mage_tui.masking import masked_command, secrets_in
+from mage_tui.masking import masked_command
+from mage_tui.masking.masker import secrets_in
 
 Form = Literal["script", "module", "command"]
 

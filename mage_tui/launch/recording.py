@@ -19,24 +19,18 @@ from mage_tui.backends.plans import RecorderPlan, ToolPlan
 from mage_tui.errors import MageError
 from mage_tui.launch import output_name
 from mage_tui.records import Provenance, SessionInfo
-from mage_tui.store.history import history
+from mage_tui.store.history import claims, history
 from mage_tui.store.live import working_copy
 from mage_tui.store.live.live_folder import LiveFolder, RunRecord, Unsaved
 from mage_tui.store.live.output_log import keep_secrets
 from mage_tui.store.read.session_file import SessionFile
 from mage_tui.system import folders
+from mage_tui.system.helper_process import helper_command
 from mage_tui.system.pids import KnownProcess
 
 FROZEN_S = 1.0
 """How long a stopped recorder is waited for."""
 SLOW_PUBLISHING_S = 2.0
-
-
-def helper_command(module: str) -> list[str]:
-    """Runs its `main`. `-P` keeps the user's files from shadowing its imports."""
-    load = f"gc.disable(); from {module} import main; gc.freeze(); gc.enable()"
-    boot = f"import gc, sys; sys.path.append(sys.argv[1]); {load}; main()"
-    return [sys.executable, "-P", "-c", boot, str(Path(__file__).parents[2])]
 
 
 class Recording:
@@ -60,7 +54,7 @@ class Recording:
         self.folder = LiveFolder.create()
         try:
             if output is None:
-                self.target, reservation = history.claim(self.session.id, None, force=False), None
+                self.target, reservation = claims.claim(self.session.id, None, force=False), None
             else:
                 self.target, reservation = output_name.claim(self.session.id, output, force=force)
         except MageError:
@@ -212,12 +206,12 @@ class Recording:
         for path in self.folder.path.iterdir():
             if not path.name.startswith("output."):
                 path.unlink(missing_ok=True)
-        history.give_up(self.session.id, self.target)
+        claims.give_up(self.session.id, self.target)
         return self.folder.path
 
     def _tidy(self) -> None:
         shutil.rmtree(self.folder.path, ignore_errors=True)
-        history.give_up(self.session.id, self.target)
+        claims.give_up(self.session.id, self.target)
 
     def _has_working_copy(self) -> bool:
         return self._committed_progress() is not None

@@ -11,10 +11,11 @@ import sys
 from pathlib import Path
 
 from mage_tui.errors import MageError
-from mage_tui.launch.inheritance import ignored_signals, inherited_descriptors
 from mage_tui.launch.program import Program
-from mage_tui.launch.recording import Recording, helper_command
+from mage_tui.launch.recording import Recording
 from mage_tui.system import folders
+from mage_tui.system.helper_process import helper_command
+from mage_tui.system.inheritance import ignored_signals, inherited_descriptors
 from mage_tui.system.pids import KnownProcess
 
 

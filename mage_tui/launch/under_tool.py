@@ -8,9 +8,9 @@ from pathlib import Path
 
 from mage_tui.backends.external_tool import tool_of
 from mage_tui.backends.plans import ToolPlan
-from mage_tui.launch.inheritance import LOCALE_VARIABLE, ignored_signals
 from mage_tui.launch.program import Program
 from mage_tui.store.live.nsight_files import NsightFiles
+from mage_tui.system.inheritance import LOCALE_VARIABLE, ignored_signals
 
 
 def under_tool(program: Program, plan: ToolPlan, folder: Path) -> Program:

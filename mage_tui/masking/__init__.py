@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from mage_tui.masking.masker import Masker, secrets_of_environment
-from mage_tui.masking.masker import secrets_in as secrets_in
-from mage_tui.masking.names import HIDDEN as HIDDEN
+from mage_tui.masking.names import HIDDEN
 
 if TYPE_CHECKING:
     from mage_tui.records import SessionInfo

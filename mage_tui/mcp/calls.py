@@ -9,8 +9,8 @@ import time
 from collections.abc import Awaitable, Callable
 
 from mage_tui.errors import MageError
-from mage_tui.launch.recording import helper_command
 from mage_tui.mcp.answers import Fields
+from mage_tui.system.helper_process import helper_command
 
 HEARTBEAT_S = 2.0
 """Clients may give up on a call that says nothing."""

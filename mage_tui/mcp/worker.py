@@ -13,12 +13,12 @@ import traceback
 from contextlib import suppress
 
 from mage_tui.errors import MageError
-from mage_tui.launch.inheritance import undo_locale_coercion
 from mage_tui.masking import mask, masked
 from mage_tui.mcp import tools
 from mage_tui.mcp.answers import Fields, clipped, encoded
 from mage_tui.mcp.tool import Call
 from mage_tui.mcp.wording import for_tools
+from mage_tui.system.inheritance import undo_locale_coercion
 
 LONGEST_ERROR = 2000
 

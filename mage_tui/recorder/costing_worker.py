@@ -22,7 +22,7 @@ PR_SET_PDEATHSIG = 1
 
 
 class Settings(msgspec.Struct, frozen=True):
-    counter: str = "mage_tui.costs.ir.cost:cost_of"
+    counter: str = "mage_tui.costs.ir.launch_cost:cost_of"
     budget_s: float = 2.0
     """What the counter is asked to keep to, for one launch."""
     most_cpu_s: float = 10.0

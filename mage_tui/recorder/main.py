@@ -23,7 +23,7 @@ from mage_tui.recorder.saving import Publisher, Saver
 from mage_tui.recorder.socket_server import Server
 from mage_tui.recorder.windows import Windows
 from mage_tui.store.format.output_times import time_output
-from mage_tui.store.history import history
+from mage_tui.store.history import claims
 from mage_tui.store.history.salvage import ending_of, sweep
 from mage_tui.store.live.live_folder import LiveFolder
 from mage_tui.store.write.writer import SessionWriter
@@ -77,7 +77,7 @@ class Recorder:
         while self._program is None and self._has_owner:
             self._hear_owner()
         if self._program is None and not self._server.has_connections:
-            history.give_up(self._plan.session.id, Path(self._plan.target))
+            claims.give_up(self._plan.session.id, Path(self._plan.target))
             shutil.rmtree(self._folder.path, ignore_errors=True)
             return
         while not self._is_over():
@@ -165,7 +165,7 @@ class Recorder:
             sys.exit(f"Cannot write {self._plan.target}: {self._publisher.failure}")
         if self._tool_run is not None and self._tool_run.has_attached and self._ending["status"] != "failed":
             # It was only a means to another session's counters, and must not become the `last` run.
-            history.unlist(self._plan.session.id)
+            claims.unlist(self._plan.session.id)
         shutil.rmtree(self._folder.path, ignore_errors=True)
 
 

@@ -415,32 +415,3 @@ class GpuSample:
     tensor_activity: float | None = None
     dram_activity: float | None = None
     processes: tuple[GpuProcess, ...] | None = None
-
-
-@dataclass(frozen=True, slots=True)
-class NsightPlan:
-    """How a Nsight backend records."""
-
-    tool: Literal["nsys", "ncu"]
-    executable: str
-    force: bool = False
-    kernel: str | None = None
-    launch_limit: int | None = None
-    launch_skip: int = 0
-    attach_to: str | None = None
-    """The file of a session that gets the counters. The limit is then for each launch configuration."""
-
-
-@dataclass(frozen=True, slots=True)
-class Plan:
-    """What a recorder is started with."""
-
-    session: SessionInfo
-    origin_ns: int
-    """The monotonic clock at the start of the session."""
-    folder: str
-    target: str
-    listener: int
-    """An inherited descriptor: the socket listens already, so the program need not wait for the recorder."""
-    notes: tuple[str, ...] = ()
-    nsight: NsightPlan | None = None

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from mage_tui import text
 from mage_tui.records import Device, Roofs
-from mage_tui.report.facts import stake_of, step_facts
-from mage_tui.report.text_columns import Column, fill, room_beside, tabulate, wrap
+from mage_tui.report.session_facts import stake_of, step_facts
+from mage_tui.report.text_table import Column, fill, room_beside, tabulate, wrap
 from mage_tui.snapshot import Analysis, Finding, Rank, Snapshot, Steps, phrases
 
 MOST_STEP_KERNELS = 8

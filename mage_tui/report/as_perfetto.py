@@ -10,7 +10,7 @@ from typing import Any
 
 from mage_tui import text
 from mage_tui.records import Compilation, Kernel, Tuning, Variant
-from mage_tui.report.facts import counter_facts
+from mage_tui.report.session_facts import counter_facts
 from mage_tui.report.tracks import Lanes, NestingLanes
 from mage_tui.snapshot.event_stream import EventStream
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from mage_tui import text
-from mage_tui.report import facts
+from mage_tui.report import session_facts
 from mage_tui.report.columns import BARS, COLUMNS, ESSENTIAL_COLUMNS, ROOF_COLUMNS, column_named, report_defaults
-from mage_tui.report.text_columns import Column, clip, fill, room_beside, tabulate, wrap
+from mage_tui.report.text_table import Column, clip, fill, room_beside, tabulate, wrap
 from mage_tui.report.unfinished_text import unfinished_lines
 from mage_tui.snapshot import Row, Snapshot, phrases
 
@@ -30,15 +30,15 @@ def render_table(
     """
     for column in columns or ():
         column_named(column)
-    rows = facts.ordered_rows(snapshot, sort)
+    rows = session_facts.ordered_rows(snapshot, sort)
     shown = rows if limit is None else rows[: max(limit, 0)]
     lines = [*_heading(snapshot, width), ""]
-    remarks = facts.reservations(snapshot)
+    remarks = session_facts.reservations(snapshot)
     if shown:
         table = _columns(shown, snapshot, columns, width, sort)
         lines += tabulate(table)
         remarks = [
-            *facts.legend_for(cell for column in table[1:] for cell in column.cells),
+            *session_facts.legend_for(cell for column in table[1:] for cell in column.cells),
             *_above_the_roof(shown, table),
             *remarks,
         ]
@@ -46,7 +46,7 @@ def render_table(
         total = "" if snapshot.prediction else f", {text.duration(sum(row.total_ns for row in hidden))} in all"
         lines.append(f"… {text.count(len(hidden))} more{total}")
     if not snapshot.rows:
-        lines += wrap(facts.why_empty(snapshot), width)
+        lines += wrap(session_facts.why_empty(snapshot), width)
     if snapshot.unfinished:
         lines += ["", *unfinished_lines(snapshot, width)]
     if remarks:
@@ -67,7 +67,7 @@ def _heading(snapshot: Snapshot, width: int) -> list[str]:
     if snapshot.busy_share is not None:
         parts.append(f"GPU busy {phrases.busy_figure(snapshot)}{phrases.busy_scope(snapshot)}")
     parts += dict.fromkeys(gpu.device.name for gpu in snapshot.gpus if gpu.device.used and gpu.device.name)
-    parts += facts.scope_of(snapshot.query)
+    parts += session_facts.scope_of(snapshot.query)
     if snapshot.prediction:
         parts.append(f"prediction for {snapshot.prediction.card}")
     return fill((clip(text.printable(part), width) for part in parts), " · ", width)
@@ -76,7 +76,7 @@ def _heading(snapshot: Snapshot, width: int) -> list[str]:
 def _columns(
     rows: Sequence[Row], snapshot: Snapshot, chosen: Sequence[str] | None, width: int, sort: str | None
 ) -> list[Column]:
-    labels = [text.printable(facts.name_of(row)) for row in rows]
+    labels = [text.printable(session_facts.name_of(row)) for row in rows]
     names = Column("KIND" if snapshot.query.group == "kind" else "KERNEL", labels)
     ids = report_defaults(rows, snapshot, sort) if chosen is None else list(chosen)
     columns = [_column(name, rows) for name in ids]

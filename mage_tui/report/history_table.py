@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 
 from mage_tui import text
-from mage_tui.report.text_columns import Column, clip, room_beside, tabulate, wrap
+from mage_tui.report.text_table import Column, clip, room_beside, tabulate, wrap
 from mage_tui.snapshot import HistoryEntry, phrases
 from mage_tui.snapshot.browsing import Removal, short_commit
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from mage_tui import text
 from mage_tui.records.library_results import Accuracy, Bench, BenchRow, Interval, Timing
-from mage_tui.report.text_columns import Column, tabulate, wrap
+from mage_tui.report.text_table import Column, tabulate, wrap
 
 
 def render_demo(place: str, results: Sequence[Accuracy], width: int) -> str:

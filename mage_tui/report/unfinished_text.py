@@ -1,7 +1,7 @@
 """The launches that have not ended, as lines of text."""
 
 from mage_tui import text
-from mage_tui.report.text_columns import wrap
+from mage_tui.report.text_table import wrap
 from mage_tui.snapshot import Snapshot
 
 IN_FLIGHT = "Launches still in flight. The first on each stream is the one that runs, or that the rest wait for:"

@@ -1,12 +1,10 @@
 """Picks kernels by the words that a user gives for them."""
 
-import difflib
-from collections.abc import Iterable
 from fnmatch import fnmatchcase
 
 from mage_tui.errors import MageError
 from mage_tui.scanned import LANGUAGES, Scan, ScannedKernel
-from mage_tui.text import first_of
+from mage_tui.text import first_of, kernel_suggestion
 
 _MOST_NAMED = 5
 
@@ -18,7 +16,7 @@ def matching(scan: Scan, wanted: str) -> list[ScannedKernel]:
     ]
     if not found:
         raise MageError(
-            f"There is no kernel {wanted!r} in {scan.path}. {suggestion(wanted, (k.name for k in scan.kernels))}"
+            f"There is no kernel {wanted!r} in {scan.path}. {kernel_suggestion(wanted, (k.name for k in scan.kernels))}"
         )
     return found
 
@@ -30,13 +28,6 @@ def only_match(scan: Scan, wanted: str) -> ScannedKernel:
         choices = places if len(set(places)) == len(places) else [f"{each.file}:{each.full_name}" for each in found]
         raise MageError(f"{len(found)} kernels match {wanted!r}. Name one: {first_of(choices, _MOST_NAMED)}.")
     return found[0]
-
-
-def suggestion(wanted: str, known: Iterable[str]) -> str:
-    names = list(dict.fromkeys(known))
-    if close := [each for each in names if wanted and wanted in each] or difflib.get_close_matches(wanted, names):
-        return f"Did you mean {first_of(close, _MOST_NAMED)}?"
-    return f"It has {first_of(names, _MOST_NAMED)}." if names else "It has no kernels."
 
 
 def _names(kernel: ScannedKernel) -> list[str]:

@@ -7,8 +7,8 @@ from typing import Any
 from textual.app import SystemCommand
 from textual.screen import Screen
 
-from mage_tui.ui.columns import NAME, SCREEN_COLUMNS
 from mage_tui.ui.overview.overview_screen import OverviewScreen
+from mage_tui.ui.session.kernel_cells import NAME, SCREEN_COLUMNS
 from mage_tui.ui.theme.themed_app import ThemedApp
 from mage_tui.ui.widgets.paned_screen import PanedScreen
 

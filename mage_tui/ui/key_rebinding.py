@@ -17,7 +17,7 @@ from mage_tui.ui.history.history_screen import HistoryScreen
 from mage_tui.ui.history.kernel_history_screen import KernelHistoryScreen
 from mage_tui.ui.overview.column_dialog import ColumnDialog
 from mage_tui.ui.overview.overview_screen import OverviewScreen
-from mage_tui.ui.replay.app import ReplayApp
+from mage_tui.ui.replay.replay_app import ReplayApp
 from mage_tui.ui.result_screen import ResultScreen
 from mage_tui.ui.session.counters_dialog import CountersDialog
 from mage_tui.ui.session.quit_dialog import QuitDialog

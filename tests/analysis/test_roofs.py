@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from mage_tui.analysis.roofline.occupancy import occupancy_of
-from mage_tui.devices.data_sheets import CARDS
+from mage_tui.devices.data_sheets import DATA_SHEETS
 from mage_tui.devices.peaks import bound_of, prediction_for, roofs_of
 from mage_tui.errors import MageError
 from mage_tui.records import Device, Roofs, Variant
@@ -70,14 +70,14 @@ def test_rates_that_are_worked_out_match_published_ones(key, published):
 
 
 def test_quoted_rates_agree_with_sms_and_clocks():
-    for each in filter(lambda each: each.quoted_tflops, CARDS):
+    for each in filter(lambda each: each.quoted_tflops, DATA_SHEETS):
         fp32, tensor = (each.sm_count * each.boost_mhz * each.family[name] / 1e6 for name in ("fp32", "fp16 tensor"))
         assert each.quoted_tflops[0] == pytest.approx(fp32, rel=0.01), each.key
         assert 0.86 < each.quoted_tflops[1] / tensor < 1.01, each.key
 
 
 def test_each_card_is_found_by_its_key_and_by_its_name():
-    for each in CARDS:
+    for each in DATA_SHEETS:
         prediction = prediction_for(each.key)
         rates = [rate for _, rate in prediction.roofs.compute]
         assert prediction.card.startswith(each.name)

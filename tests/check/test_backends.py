@@ -10,7 +10,7 @@ from driving import TESTS
 from mage_tui.check.workers.backends.cuda import compile_kernels, packed
 from mage_tui.check.workers.backends.launch_syntax import Launch
 from mage_tui.check.workers.faults import Fault, fault_of
-from mage_tui.devices.choosing_gpu import CardWatch
+from mage_tui.devices.choosing_gpu import GpuWatch
 from mage_tui.errors import MageError
 
 PRETEND = TESTS / "standin" / "pretend_gpu"
@@ -110,12 +110,12 @@ def test_the_gpu_is_the_most_idle_of_those_allowed(monkeypatch, visible, wanted,
     monkeypatch.setattr("mage_tui.devices.choosing_gpu.LOOK_S", 0)
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    watch = CardWatch(wanted)
+    watch = GpuWatch(wanted)
     watch.see_if_busy()
     assert watch.variables == {"CUDA_VISIBLE_DEVICES": f"GPU-pretend-{chosen}"}
     assert ["97% busy" in each for each in watch.warnings()] == [True] * (chosen == 0)
     with pytest.raises(MageError, match="no GPU 2"):
-        CardWatch("2")
+        GpuWatch("2")
 
 
 @pytest.mark.parametrize(

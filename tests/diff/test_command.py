@@ -16,7 +16,7 @@ from mage_tui.api.diff import diff, find_previous
 from mage_tui.api.sessions import open_session
 from mage_tui.cli import since
 from mage_tui.errors import MageError
-from mage_tui.launch.rerun import run_again
+from mage_tui.launch.run_again import run_again
 from mage_tui.records import Provenance
 from mage_tui.snapshot import Query
 

@@ -7,7 +7,7 @@ import pytest
 from driving import TESTS
 
 from mage_tui.costs.ir import footprint, points, spaces
-from mage_tui.costs.ir.cost import cost_of
+from mage_tui.costs.ir.launch_cost import cost_of
 
 
 @pytest.fixture(scope="session")

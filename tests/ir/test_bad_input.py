@@ -16,7 +16,7 @@ from ir.compiling import compiled
 from ir.launches import CASES
 
 from mage_tui.costs.call_records import Operand
-from mage_tui.costs.ir.cost import cost_of
+from mage_tui.costs.ir.launch_cost import cost_of
 from mage_tui.costs.ir.limits import Budget, Uncountable
 from mage_tui.costs.ir.parse import parse
 from mage_tui.costs.listing import listing_of

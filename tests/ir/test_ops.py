@@ -11,7 +11,7 @@ from ir.compiling import compiled
 from ir.launches import CASES, VERSION, described, launch, ones
 from triton.language.extra import libdevice
 
-from mage_tui.costs.ir.cost import cost_of
+from mage_tui.costs.ir.launch_cost import cost_of
 
 N = 64
 

@@ -9,7 +9,7 @@ from ir.compiling import compiled
 from ir.launches import CASES
 from triton import cdiv
 
-from mage_tui.costs.ir.cost import cost_of
+from mage_tui.costs.ir.launch_cost import cost_of
 
 TILE = (128, 128, 64)
 

@@ -8,7 +8,7 @@ pytest.importorskip("triton")
 from ir.compiling import compiled
 from ir.launches import CASES
 
-from mage_tui.costs.ir.cost import cost_of
+from mage_tui.costs.ir.launch_cost import cost_of
 
 KERNELS = {"copy_2d": "copy_2d", "add_overlapping": "add", "descriptor_matmul": "descriptor_matmul"}
 

@@ -7,7 +7,7 @@ from ir import kernels
 from ir.compiling import compiled
 from ir.launches import CASES, launch
 
-from mage_tui.costs.ir.cost import cost_of
+from mage_tui.costs.ir.launch_cost import cost_of
 from mage_tui.records import Strided
 
 SIZE = {"rows": 256, "columns": 256}

@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mage_tui import masking
-from mage_tui.masking import Masker, mask, masked, masked_command, secrets_in
+from mage_tui.masking import Masker, mask, masked, masked_command
+from mage_tui.masking.masker import secrets_in
 from mage_tui.masking.stream import MaskedStream
 
 WORD = "hunter2"

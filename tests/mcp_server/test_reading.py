@@ -7,11 +7,11 @@ from mcp import MCPError
 from mcp_server.client import connected
 from readers.traces import event, launch, write_trace
 
-from mage_tui.api.gaps import idle_gaps
+from mage_tui.api.idleness import idle_gaps
 from mage_tui.api.sessions import open_session
 from mage_tui.errors import MageError
 from mage_tui.mcp.answers import ROOM, encoded, with_page
-from mage_tui.mcp.figures import row_figures
+from mage_tui.mcp.session_answers import row_figures
 from mage_tui.mcp.setup import CLIENTS, configuration
 from mage_tui.records import Cost
 from mage_tui.snapshot import Row

@@ -13,7 +13,7 @@ from terminal import Terminal
 from mage_tui.backends import ncu
 from mage_tui.backends.external_tool import tool_of
 from mage_tui.importers import nsight_tools
-from mage_tui.launch.rerun import same_options
+from mage_tui.launch.run_again import same_options
 from mage_tui.launch.setup_checks import Check
 from mage_tui.store.read.reader import SessionReader
 

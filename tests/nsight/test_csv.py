@@ -9,11 +9,11 @@ from driving import kernel
 from nsight.tools import DETAILS, MATMUL, RAW, SOFTMAX, imported
 from readers.traces import public
 
+from mage_tui.backends.ncu import metrics_for
 from mage_tui.errors import MageError
 from mage_tui.importers.ncu.ncu_csv import parse, recognises
 from mage_tui.importers.ncu.ncu_metrics import DURATION, counters_of, known_name
 from mage_tui.importers.registry import HEAD_BYTES
-from mage_tui.launch.nsight_commands import metrics_for
 from mage_tui.snapshot import Query
 
 FACTS = '"ID","Process ID","Process Name","Host Name","Kernel Name"'

@@ -1,4 +1,4 @@
-from mage_tui.report.ending import last_words
+from mage_tui.report.last_output import last_words
 
 FIRST = 'Traceback (most recent call last):\n  File "a.py", line 1\nKeyError: 1'
 SECOND = 'Traceback (most recent call last):\n  File "a.py", line 3\nValueError: bad'

@@ -7,7 +7,7 @@ from mage_tui import text
 from mage_tui.report.as_table import render_table
 from mage_tui.report.columns import COLUMNS, KernelColumn, parse_columns
 from mage_tui.snapshot import Query
-from mage_tui.ui import columns
+from mage_tui.ui.session import kernel_cells
 from mage_tui.ui.session.kernel_table import KernelPane
 
 MANY = with_shares(*(row(f"kernel_{at}", 5000 - at) for at in range(5000)))
@@ -140,7 +140,7 @@ async def test_a_plain_column_needs_only_its_entry(start, monkeypatch):
         "per_variant", "Calls per variant", lambda row: row.calls // row.variant_count, text.count, 13
     )
     monkeypatch.setitem(COLUMNS, column.key, column)
-    monkeypatch.setitem(columns.SCREEN_COLUMNS, column.key, columns.on_screen(column))
+    monkeypatch.setitem(kernel_cells.SCREEN_COLUMNS, column.key, kernel_cells.on_screen(column))
     view = FakeView(rows=with_shares(row("gemm", calls=9000, variant_count=2))).end()
     assert "PER_VARIANT\ngemm          4,500" in render_table(
         view.snapshot(Query()), columns=parse_columns("per_variant")

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from mage_tui.analysis.diff.compare_runs import clock_family
 from mage_tui.analysis.diff.conditions import ncu_filters
-from mage_tui.masking import HIDDEN, is_same_command
+from mage_tui.masking import is_same_command
+from mage_tui.masking.names import HIDDEN
 from mage_tui.records import SessionInfo
 from mage_tui.snapshot import HistoryEntry
 from mage_tui.snapshot.comparison import broke_off

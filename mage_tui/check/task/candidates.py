@@ -15,7 +15,8 @@ from mage_tui.check.task.sources import Source, read_source
 from mage_tui.check.task.tasks import Task
 from mage_tui.check.workers.backends.traits import BACKENDS, COMMAND_BACKEND, REFERENCE_BACKEND, BackendTraits
 from mage_tui.errors import MageError
-from mage_tui.masking import remember, secrets_in
+from mage_tui.masking import remember
+from mage_tui.masking.masker import secrets_in
 from mage_tui.verdicts import REFERENCE, Value
 
 _COMPILER = re.compile(r"(.*-)?(cc|gcc|g\+\+|c\+\+|clang|clang\+\+|nvcc|hipcc)(-[\d.]+)?")

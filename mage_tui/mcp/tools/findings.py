@@ -3,11 +3,11 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from mage_tui.api import gaps
+from mage_tui.api import idleness
 from mage_tui.api.sessions import open_session
 from mage_tui.mcp.answers import Fields, clipped, first_few, microseconds, rounded, with_page
 from mage_tui.mcp.arguments import SessionName, Step, Timed, Windowed
-from mage_tui.mcp.figures import finding_fields, notes_of, session_fields, step_fields
+from mage_tui.mcp.session_answers import finding_fields, notes_of, session_fields, step_fields
 from mage_tui.mcp.shapes import Shape, paged
 from mage_tui.mcp.tool import Call, tool
 from mage_tui.snapshot.idle_time import IdleGap
@@ -57,7 +57,7 @@ def idle_gaps(given: Idling, _: Call) -> Fields:
     counted together, most time first. If the run has steps, the default is those after the warm-up."""
     with open_session(given.session) as session:
         steps = session.analysis().steps if given.window_ns is None else None
-        found = gaps.idle_gaps(session, steps.window_ns if steps else given.window_ns, singly=given.singly)
+        found = idleness.idle_gaps(session, steps.window_ns if steps else given.window_ns, singly=given.singly)
         info = session.info()
     notes = [f"The times are sums over {found.cards} GPUs."] * (found.cards > 1)
     if steps:

@@ -9,12 +9,11 @@ from mage_tui.api.sessions import OpenSession, open_session
 from mage_tui.errors import MageError
 from mage_tui.mcp.answers import Fields, clipped, first_few, microseconds, rounded, with_page
 from mage_tui.mcp.arguments import SessionName, Windowed, Word
-from mage_tui.mcp.figures import ROW_FIGURES, costed, named, notes_of, op_fields, row_figures
+from mage_tui.mcp.session_answers import ROW_FIGURES, costed, named, notes_of, op_fields, row_figures
 from mage_tui.mcp.shapes import Shape, as_costed, paged
 from mage_tui.mcp.tool import Call, tool
 from mage_tui.mcp.wording import for_tools
-from mage_tui.report.facts import counter_facts
-from mage_tui.scan.kernel_picking import suggestion
+from mage_tui.report.session_facts import counter_facts
 from mage_tui.snapshot import Detail, Row, VariantDetail
 from mage_tui.snapshot.estimate_marks import roof_mark
 from mage_tui.snapshot.phrases import raw_span
@@ -66,7 +65,9 @@ def kernel_detail(given: Asking, _: Call) -> Fields:
 def _row_named(wanted: str, rows: Sequence[Row]) -> Row:
     found = [row for row in rows if wanted in (row.name, row.full_name)] or [row for row in rows if row.key == wanted]
     if not found:
-        raise MageError(f"There is no kernel {wanted!r} here. {suggestion(wanted, (row.name for row in rows))}")
+        raise MageError(
+            f"There is no kernel {wanted!r} here. {text.kernel_suggestion(wanted, (row.name for row in rows))}"
+        )
     if len(found) > 1:
         keys = first_few(f"{row.key} ({clipped(row.label or row.full_name, 80)})" for row in found)
         raise MageError(f"{len(found)} kernels are called {wanted!r}. Give one's key: {', '.join(map(str, keys))}.")

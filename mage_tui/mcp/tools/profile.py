@@ -1,24 +1,26 @@
 import os
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
 
-from mage_tui.api.backends import LAUNCH_LIMIT, Backend
-from mage_tui.api.run import Run
+from mage_tui.api.run import Run, program_of, python_command
 from mage_tui.api.sessions import open_session
 from mage_tui.api.unattended import GRACE_S, Ending, run_unattended
 from mage_tui.backends import BACKENDS, DEFAULT, Name
+from mage_tui.backends.backend_choice import LAUNCH_LIMIT, Backend
 from mage_tui.errors import MageError
-from mage_tui.launch.program import Program, find_python, resolve
 from mage_tui.mcp.answers import Fields, clipped, with_page, without_carets
 from mage_tui.mcp.arguments import Running, Seconds, Word
-from mage_tui.mcp.figures import OVERVIEW, finding_fields, overview, row_describer, step_fields
+from mage_tui.mcp.session_answers import OVERVIEW, finding_fields, overview, row_describer, step_fields
 from mage_tui.mcp.shapes import Shape, paged
 from mage_tui.mcp.tool import Call, tool
 from mage_tui.mcp.wording import for_tools
 from mage_tui.records import clocks
-from mage_tui.report.ending import last_words
+from mage_tui.report.last_output import last_words
 from mage_tui.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from mage_tui.launch.program import Program
 
 TOP_FINDINGS = 3
 LONGEST_OUTPUT = 1500
@@ -84,21 +86,23 @@ def profile(given: Profiling, call: Call) -> Fields:
     return with_page(head, "kernels", snapshot.rows, row_describer(snapshot.rows))
 
 
-def _program(given: Profiling) -> Program:
+def _program(given: Profiling) -> "Program":
     first, *rest = given.command
     if " " in first and not os.path.exists(first):
         raise MageError('Give each word of `command` by itself. For a shell\'s syntax, use ["sh", "-c", "..."].')
     if first.endswith(".py") or first == "-m":
         return (
-            resolve("module", rest, given.python) if first == "-m" else resolve("script", given.command, given.python)
+            program_of("module", rest, given.python)
+            if first == "-m"
+            else program_of("script", given.command, given.python)
         )
     if given.python is None:
-        return resolve("command", given.command)
+        return program_of("command", given.command)
     if first not in ("python", "python3"):
         raise MageError(
             "`python` goes with a command that starts with `python` or a script. Give this one's whole path."
         )
-    return resolve("command", [find_python(given.python).executable, *rest])
+    return python_command(given.python, rest)
 
 
 def _backend(given: Profiling) -> Backend:

@@ -7,7 +7,7 @@ from mage_tui.api import scan as scanning
 from mage_tui.errors import MageError
 from mage_tui.mcp.answers import Fields, clipped, first_few
 from mage_tui.mcp.arguments import Arguments, Paged, Word
-from mage_tui.mcp.scans import SCAN, scan_answer
+from mage_tui.mcp.scan_answers import SCAN, scan_answer
 from mage_tui.mcp.shapes import Shape
 from mage_tui.mcp.tool import Call, tool
 from mage_tui.scanned import StarterCandidate

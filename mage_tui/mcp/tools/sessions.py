@@ -10,13 +10,13 @@ from mage_tui.api.sessions import open_session
 from mage_tui.errors import MageError
 from mage_tui.mcp.answers import Fields, clipped, first_few, microseconds, with_page
 from mage_tui.mcp.arguments import Paged, SessionName, Windowed, Word
-from mage_tui.mcp.figures import OVERVIEW, costed, overview, reference_of, row_describer, session_fields
-from mage_tui.mcp.scans import SCAN, scan_answer
+from mage_tui.mcp.scan_answers import SCAN, scan_answer
+from mage_tui.mcp.session_answers import OVERVIEW, costed, overview, reference_of, row_describer, session_fields
 from mage_tui.mcp.shapes import Shape, paged
 from mage_tui.mcp.tool import Call, tool
-from mage_tui.mcp.verdicts import VERDICT, verdict_answer
-from mage_tui.report.ending import plain_lines
-from mage_tui.report.facts import ordered_rows
+from mage_tui.mcp.verdict_answers import VERDICT, verdict_answer
+from mage_tui.report.last_output import plain_lines
+from mage_tui.report.session_facts import ordered_rows
 from mage_tui.scanned import Scan
 from mage_tui.snapshot import HistoryEntry, Query, Row
 from mage_tui.snapshot.browsing import search, short_commit

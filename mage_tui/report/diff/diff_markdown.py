@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from mage_tui.report.diff import diff_words as words
 from mage_tui.report.escaping import html_text, markdown_block, markdown_code, markdown_table, markdown_text
-from mage_tui.report.text_columns import clip
+from mage_tui.report.text_table import clip
 from mage_tui.snapshot.comparison import Comparison, Gate, KernelChange
 
 MOST_ROWS = 25

@@ -6,7 +6,7 @@ from rich.cells import cell_len
 
 from mage_tui import text
 from mage_tui.report.diff import diff_words as words
-from mage_tui.report.text_columns import Column, clip, fill, room_beside, tabulate, wrap
+from mage_tui.report.text_table import Column, clip, fill, room_beside, tabulate, wrap
 from mage_tui.snapshot.comparison import Comparison, Gate, KernelChange
 
 MOST_ROWS = 40

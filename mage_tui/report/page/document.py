@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 from mage_tui import text
 from mage_tui.records import clocks
-from mage_tui.report import facts
+from mage_tui.report import session_facts
 from mage_tui.report.page import sections
 from mage_tui.report.page.kernel_rows import KernelTable
 from mage_tui.report.page.markup import Markup, definitions, prose, tag
+from mage_tui.report.page.page_frame import asset, page_of
 from mage_tui.report.page.roofline_svg import roofline
-from mage_tui.report.page.shell import asset, page_of
 from mage_tui.report.unfinished_text import unfinished_lines
 from mage_tui.snapshot import Analysis, Detail, Snapshot, phrases
 
@@ -61,16 +61,16 @@ def _header(snapshot: Snapshot, analysis: Analysis) -> Markup:
     ]
     about = [
         ("status", tag("span", text.state(session), class_=f"status {session.status}")),
-        ("card", ", ".join(facts.cards_of(snapshot))),
+        ("card", ", ".join(session_facts.cards_of(snapshot))),
         ("clock", session.clock),
-        ("counted", ", ".join(facts.scope_of(snapshot.query))),
+        ("counted", ", ".join(session_facts.scope_of(snapshot.query))),
         ("prediction for", snapshot.prediction.card if snapshot.prediction else None),
         ("started", text.moment(session.started_at)),
-        *facts.origins_of(session),
+        *session_facts.origins_of(session),
         ("name", session.name),
         ("session", session.id),
     ]
-    notes = [tag("li", prose(note)) for note in facts.reservations(snapshot)]
+    notes = [tag("li", prose(note)) for note in session_facts.reservations(snapshot)]
     if snapshot.unfinished:
         lead, *launches = unfinished_lines(snapshot, 1 << 20)
         notes.insert(0, tag("li", lead, (tag("div", tag("code", each.strip())) for each in launches)))

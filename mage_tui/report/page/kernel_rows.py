@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from mage_tui import text
 from mage_tui.records import Source
-from mage_tui.report import facts
+from mage_tui.report import session_facts
 from mage_tui.report.columns import COLUMNS, RATE_COLUMNS, caller, known_columns
 from mage_tui.report.page.markup import Content, Markup, definitions, joined, prose, tag
 from mage_tui.snapshot import Detail, Row, Snapshot, VariantDetail, phrases
@@ -43,7 +43,7 @@ class KernelTable:
         source: bool,
     ) -> None:
         self._snapshot, self._has_source = snapshot, source
-        rows, by_key = facts.ordered_rows(snapshot, sort), {detail.row.key: detail for detail in details}
+        rows, by_key = session_facts.ordered_rows(snapshot, sort), {detail.row.key: detail for detail in details}
         count = USUAL_ROWS if limit is None else max(limit, 0)
         self._hidden = rows[count:]
         self.entries = [
@@ -51,7 +51,7 @@ class KernelTable:
             for at, row in enumerate(rows[:count])
             for detail in [by_key[row.key]]
         ]
-        ids = facts.columns_of(snapshot, columns, sort)
+        ids = session_facts.columns_of(snapshot, columns, sort)
         if columns is None and not snapshot.prediction:
             rates = known_columns(rows, *RATE_COLUMNS)
             ids = [name for name in ids if name == sort or name not in _LEFT_OUT]
@@ -64,7 +64,7 @@ class KernelTable:
     def markup(self) -> Markup:
         snapshot, entries = self._snapshot, self.entries
         if not snapshot.rows:
-            return tag("p", prose(facts.why_empty(snapshot)))
+            return tag("p", prose(session_facts.why_empty(snapshot)))
         kinds = sorted({entry.row.kind for entry in entries})
         options = [tag("option", "All kinds", value=""), *(tag("option", kind) for kind in kinds)]
         controls = tag(
@@ -87,7 +87,7 @@ class KernelTable:
         return joined(controls, tag("div", table, class_="scroll"), tag("p", prose(" ".join(legend)), class_="aid"))
 
     def _legend(self) -> list[str]:
-        return facts.legend_of([entry.row for entry in self.entries], self._ids)
+        return session_facts.legend_of([entry.row for entry in self.entries], self._ids)
 
     def _title(self, column: str, title: str) -> Markup:
         is_words = column == "name" or any(isinstance(COLUMNS[column].value(each.row), str) for each in self.entries)
@@ -181,11 +181,11 @@ def _counters(entry: Entry) -> Iterator[Content]:
     for scope, counters in [("", entry.detail.counters)] if entry.detail.counters else measured:
         if counters is not None:
             yield tag("h4", f"Measured by Nsight Compute{scope}, a launch at a time and alone on the GPU")
-            yield definitions(facts.counter_facts(counters))
+            yield definitions(session_facts.counter_facts(counters))
 
 
 def _variant_name(each: VariantDetail, parent: Row) -> str:
-    return facts.name_of(each.row) if each.row.name != parent.name else each.row.label or "variant"
+    return session_facts.name_of(each.row) if each.row.name != parent.name else each.row.label or "variant"
 
 
 def _signature(detail: VariantDetail) -> str:

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from mage_tui import text
 from mage_tui.records import Roofs, clocks
-from mage_tui.report import facts
+from mage_tui.report import session_facts
 from mage_tui.report.columns import COLUMNS, known_columns
 from mage_tui.report.page.kernel_rows import Entry
 from mage_tui.report.page.markup import Markup, joined, prose, tag
 from mage_tui.report.roofline_points import LEAST_SHARE_OF_TOP, compute_roof_of, position_of
-from mage_tui.report.text_columns import clip
+from mage_tui.report.text_table import clip
 from mage_tui.snapshot import Row, Snapshot
 from mage_tui.snapshot.estimate_marks import cost_mark
 
@@ -209,7 +209,7 @@ def _mark(axes: Axes, point: Point, radius: float, roofs: Roofs | None, is_predi
     names = [name for name in _READOUT if not is_predicted or name in ("intensity", "bound", "best", "source")]
     figures = [f"{COLUMNS[name].document_title}: {COLUMNS[name].cell(row)}" for name in known_columns([row], *names)]
     figures += [f"Roof: {row.roof}"] * bool(row.roof) + [f"Clock: {row.clock}"] * (not is_predicted)
-    title = Markup("\n".join(joined(line) for line in [facts.name_of(row), *figures]))
+    title = Markup("\n".join(joined(line) for line in [session_facts.name_of(row), *figures]))
     rate = _own_roof(row, roofs) if roofs else None
     style = " ".join(["point", row.kind, *["rough"] * is_rough, *["minor"] * point.is_minor])
     circle = tag("circle", tag("title", title), cx=axes.x(point.x), cy=axes.y(point.y), r=radius)

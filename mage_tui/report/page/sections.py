@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from mage_tui import text
 from mage_tui.records import GpuSample
-from mage_tui.report import facts
+from mage_tui.report import session_facts
 from mage_tui.report.page.kernel_rows import Entry
 from mage_tui.report.page.markup import Markup, definitions, joined, plain_table, prose, tag
 from mage_tui.snapshot import Analysis, Gpu, Rank, Snapshot, Steps, phrases
@@ -29,7 +29,7 @@ def findings(analysis: Analysis, snapshot: Snapshot, entries: Sequence[Entry]) -
                 "h3",
                 tag("span", each.title),
                 _kernel(each.kernel, ids.get(each.row_key or "")) if each.kernel else None,
-                tag("small", facts.stake_of(each, analysis.span_ns)),
+                tag("small", session_facts.stake_of(each, analysis.span_ns)),
             ),
             tag("p", prose(each.evidence)),
             tag("p", tag("b", "Next: "), prose(each.advice)),
@@ -60,7 +60,7 @@ def steps(found: Steps | None, entries: Sequence[Entry]) -> Markup | None:
         for name, calls, ns in parts
     ]
     return joined(
-        tag("p", f"By {found.origin}: {' · '.join(facts.step_facts(found))}"),
+        tag("p", f"By {found.origin}: {' · '.join(session_facts.step_facts(found))}"),
         _durations(found) if found.durations_ns else None,
         plain_table(("Kernel", "Calls a step", "Time a step", "Of a step"), rows),
     )

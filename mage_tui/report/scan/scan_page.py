@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from mage_tui.report.page.markup import Content, Markup, definitions, tag
-from mage_tui.report.page.shell import page_of
+from mage_tui.report.page.page_frame import page_of
 from mage_tui.report.scan import scan_words
 from mage_tui.scanned import Scan, ScannedKernel
 

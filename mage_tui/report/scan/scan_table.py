@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 
 from mage_tui.report.scan import scan_words
-from mage_tui.report.text_columns import Column, clip, room_beside, tabulate, wrap
+from mage_tui.report.text_table import Column, clip, room_beside, tabulate, wrap
 from mage_tui.scanned import LANGUAGES, Scan, ScannedKernel
 from mage_tui.text import UNKNOWN, printable
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from mage_tui.report.text_columns import Column, room_beside, tabulate, wrap
+from mage_tui.report.text_table import Column, room_beside, tabulate, wrap
 from mage_tui.report.verdict import verdict_words
 from mage_tui.report.verdict.blocks import Block, Code, Facts, Grid, Heading, Sentence, summary
 from mage_tui.text import printable

@@ -21,7 +21,7 @@ from mage_tui.scan.starter.from_session import session_task
 from mage_tui.scanned import Starter
 from mage_tui.snapshot import Query, VariantDetail
 from mage_tui.store.read.reader import SessionReader
-from mage_tui.text import dim3
+from mage_tui.text import dim3, kernel_suggestion
 
 
 def recorded_task(
@@ -49,7 +49,7 @@ def _variants(session: SessionReader, kernel: str) -> list[VariantDetail]:
     rows = [row for row in session.snapshot(Query()).rows if row.kind not in ("memcpy", "memset")]
     named = [row for row in rows if kernel in (row.name, row.full_name)]
     if not named:
-        hint = kernel_picking.suggestion(kernel, (row.name for row in rows))
+        hint = kernel_suggestion(kernel, (row.name for row in rows))
         raise MageError(f"There is no kernel {kernel!r} in the session. {hint}")
     details = filter(None, (session.detail(Query(), row.key) for row in named))
     found = [each for detail in details for each in detail.variants if each.row.calls]

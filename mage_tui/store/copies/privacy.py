@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from mage_tui.masking import HIDDEN
+from mage_tui.masking.names import HIDDEN
 from mage_tui.records import SessionInfo
 
 _FOLDERS = re.compile(r"(?<![\w./~])~?(?:/[^\s/'\"`,;:()<>]+)+/")

@@ -1,13 +1,11 @@
-"""Where sessions live, and how a SESSION argument finds one."""
+"""Lists the stored sessions, and finds the one that a SESSION argument means."""
 
-import fcntl
 import math
 import os
 import re
 import secrets
 import time
 from collections.abc import Iterable
-from contextlib import suppress
 from pathlib import Path
 
 from mage_tui import text
@@ -25,11 +23,7 @@ _FILE_ENDING = re.compile(r"\.[A-Za-z][\w-]*$")
 """From a letter on, since names such as lr0.001 are common."""
 
 
-class NameTaken(MageError):
-    pass
-
-
-def _path_in_history(session_id: str) -> Path:
+def path_in_history(session_id: str) -> Path:
     return sessions_folder() / f"{session_id}{SUFFIX}"
 
 
@@ -53,110 +47,6 @@ def bundled_files() -> list[Path]:
 
 def is_bundled(path: Path) -> bool:
     return path.resolve().parent == BUNDLED_FOLDER.resolve()
-
-
-def claim(session_id: str, output: Path | None, *, force: bool) -> Path:
-    """Makes sure that a new session can be written, and returns where. One kept elsewhere is linked to."""
-    in_history = _path_in_history(session_id)
-    if output is None:
-        try:
-            in_history.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            _try_writing(in_history.parent)
-        except OSError as error:
-            problem = f"Cannot write to the history in {in_history.parent}: {error.strerror}."
-            raise MageError(f"{problem} Set MAGE_TUI_HOME, or give --output.") from error
-        return in_history
-    try:
-        target = Path(os.path.realpath(output))
-        if target.exists() and not target.is_file():
-            raise MageError(f"{output} is not a regular file. Give --output a file name, such as run{SUFFIX}.")
-        _try_writing(target.parent)
-        if force:
-            check_not_running(output)
-        else:
-            # Taking the name now keeps two runs that start together from both believing it free.
-            target.touch(0o600, exist_ok=False)
-    except FileExistsError:
-        raise NameTaken(f"{output} exists. Choose another name, or overwrite it with --force.") from None
-    except OSError as error:
-        raise MageError(f"Cannot write to {output}: {error.strerror}.") from error
-    with suppress(OSError):
-        in_history.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        in_history.symlink_to(target)
-    return target
-
-
-def claim_for_run(session_id: str, output: Path, *, force: bool) -> tuple[Path, int | None]:
-    """Claims the file, and locks it, since nothing in it says that it is taken until the recorder's first copy.
-
-    Also returns the lock, for the recorder to hold. It is None where the file system has no locks.
-    """
-    target = claim(session_id, output, force=force)
-    try:
-        with suppress(OSError):
-            if not target.exists():
-                target.touch(0o600)
-        return target, _lock(target, os.O_RDWR, fcntl.LOCK_EX)
-    except BlockingIOError:
-        unlist(session_id)
-        raise _still_running(output) from None
-
-
-def check_not_running(output: Path) -> None:
-    """Refuses a file that a run still writes to, since its recorder would overwrite whatever took its place."""
-    if not os.path.isfile(output):
-        return
-    try:
-        if (lock := _lock(output, os.O_RDONLY, fcntl.LOCK_SH)) is not None:
-            os.close(lock)
-    except BlockingIOError:
-        raise _still_running(output) from None
-    try:
-        with SessionFile(Path(os.path.realpath(output))) as file:
-            session, run_record = file.header().info, file.live_folder and file.live_folder.run_record()
-    except MageError:
-        return
-    # A killed recorder's session is put in its place when the program ends.
-    if session.status == "running" or (run_record and run_record.program and run_record.program.is_alive()):
-        raise _still_running(output)
-
-
-def _lock(path: Path, access: int, kind: int) -> int | None:
-    """Returns the locked descriptor, or None if it cannot be locked at all. Raises BlockingIOError if it is held."""
-    descriptor = None
-    try:
-        descriptor = os.open(path, access)
-        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
-    except OSError as error:
-        if descriptor is not None:
-            os.close(descriptor)
-        if isinstance(error, BlockingIOError):
-            raise
-        return None
-    return descriptor
-
-
-def _still_running(output: Path) -> NameTaken:
-    return NameTaken(f"{output} is a session that is still running. Choose another name, or stop it first.")
-
-
-def unlist(session_id: str) -> None:
-    with suppress(OSError):
-        _path_in_history(session_id).unlink()
-
-
-def give_up(session_id: str, target: Path) -> None:
-    """Undoes `claim`, for a session that never came to be."""
-    unlist(session_id)
-    with suppress(OSError):
-        if not target.stat().st_size:
-            target.unlink()
-
-
-def _try_writing(folder: Path) -> None:
-    probe = folder / f".mage-{secrets.token_hex(8)}.tmp"
-    probe.touch(exist_ok=False)
-    probe.unlink()
 
 
 def entries() -> list[HistoryEntry]:
@@ -211,7 +101,7 @@ def find(reference: str, *, with_verdicts: bool = False, with_scans: bool = Fals
     # Only a link needs a look inside: a later run may have overwritten its file.
     if (
         is_id(reference)
-        and (path := _path_in_history(reference)).exists()
+        and (path := path_in_history(reference)).exists()
         and (not path.is_symlink() or read_entry(path))
     ):
         return path

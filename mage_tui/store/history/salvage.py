@@ -12,7 +12,7 @@ from pathlib import Path
 from mage_tui import text
 from mage_tui.errors import MageError
 from mage_tui.store.format import database
-from mage_tui.store.history import history
+from mage_tui.store.history import claims
 from mage_tui.store.live.live_folder import PREFIX, LiveFolder, RunRecord, Unsaved
 from mage_tui.store.live.output_log import take_rest
 from mage_tui.store.write.publishing import amend, draft_prefix, publish
@@ -59,7 +59,7 @@ def _move(folder: LiveFolder, run_record: RunRecord, returncode: int | None) -> 
         for half_written in target.parent.glob(f"{draft_prefix(folder.database)}*"):
             half_written.unlink()
         if _holds_nothing(folder.database):
-            history.give_up(run_record.session_id, target)
+            claims.give_up(run_record.session_id, target)
         else:
             publish(folder.database, target, close_session)
     except (OSError, sqlite3.Error) as error:

@@ -15,7 +15,7 @@ from mage_tui.records import Device, SessionInfo
 from mage_tui.store.format import schema
 from mage_tui.store.format.database import insert_rows
 from mage_tui.store.format.record_rows import to_row
-from mage_tui.store.history import history
+from mage_tui.store.history import claims
 from mage_tui.store.read.session_file import SessionFile
 from mage_tui.system.atomic_files import replacing
 
@@ -32,7 +32,7 @@ def save_result(session: SessionInfo, version: int, document: object, devices: S
     """Returns why it could not be saved."""
     try:
         text = msgspec.json.encode(masked_record(document)).decode()
-        with replacing(history.claim(session.id, None, force=False)) as draft, closing(sqlite3.connect(draft)) as file:
+        with replacing(claims.claim(session.id, None, force=False)) as draft, closing(sqlite3.connect(draft)) as file:
             file.execute("PRAGMA journal_mode = OFF")
             schema.create(file)
             insert_rows(file, "result", [{"schema": version, "document": text}])

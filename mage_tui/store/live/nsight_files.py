@@ -15,15 +15,6 @@ class NsightFiles:
     tool: str
 
     @property
-    def report(self) -> Path:
-        return self.folder / f"report.{self.tool}-rep"
-
-    @property
-    def stream(self) -> Path:
-        """What nsys leaves when it cannot make a report."""
-        return self.report.with_suffix(".qdstrm")
-
-    @property
     def log(self) -> Path:
         return self.folder / "tool.log"
 

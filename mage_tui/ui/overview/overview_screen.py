@@ -11,7 +11,6 @@ from textual.geometry import Size
 
 from mage_tui.errors import MageError
 from mage_tui.snapshot import Grouping, Row, Snapshot
-from mage_tui.ui.columns import NAME, SCREEN_COLUMNS, leading_rows
 from mage_tui.ui.draw.pane_layout import Box, overview_layout
 from mage_tui.ui.overview.column_dialog import ColumnDialog
 from mage_tui.ui.overview.findings_pane import FindingsPane
@@ -19,6 +18,7 @@ from mage_tui.ui.overview.gpu_pane import GpuPane
 from mage_tui.ui.overview.output_pane import OutputPane
 from mage_tui.ui.overview.roofline_pane import RooflinePane
 from mage_tui.ui.overview.steps_panes import RanksPane, StepsPane
+from mage_tui.ui.session.kernel_cells import NAME, SCREEN_COLUMNS, leading_rows
 from mage_tui.ui.session.kernel_table import KernelPane
 from mage_tui.ui.session.polled_screen import WINDOW_BINDINGS, PolledScreen
 from mage_tui.ui.session.poller import SessionPoller

@@ -7,9 +7,9 @@ from mage_tui import text
 from mage_tui.report.columns import COLUMNS, MIXED_MARK, screen_defaults
 from mage_tui.snapshot import Row, Snapshot
 from mage_tui.snapshot.estimate_marks import AT_LEAST, AT_MOST, ROUGH, marked, roof_mark, win_back_mark
-from mage_tui.ui.columns import SCREEN_COLUMNS, leading_rows, table_columns
 from mage_tui.ui.draw.spans import Line, centered_message, elide, joined
 from mage_tui.ui.draw.table_layout import Column, Layout
+from mage_tui.ui.session.kernel_cells import SCREEN_COLUMNS, leading_rows, table_columns
 from mage_tui.ui.session.query_scope import is_narrowed
 from mage_tui.ui.widgets.key_names import key_for
 from mage_tui.ui.widgets.table import Table

@@ -9,7 +9,7 @@ from mage_tui.mcp.answers import LONGEST_NAME, Fields, clipped, first_few, micro
 from mage_tui.mcp.shapes import Shape, as_costed
 from mage_tui.mcp.wording import for_tools
 from mage_tui.records import Op, SessionInfo
-from mage_tui.report import facts
+from mage_tui.report import session_facts
 from mage_tui.snapshot import Finding, Row, Snapshot, Steps, phrases
 from mage_tui.snapshot.estimate_marks import AT_LEAST, Mark, cost_mark, roof_mark, win_back_mark
 
@@ -58,8 +58,8 @@ def session_fields(session: SessionInfo, asked_for: str | None = None) -> Fields
 def notes_of(snapshot: Snapshot, more: Iterable[str] = ()) -> list[str | None]:
     notes = [
         *[LIVE] * (snapshot.session.status == "running"),
-        *([] if snapshot.rows else [facts.why_empty(snapshot)]),
-        *facts.reservations(snapshot),
+        *([] if snapshot.rows else [session_facts.why_empty(snapshot)]),
+        *session_facts.reservations(snapshot),
         *more,
     ]
     return first_few(map(for_tools, notes))
@@ -69,8 +69,8 @@ def overview(snapshot: Snapshot, asked_for: str | None = None) -> Fields:
     unfinished = (f"{each.name}, stream {each.stream}, grid {text.dim3(each.grid)}" for each in snapshot.unfinished)
     return {
         "session": session_fields(snapshot.session, asked_for),
-        "cards": facts.cards_of(snapshot),
-        "counted": facts.scope_of(snapshot.query),
+        "cards": session_facts.cards_of(snapshot),
+        "counted": session_facts.scope_of(snapshot.query),
         **_busy_fields(snapshot),
         "notes": notes_of(snapshot),
         "unfinished_launches": first_few(unfinished, 3, LONGEST_NAME),
@@ -81,7 +81,7 @@ def _busy_fields(snapshot: Snapshot) -> Fields:
     steady, name = snapshot.steady, named("gpu_busy_share", AT_LEAST if snapshot.gaps else "")
     return {
         name: rounded(phrases.busy_share(snapshot)),
-        "gpu_busy_share_with_startup": None if facts.scope_of(snapshot.query) else rounded(snapshot.busy_share),
+        "gpu_busy_share_with_startup": None if session_facts.scope_of(snapshot.query) else rounded(snapshot.busy_share),
         "startup_ends_s": steady and rounded(steady.start_ns, 1e9),
     }
 

@@ -13,7 +13,7 @@ from mage_tui.store.live.nsight_files import report_beside
 
 LAUNCH_LIMIT = 100
 """ncu replays each launch some twenty times, saving and restoring the GPU's memory, so each takes up to seconds."""
-LAUNCHES_A_CONFIGURATION = 3
+LAUNCHES_PER_CONFIGURATION = 3
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class Backend:
             return ToolPlan(self.name, executable, force)
         if self.attach_to is not None and output is not None:
             raise MageError("--attach-to adds to a session, and --output makes one. Choose one.")
-        usual = LAUNCH_LIMIT if self.attach_to is None else LAUNCHES_A_CONFIGURATION
+        usual = LAUNCH_LIMIT if self.attach_to is None else LAUNCHES_PER_CONFIGURATION
         limit = usual if self.launch_limit is None else self.launch_limit or None
         return ToolPlan(self.name, executable, force, self.kernel, limit, self.launch_skip)
 
