@@ -6,8 +6,9 @@ Code = Literal[
     # One for each class below.
     "bad_input", "not_found", "already_exists", "invalid_file", "file_error", "unavailable",
     # Narrower cases, for which mcp/hints.py has advice in terms of the tools.
-    "no_session", "no_sessions_yet", "not_a_session", "is_result", "no_previous_run", "bad_python", "not_executable",
-    "output_exists", "bad_output", "no_recorded_launch", "nothing_to_tune", "ops_needs_default_backend",
+    "no_session", "no_sessions_yet", "not_a_session", "is_result", "no_previous_run", "no_steps", "bad_python",
+    "not_executable", "nothing_to_run", "output_exists", "bad_output", "no_recorded_launch", "needs_source",
+    "nothing_to_tune", "ops_unsupported",
 ]  # fmt: skip
 
 
@@ -19,10 +20,14 @@ class MageError(Exception):
     def __init__(self, problem: str, hint: str = "", code: Code | None = None) -> None:
         super().__init__(f"{problem} {hint}" if hint else problem)
         self.problem = problem
-        """What happened. Below the command line it names no option, since tools and Python calls have their own."""
+        """What happened. Where an MCP tool can meet it, it names no option of the command line."""
         self.hint = hint
         """What to do next, on the command line. It may be empty."""
         self.code = code or self.code
+
+    def within(self, context: str) -> "MageError":
+        """The same error, with words in front that say where it happened."""
+        return MageError(f"{context}: {self.problem}", self.hint, self.code)
 
 
 class NotFound(MageError):

@@ -39,7 +39,7 @@ def capture(
     if seconds is not None and not 0 < seconds < LONGEST_S:
         raise MageError(f"--seconds takes a number above 0, not {seconds:g}.")
     if output is not None and any(_is_part_of(Path(output), each) for each in inputs_of(session)):
-        raise MageError(f"{output} is the session that is being read, or a part of it. Choose another name.")
+        raise MageError(f"{output} is the session that is being read, or a part of it.", "Choose another name.")
     is_live = session.info().status == "running"
     query = _with_length(query, seconds, session.now_ns() if is_live else None)
     with Destination(None if output is None else Path(output), force=force, name=name) as destination:

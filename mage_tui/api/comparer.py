@@ -24,7 +24,7 @@ class SessionComparer:
 
         # Opened afresh, so that a pause holds nothing back and the screen's own reads need not wait.
         if not isinstance(path := getattr(view, "path", None), Path):
-            raise MageError("Only a stored session can be compared. Open it with `mage-tui open`.")
+            raise MageError("Only a stored session can be compared.", "Open it with `mage-tui open`.")
         return diff(None, path, query)
 
     def what_would_run(self, session: SessionInfo) -> tuple[tuple[str, ...], str]:

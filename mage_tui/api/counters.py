@@ -8,7 +8,7 @@ from mage_tui import text
 from mage_tui.analysis.names.symbols import symbol_pattern
 from mage_tui.api.stop import stop
 from mage_tui.backends.backend_choice import LAUNCHES_PER_CONFIGURATION
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, Unavailable
 from mage_tui.importers import nsight_tools
 from mage_tui.launch.run_again import run_again, what_would_run
 from mage_tui.records import Kernel, SessionInfo, clocks
@@ -28,16 +28,16 @@ def check_attachable(path: Path) -> None:
     with SessionReader(path) as session:
         info = session.info()
     if info.status == "running":
-        raise MageError(STILL_RUNNING)
+        raise Unavailable(STILL_RUNNING)
     if clocks.traits(info.clock).has_counters:
         raise MageError("This session was recorded by ncu, and has its counters already.")
     if not clocks.traits(info.clock).on_gpu:
-        raise MageError("This session ran under Triton's interpreter. Record it on a GPU first.")
+        raise MageError("This session ran under Triton's interpreter.", "Record it on a GPU first.")
     is_bundled = path.resolve().parent == history.BUNDLED_FOLDER.resolve()
     if is_bundled or not all(os.access(each, os.W_OK) for each in (path, path.resolve().parent)):
-        raise MageError(f"{path} cannot be written to. Copy it, and add the counters to the copy.")
+        raise MageError(f"{path} cannot be written to.", "Copy it, and add the counters to the copy.")
     if database.format_of(path) < 2:
-        raise MageError(f"{path} is of an older format, which holds no counters. Record it again.")
+        raise MageError(f"{path} is of an older format, which holds no counters.", "Record it again.")
 
 
 class Rerun:
@@ -80,7 +80,7 @@ class NcuProfiler:
         if kernel.kind == "communication":
             raise MageError("A communication kernel waits for its peers, so it would hang if ncu replayed it alone.")
         if session.status == "running":
-            raise MageError(STILL_RUNNING)
+            raise Unavailable(STILL_RUNNING)
         if not clocks.traits(session.clock).has_counters:
             what_would_run(session)
         check_attachable(_file_of(view).path)
@@ -96,5 +96,5 @@ class NcuProfiler:
 
 def _file_of(view: SessionView) -> SessionReader:
     if not isinstance(view, SessionReader):
-        raise MageError("Counters are added to a session's own file. Open it with `mage-tui open`.")
+        raise MageError("Counters are added to a session's own file.", "Open it with `mage-tui open`.")
     return view

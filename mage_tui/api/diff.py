@@ -10,7 +10,7 @@ from mage_tui.analysis.diff.gate import judge
 from mage_tui.analysis.diff.previous import is_sound, previous_run
 from mage_tui.analysis.diff.run_summary import Profile, profile_of
 from mage_tui.api.sessions import open_session
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, NotFound
 from mage_tui.records import SessionInfo
 from mage_tui.snapshot import HistoryEntry, Query
 from mage_tui.snapshot.comparison import Comparison, Gate, Metric
@@ -35,7 +35,7 @@ def diff(
     `by` is "step" or "gpu". Without it, the verdict is on step time if both have steps, and otherwise on GPU time.
     """
     if by not in (None, *get_args(Metric)):
-        raise MageError(f"Runs cannot be compared by {by!r}. Choose from: {', '.join(get_args(Metric))}.")
+        raise MageError(f"Runs cannot be compared by {by!r}.", f"Choose from: {', '.join(get_args(Metric))}.")
     query = Query(window_ns=query.window_ns, range=query.range, step=query.step)
     after = _profile(new, "new", query, most)
     return compare(_profile(_previous(after.session) if old is None else old, "old", query, most), after, query, by)
@@ -85,9 +85,15 @@ def _previous(session: SessionInfo) -> Path:
         return path
     way = "name two sessions: `mage-tui diff OLD NEW`"
     if session.provenance is None or session.provenance.folder is None:
-        raise MageError(f"This session does not say where its command ran, so it has no previous run. Instead, {way}.")
+        raise MageError(
+            "This session does not say where its command ran, so it has no previous run.",
+            f"Instead, {way}.",
+            "no_previous_run",
+        )
     place = f"`{session.command}` in {session.provenance.folder}"
-    raise MageError(f"The history has no earlier run of {place} to compare with. Run it again, or {way}.")
+    raise NotFound(
+        f"The history has no earlier run of {place} to compare with.", f"Run it again, or {way}.", "no_previous_run"
+    )
 
 
 def _profile(reference: Reference, word: str, query: Query, most: int) -> Profile:
@@ -97,7 +103,7 @@ def _profile(reference: Reference, word: str, query: Query, most: int) -> Profil
     try:
         reference.check_ranges(query)
     except MageError as error:
-        raise MageError(f"In the {word} run: {error}") from error
+        raise error.within(f"In the {word} run") from error
     return profile_of(
         reference.info(), *reference.trace_and_totals(query, most), query.step, in_ranges=query.range is not None
     )

@@ -68,15 +68,15 @@ def format_of(output: Path, form: ExportFormat | None) -> ExportFormat:
     told: ExportFormat | None = "perfetto" if plain.endswith(TRACE_SUFFIXES) else None
     told = "session" if plain.endswith(SUFFIX) else told
     if form not in (None, "perfetto", "session"):
-        raise MageError(f"There is no format {form!r} to export. Choose perfetto or session.")
+        raise MageError(f"There is no format {form!r} to export.", "Choose perfetto or session.")
     if form == "perfetto" and told == "session":
-        raise MageError(f"{output} would pass for a session. Give a trace a name such as trace.json.")
+        raise MageError(f"{output} would pass for a session.", "Give a trace a name such as trace.json.")
     if (chosen := form or told) is None:
         advice = "`report` makes pages and tables" if name.endswith((".html", ".md", ".csv")) else "or give --format"
         names = f"End it in .json or .json.gz for Perfetto, or in {SUFFIX} for a copy"
         raise MageError(f"Cannot tell what {output} is to be. {names}; {advice}.")
     if chosen == "session" and name != plain:
-        raise MageError(f"A copy is compressed already, and would not open as .gz. End its name in {SUFFIX}.")
+        raise MageError("A copy is compressed already, and would not open as .gz.", f"End its name in {SUFFIX}.")
     return chosen
 
 

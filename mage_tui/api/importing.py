@@ -30,7 +30,7 @@ def import_files(
     for each in inputs_in(paths):
         with suppress(OSError):
             if target is not None and each.importer and target.samefile(each.path):
-                raise MageError(f"{target} is a file that is being imported. Give --output another name.")
+                raise MageError(f"{target} is a file that is being imported.", "Give --output another name.")
     with (
         Destination(target, force=force, name=name) as destination,
         closing(ImportedSource(paths, SessionInfo(destination.id, "", time.time(), name), progress)) as imported,

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from mage_tui.bench.bench_inputs import chosen_cases, current_gpu, package_versions, share_of_roof
 from mage_tui.devices.peaks import roofs_of
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, NotFound, Unavailable
 from mage_tui.kernels.needs import check_installed
 from mage_tui.records.library_results import Accuracy, Bench, BenchRow
 
@@ -40,7 +40,7 @@ def bench(
 ) -> Bench:
     """`words` are ops, `all`, `forward` or `backward`. After Ctrl-C it gives what was measured until then."""
     if dtype not in DTYPES:
-        raise MageError(f"There is no dtype {dtype!r} to time. Choose from: {', '.join(DTYPES)}.")
+        raise NotFound(f"There is no dtype {dtype!r} to time.", f"Choose from: {', '.join(DTYPES)}.")
     check_installed()
     cases, directions = chosen_cases(words, size)
     import torch
@@ -52,7 +52,7 @@ def bench(
 
     if IS_INTERPRETED or not torch.cuda.is_available():
         cause = "TRITON_INTERPRET is set" if IS_INTERPRETED else f"torch {torch.__version__} sees none"
-        raise MageError(f"bench needs a GPU, and {cause}. `mage-tui demo` checks the ops without one.")
+        raise Unavailable(f"bench needs a GPU, and {cause}.", "`mage-tui demo` checks the ops without one.")
     device, notes = current_gpu()
     roofs, filler, make = roofs_of(device), cache_filler(), Maker(getattr(torch, DTYPES[dtype]), "cuda")
     rows: list[BenchRow] = []

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self, get_args
 from mage_tui.analysis.launches.arrays import OPEN
 from mage_tui.api import reports, sessions
 from mage_tui.api.sessions import OpenSession
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, NotFound
 from mage_tui.records import KernelMetric, SessionInfo
 from mage_tui.report.caveats import window_of
 from mage_tui.report.session_facts import reservations
@@ -84,9 +84,9 @@ class Session:
         ]
         wanted = name.name if isinstance(name, Row) else name
         if len(found) > 1:
-            raise MageError(f"{len(found)} kernels are called {wanted!r}. Pass one of their rows from kernels().")
+            raise MageError(f"{len(found)} kernels are called {wanted!r}.", "Pass one of their rows from kernels().")
         if not found or (detail := self._reader.detail(self._query, found[0].key)) is None:
-            raise MageError(f"There is no kernel {wanted!r} here. kernels() lists them.")
+            raise NotFound(f"There is no kernel {wanted!r} here.", "kernels() lists them.")
         return detail
 
     def findings(self) -> tuple[Finding, ...]:
@@ -156,12 +156,12 @@ class Session:
     @property
     def _reader(self) -> OpenSession:
         if self._closed[0]:
-            raise MageError("This session is closed. Open it again with mage_tui.open_session().")
+            raise MageError("This session is closed.", "Open it again with mage_tui.open_session().")
         return self._open_reader
 
     def _grouped(self, group: Grouping) -> Query:
         if group not in get_args(Grouping):
-            raise MageError(f"Rows cannot be grouped by {group!r}. Choose from: {', '.join(get_args(Grouping))}.")
+            raise MageError(f"Rows cannot be grouped by {group!r}.", f"Choose from: {', '.join(get_args(Grouping))}.")
         return replace(self._query, group=group)
 
 

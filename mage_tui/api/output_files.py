@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from mage_tui.errors import MageError
+from mage_tui.errors import AlreadyExists, FileError, MageError
 from mage_tui.store.history.claims import check_not_running
 from mage_tui.store.read.reader import SessionReader
 
@@ -22,11 +22,11 @@ def check_target(output: Path, inputs: Iterable[Path], *, force: bool) -> None:
     for each in inputs:
         with suppress(OSError):
             if target.exists() and target.samefile(each):
-                raise MageError(f"{output} is the session that is being read. Choose another name.")
+                raise MageError(f"{output} is the session that is being read.", "Choose another name.")
             if each.is_dir() and (target.parent.samefile(each) or _is_among(target, each)):
-                raise MageError(f"{output} is in the folder that is being read as a session. Choose another place.")
+                raise MageError(f"{output} is in the folder that is being read as a session.", "Choose another place.")
     if os.path.exists(output) and not os.path.isfile(output):
-        raise MageError(f"{output} is not a regular file. Give --output a file name.")
+        raise MageError(f"{output} is not a regular file.", "Give --output a file name.", "bad_output")
     if os.path.exists(target) and not force:
         raise _exists(output)
     check_not_running(output)
@@ -49,7 +49,7 @@ def whole_file(output: Path, inputs: Iterable[Path], *, force: bool) -> Iterator
     except FileExistsError:
         raise _exists(output) from None
     except OSError as error:
-        raise MageError(f"Cannot write {output}: {error.strerror}.") from error
+        raise FileError(f"Cannot write {output}: {error.strerror}.") from error
 
 
 def write_whole(text: str, output: Path, inputs: Iterable[Path], *, force: bool) -> None:
@@ -73,4 +73,4 @@ def _is_among(target: Path, folder: Path) -> bool:
 
 
 def _exists(output: Path) -> MageError:
-    return MageError(f"{output} exists. Choose another name, or overwrite it with --force.")
+    return AlreadyExists(f"{output} exists.", "Choose another name, or overwrite it with --force.", "output_exists")

@@ -13,7 +13,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from mage_tui.agent import install, versions
-from mage_tui.errors import MageError
+from mage_tui.errors import AlreadyExists, MageError
 from mage_tui.launch import cupti_libraries
 from mage_tui.launch.environment import SESSION_VARIABLE, choose_collector
 from mage_tui.launch.output_name import free_name
@@ -48,12 +48,12 @@ class Profile:
     def path(self) -> Path:
         """The session file."""
         if self._path is None:
-            raise MageError("Nothing is recorded yet. Use `with mage_tui.profile_triton() as p:`.")
+            raise MageError("Nothing is recorded yet.", "Use `with mage_tui.profile_triton() as p:`.")
         return self._path
 
     def __enter__(self) -> Self:
         if self._is_open:
-            raise MageError("This profile is running already. Call profile_triton() again to nest one.")
+            raise MageError("This profile is running already.", "Call profile_triton() again to nest one.")
         injected = sys.modules.get("_mage_tui_agent.install")
         if injected is not None and injected.current is not None:
             self._join(injected.current, os.environ[SESSION_VARIABLE])
@@ -111,7 +111,7 @@ class Profile:
         collector, notes = choose_collector() if _has_driver() else (None, ())
         output = self._output
         if output is not None and not self._force and free_name(output, force=False).is_file():
-            raise MageError(f"{output} exists. Choose another name, or overwrite it with force=True.")
+            raise AlreadyExists(f"{output} exists.", "Choose another name, or overwrite it with force=True.")
         if getattr(sys.modules.get("torch.autograd.profiler"), "_is_profiler_enabled", False):
             collector, notes = None, (UNDER_PROFILER,)
         command = f"profile_triton() in {os.path.basename(sys.argv[0]) or 'python'}"

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from mage_tui.check.processes.worker_pool import Progress
 from mage_tui.check.task.tasks import load_task
 from mage_tui.check.verdict_run import Cancelled, Setup, VerdictRun
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, Unavailable
 from mage_tui.verdicts import Command, Value, Verdict
 
 __all__ = ["DEFAULT_BUDGET_S", "Cancelled", "Progress", "Setup", "check", "compare", "tune"]
@@ -56,12 +56,12 @@ def _started(kind: Command, task: File, candidates: Sequence[File], setup: Setup
         with ExitStack() as stack:
             yield VerdictRun(kind, loaded, names, setup, _interpreter(setup.python), stack)
     except OSError as error:
-        raise MageError(f"Cannot go on: {error}. Check that TMPDIR has room.") from error
+        raise MageError(f"Cannot go on: {error}.", "Check that TMPDIR has room.") from error
 
 
 def _interpreter(choice: str | None) -> str:
     if sys.platform != "linux":
-        raise MageError("`check`, `compare` and `tune` need Linux. Their results open anywhere.")
+        raise Unavailable("`check`, `compare` and `tune` need Linux. Their results open anywhere.")
     if choice is None and (usual := shutil.which("python") or shutil.which("python3")):
         return usual
     from mage_tui.launch.program import find_python

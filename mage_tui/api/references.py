@@ -34,7 +34,9 @@ def resolve(reference: str | os.PathLike[str], *, with_results: bool = False) ->
     if info.is_result and not with_results:
         file.close()
         kind = "scan" if info.kind == "scan" else "verdict"
-        raise MageError(f"{reference} is a {kind}, which holds no launches. A plain `open` or `report` shows it.")
+        raise MageError(
+            f"{reference} is a {kind}, which holds no launches.", "A plain `open` or `report` shows it.", "is_result"
+        )
     return Opened(path, file, info.is_result)
 
 

@@ -40,7 +40,7 @@ def report(
     """JSON and CSV take none of the options from `width` on. `source` is the page's, and `analyze` the table's:
     JSON, Markdown and the page always have the findings."""
     if form not in get_args(Format):
-        raise MageError(f"There is no format {form!r}. Choose from: {', '.join(get_args(Format))}.")
+        raise MageError(f"There is no format {form!r}.", f"Choose from: {', '.join(get_args(Format))}.")
     if form == "json":
         return render_json(*session.snapshot_with_details(query), session.analysis(query), session.processes())
     if form in ("markdown", "html"):

@@ -54,7 +54,7 @@ class Run:
     ) -> None:
         path = output and free_name(output, force=force)
         if path is not None and os.path.exists(path) and any(_is_file(word, path) for word in program.argv[:2]):
-            raise MageError(f"{path} is the program itself. Give --output another name.")
+            raise MageError(f"{path} is the program itself.", "Give --output another name.", "bad_output")
         backend = backend or Backend()
         tool = backend.plan(output=path, force=force, ops=ops)
         if tool is not None and backend.attach_to is not None:

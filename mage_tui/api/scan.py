@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
 
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError, MageError
 from mage_tui.masking import masked_record
 from mage_tui.report.scan.scan_json import render_scan_json
 from mage_tui.report.scan.scan_markdown import render_scan_markdown
@@ -39,7 +39,7 @@ def scan(path: PathLike = ".", *, kernel: str | None = None, exclude: Sequence[s
 def scan_report(found: Scan, form: ScanFormat = "table", *, width: int = 120, details: bool = False) -> str:
     """`width` and `details` are the table's: the other formats always have everything."""
     if form not in get_args(ScanFormat):
-        raise MageError(f"There is no format {form!r}. Choose from: {', '.join(get_args(ScanFormat))}.")
+        raise MageError(f"There is no format {form!r}.", f"Choose from: {', '.join(get_args(ScanFormat))}.")
     if form == "table":
         return render_scan_table(found, width=width, details=details)
     return {"json": render_scan_json, "markdown": render_scan_markdown, "html": render_scan_html}[form](found)
@@ -95,13 +95,13 @@ def save_starter(
         if path.suffix != suffix:
             raise MageError(f"The candidate for {task.kernel} must end in {suffix}, and {path} does not.")
         if output is not None and os.path.realpath(output) == os.path.realpath(path):
-            raise MageError(f"The task and the candidate cannot both be {path}. Choose another name for one.")
+            raise MageError(f"The task and the candidate cannot both be {path}.", "Choose another name for one.")
         files.append((path, task.candidate.text))
     for target, _ in files:
         _refuse_inputs(target, task.inputs)
         check_target(target, (), force=force)
         if not os.path.isdir(target.parent):
-            raise MageError(f"Cannot write {target}: there is no folder {target.parent}.")
+            raise FileError(f"Cannot write {target}: there is no folder {target.parent}.")
     for target, text in files:
         _save(text, target, task.inputs, force)
     return path
@@ -128,4 +128,4 @@ def _save(text: str, output: Path, inputs: Sequence[str], force: bool) -> None:
 
 def _refuse_inputs(output: Path, inputs: Sequence[str]) -> None:
     if os.path.exists(output) and any(os.path.exists(each) and output.samefile(each) for each in inputs):
-        raise MageError(f"{output} is one of the files that are being read. Choose another name.")
+        raise MageError(f"{output} is one of the files that are being read.", "Choose another name.")

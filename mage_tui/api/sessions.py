@@ -7,7 +7,7 @@ from pathlib import Path
 
 from mage_tui import text
 from mage_tui.api.references import Opened, holds_sessions, resolve
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, NotFound
 from mage_tui.launch.control import ProgramControl
 from mage_tui.snapshot import HistoryEntry, Process, Query
 from mage_tui.store.live.live_folder import LiveFolder
@@ -38,9 +38,9 @@ class OpenSession(SessionReader, ProgramControl):
             return found[0].pid
         wanted = _described(rank, pid)
         if found:
-            raise MageError(f"{len(found)} processes have {wanted}. Choose one with --pid: {_listed(found)}.")
+            raise MageError(f"{len(found)} processes have {wanted}.", f"Choose one with --pid: {_listed(found)}.")
         others = f"These have: {_listed(processes)}." if processes else "Nor has any other."
-        raise MageError(f"No process with {wanted} has launched anything. {others}")
+        raise NotFound(f"No process with {wanted} has launched anything.", others)
 
 
 def open_session(session: str | os.PathLike[str] | Opened) -> OpenSession:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, Unavailable
 from mage_tui.store.history import history
 from mage_tui.store.live.live_folder import LiveFolder
 from mage_tui.store.read.session_file import SessionFile
@@ -47,25 +47,27 @@ def stop(
 
 def _find(path: Path) -> tuple[LiveFolder, KnownProcess]:
     if path.is_dir():
-        raise MageError(f"{path} is a folder. Name one session in it, or stop the whole job through its scheduler.")
+        raise MageError(f"{path} is a folder.", "Name one session in it, or stop the whole job through its scheduler.")
     with SessionFile(path) as file:
         header, folder = file.header(), file.live_folder
     session, host = header.info, header.host
     run_record = None if folder is None else folder.run_record()
     if folder is None or run_record is None:
         if session.status != "running":
-            raise MageError(f"{session.id} is not running: its status is {session.status}.")
+            raise Unavailable(f"{session.id} is not running: its status is {session.status}.")
         if host != socket.gethostname():
-            raise MageError(f"{session.id} runs on {host}. Stop it there, or through its scheduler.")
-        raise MageError(f"{session.id} is out of reach: another user's, in another container, or cut off by a reboot.")
+            raise Unavailable(f"{session.id} runs on {host}.", "Stop it there, or through its scheduler.")
+        raise Unavailable(
+            f"{session.id} is out of reach: another user's, in another container, or cut off by a reboot."
+        )
     if run_record.program is None:
         raise MageError(
             f"{session.id} records a block inside pid {run_record.owner.pid}, which mage-tui did not start."
         )
     if run_record.program.is_out_of_sight():
-        raise MageError(f"{session.id} runs in another container. Stop it there.")
+        raise Unavailable(f"{session.id} runs in another container.", "Stop it there.")
     if not run_record.program.is_alive():
-        raise MageError(f"{session.id} is not running: its program has ended.")
+        raise Unavailable(f"{session.id} is not running: its program has ended.")
     return folder, run_record.program
 
 

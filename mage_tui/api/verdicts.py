@@ -19,14 +19,16 @@ def open_verdict(reference: str | os.PathLike[str] = "last") -> "Verdict":
     path = history.find(os.fspath(reference), with_verdicts=True)
     entry = history.read_entry(path.resolve()) if os.path.isfile(path) else None
     if entry is None or entry.session.kind != "check":
-        raise MageError(f"{reference} is not the result of `check`, `compare` or `tune`. `mage-tui list` shows those.")
+        raise MageError(
+            f"{reference} is not the result of `check`, `compare` or `tune`.", "`mage-tui list` shows those."
+        )
     return load_verdict(path)
 
 
 def verdict_report(verdict: "Verdict", form: str = "table", *, width: int = 120, whole: bool = True) -> str:
     """Only the table can be less than `whole`."""
     if form not in FORMATS:
-        raise MageError(f"A verdict has no format {form!r}. Choose from: {', '.join(FORMATS)}.")
+        raise MageError(f"A verdict has no format {form!r}.", f"Choose from: {', '.join(FORMATS)}.")
     if form == "table":
         from mage_tui.report.verdict.plain import render_text
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from mage_tui.backends import BACKENDS, DEFAULT, Name
 from mage_tui.backends.external_tool import tool_of
 from mage_tui.backends.plans import ToolPlan
-from mage_tui.errors import MageError
+from mage_tui.errors import AlreadyExists, MageError
 from mage_tui.store.live.nsight_files import report_beside
 
 LAUNCH_LIMIT = 100
@@ -38,19 +38,25 @@ class Backend:
         if self.has_unusable_filters:
             raise MageError("--kernel, --launch-limit, --launch-skip and --attach-to go with --backend ncu.")
         if ops and not traits.has_ops:
-            raise MageError(f"--ops works only with the default backend. Leave out --ops or --backend {self.name}.")
+            raise MageError(
+                "Recording ops works only with the default backend.",
+                f"Leave out --ops or --backend {self.name}.",
+                "ops_unsupported",
+            )
         if (tool := tool_of(self.name)) is None:
             return None
         self._check_kernel()
         executable = tool.find()
         if output is not None and not force and os.path.lexists(report := report_beside(output, tool.report_suffix)):
-            raise MageError(
-                f"{report} exists, where {self.name}'s report would go. Choose another --output, or --force."
+            raise AlreadyExists(
+                f"{report} exists, where {self.name}'s report would go.",
+                "Choose another --output, or --force.",
+                "output_exists",
             )
         if not traits.has_launch_filters:
             return ToolPlan(self.name, executable, force)
         if self.attach_to is not None and output is not None:
-            raise MageError("--attach-to adds to a session, and --output makes one. Choose one.")
+            raise MageError("--attach-to adds to a session, and --output makes one.", "Choose one.")
         usual = LAUNCH_LIMIT if self.attach_to is None else LAUNCHES_PER_CONFIGURATION
         limit = usual if self.launch_limit is None else self.launch_limit or None
         return ToolPlan(self.name, executable, force, self.kernel, limit, self.launch_skip)
@@ -59,6 +65,6 @@ class Backend:
         try:
             re.compile(self.kernel or "")
         except re.error as error:
-            raise MageError(f"--kernel {self.kernel} is not a regular expression: {error}.") from None
+            raise MageError(f"The kernel filter {self.kernel} is not a regular expression: {error}.") from None
         if self.kernel == "":
-            raise MageError("--kernel is empty. Give a part of a kernel's name, or leave it out.")
+            raise MageError("The kernel filter is empty.", "Give a part of a kernel's name, or leave it out.")

@@ -27,7 +27,7 @@ class Nsys(NsightTool):
 
     def find(self) -> str:
         if problem := nsight_tools.importer_problem(executable := super().find()):
-            raise MageError(f"{executable} would write only a .qdstrm, since {problem}. {nsight_tools.IMPORTER_CURE}")
+            raise MageError(f"{executable} would write only a .qdstrm, since {problem}.", nsight_tools.IMPORTER_CURE)
         return executable
 
     def options(self, plan: ToolPlan, report: Path) -> list[str]:

@@ -10,7 +10,7 @@ from mage_tui import text
 from mage_tui.analysis.roofline.placement import place
 from mage_tui.devices.calibration import measured_roofs
 from mage_tui.devices.choosing_gpu import GpuWatch
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, NotFound
 from mage_tui.records import Cost, Device, Kernel, Roofs, Variant
 from mage_tui.records.library_results import BenchRow, Direction
 
@@ -35,7 +35,7 @@ def chosen_cases(words: Sequence[str], size: str | None) -> tuple[list[tuple[str
     words = [_ALIASES.get(word.lower(), word.lower()) for word in words]
     if unknown := [word for word in words if word not in (*OPS, "all", *_DIRECTIONS)]:
         choices = ", ".join(("all", *_DIRECTIONS, *OPS))
-        raise MageError(f"There is no op '{text.printable(unknown[0])}' to time. Choose from: {choices}.")
+        raise NotFound(f"There is no op '{text.printable(unknown[0])}' to time.", f"Choose from: {choices}.")
     names = [name for name in OPS if name in words or "all" in words] or list(OPS)
     directions = [each for each in _DIRECTIONS if each in words] or list(_DIRECTIONS)
     if size is None:

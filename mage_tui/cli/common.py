@@ -9,7 +9,7 @@ from typing import Any, TextIO, TypeVar
 
 import click
 
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -75,4 +75,4 @@ def write_document(text: str, what: str) -> None:
     except BrokenPipeError:
         pass
     except OSError as error:
-        raise MageError(f"Cannot write the {what}: {error.strerror}.") from error
+        raise FileError(f"Cannot write the {what}: {error.strerror}.") from error

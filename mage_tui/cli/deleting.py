@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from mage_tui.cli.common import Function, width_of, write
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, Unavailable
 
 if TYPE_CHECKING:
     from mage_tui.snapshot.browsing import Removal
@@ -55,6 +55,8 @@ def _amount(removals: "Sequence[Removal]") -> str:
 def _agrees(question: str) -> bool:
     """Nobody can agree to a list that went to a file."""
     if not all(stream is not None and stream.isatty() for stream in (sys.stdin, sys.stdout)):
-        raise MageError("There is no terminal to ask on, so nothing was deleted. Add --yes to delete without asking.")
+        raise Unavailable(
+            "There is no terminal to ask on, so nothing was deleted.", "Add --yes to delete without asking."
+        )
     print(question, end="", flush=True)
     return sys.stdin.buffer.readline().strip().lower() in (b"y", b"yes")

@@ -10,7 +10,7 @@ from importlib import import_module
 import click
 
 from mage_tui.cli.common import screen_options, write
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, NotFound
 from mage_tui.system.inheritance import reserve_standard_descriptors, undo_locale_coercion
 
 COMMANDS = {
@@ -55,7 +55,7 @@ class LazyGroup(click.Group):
             hint += "See `mage-tui --help`."
             if cmd_name.endswith(".py"):
                 hint = f"To profile it, use `mage-tui run {cmd_name}`."
-            raise MageError(f"There is no command {cmd_name!r}. {hint}")
+            raise NotFound(f"There is no command {cmd_name!r}.", hint)
         command: click.Command = import_module(f"mage_tui.cli.{name}").command
         return command
 

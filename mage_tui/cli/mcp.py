@@ -21,7 +21,7 @@ from mage_tui.mcp.setup import CLIENTS, configuration, skill
 def command(read_only: bool, client: str | None, print_skill: bool) -> None:
     """Serve profiling, check, compare and tune to a coding agent, by the Model Context Protocol on stdin and stdout."""
     if print_skill and client:
-        raise MageError("--print-config and --print-skill go into different files. Choose one.")
+        raise MageError("--print-config and --print-skill go into different files.", "Choose one.")
     if print_skill:
         write_document(skill().rstrip("\n"), "skill")
     elif client == "all":
@@ -43,8 +43,8 @@ def _serve(read_only: bool) -> None:
         if not (error.name or "").startswith("mcp"):
             raise
         raise MageError(
-            "The server needs the package mcp, 2.4 or later. Install the extra, mage-tui[mcp]: in a clone, "
-            "`pip install '.[mcp]'` or `pipx install --force '.[mcp]'`."
+            "The server needs the package mcp, 2.4 or later.",
+            "Install the extra, mage-tui[mcp]: in a clone, `pip install '.[mcp]'` or `pipx install --force '.[mcp]'`.",
         ) from error
     if sys.stdin is None or sys.stdout is None:
         raise MageError("The server speaks on stdin and stdout, and one of them is closed.")

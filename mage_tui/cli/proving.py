@@ -12,7 +12,7 @@ import click
 from mage_tui.cli.common import Function, width_of, write, write_document
 from mage_tui.cli.results import check_not_source, save_result_report
 from mage_tui.cli.writing import force_option, interruptible
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError, MageError
 
 if TYPE_CHECKING:
     from mage_tui.api.proving import Progress, Setup
@@ -86,11 +86,11 @@ def _check_output(form: str, output: Path | None, files: Sequence[str], force: b
         check_not_source(output, [each.partition(".py:")[0] + ".py" * (".py:" in each) for each in files])
         check_target(output, [], force=force)
         if not os.access(Path(os.path.realpath(output)).parent, os.W_OK):
-            raise MageError(f"Cannot write {output}: its folder is missing or read-only.")
+            raise FileError(f"Cannot write {output}: its folder is missing or read-only.")
     elif force:
         raise MageError("--force goes with --output.")
     elif form == "html" and sys.stdout is not None and sys.stdout.isatty():
-        raise MageError("A page is for a browser. Give --output verdict.html, or redirect it to a file.")
+        raise MageError("A page is for a browser.", "Give --output verdict.html, or redirect it to a file.")
 
 
 @contextmanager

@@ -4,7 +4,7 @@ import click
 
 from mage_tui.cli.common import quick_imports, screen_options
 from mage_tui.cli.query import query_of, view_options
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, Unavailable
 
 SLOWEST, FASTEST = 0.0001, 1000
 
@@ -36,7 +36,7 @@ def command(
     with open_session(session) as opened:
         opened.check_ranges(screen.query)
         if not has_terminal():
-            raise MageError("A replay needs a terminal. `mage-tui report` prints the session's figures.")
+            raise Unavailable("A replay needs a terminal.", "`mage-tui report` prints the session's figures.")
         with OpenReplay(opened.source) as replay:
             app = ReplayApp(
                 SessionHistory(),

@@ -96,4 +96,4 @@ def _check_output(form: "Format", output: Path | None, session: str, force: bool
     elif force:
         raise MageError("--force goes with --output.")
     elif form == "html" and sys.stdout is not None and sys.stdout.isatty():
-        raise MageError("A page is for a browser. Give --output report.html, or redirect it to a file.")
+        raise MageError("A page is for a browser.", "Give --output report.html, or redirect it to a file.")

@@ -49,4 +49,4 @@ def save_result_report(result: "Verdict | Scan", form: str, output: Path, *kept:
 
 def check_not_source(output: Path, files: list[str]) -> None:
     if output.resolve() in (Path(each).resolve() for each in files):
-        raise MageError(f"{output} is part of the task, of a candidate or of the scan. Give --output another name.")
+        raise MageError(f"{output} is part of the task, of a candidate or of the scan.", "Give --output another name.")

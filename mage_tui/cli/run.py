@@ -101,10 +101,10 @@ def command(
         from mage_tui.cli.screen import Screen, has_terminal
 
     if no_tui and detach:
-        raise MageError("--no-tui stays with the program and --detach leaves it. Choose one.")
+        raise MageError("--no-tui stays with the program and --detach leaves it.", "Choose one.")
     if detach and (analyze or gpu is not None or step is not None):
         raise MageError(
-            "--detach shows nothing. Give --analyze, --gpu and --step to `mage-tui report` or `open` later."
+            "--detach shows nothing.", "Give --analyze, --gpu and --step to `mage-tui report` or `open` later."
         )
     screen = Screen(columns, theme, query_of(gpu=gpu, step=step))
     chosen = Backend(backend, **filters)

@@ -55,7 +55,7 @@ def command(
     It knows Triton, CUDA, HIP, CuTe DSL, cuTile, TileLang, Helion and Numba. Without PATH, it is the current folder.
     """
     if session is not None and task is None:
-        raise MageError("--session goes with --task NAME. `mage-tui report SESSION` lists a session's kernels.")
+        raise MageError("--session goes with --task NAME.", "`mage-tui report SESSION` lists a session's kernels.")
     if candidate is not None and task is None:
         raise MageError("--candidate goes with --task NAME.")
     if variant is not None and session is None:
@@ -92,7 +92,7 @@ def _list(
 
     form = form or _format_for(output)
     if form == "html" and output is None and sys.stdout is not None and sys.stdout.isatty():
-        raise MageError("A page is for a browser. Give --output kernels.html, or redirect it to a file.")
+        raise MageError("A page is for a browser.", "Give --output kernels.html, or redirect it to a file.")
     started_at = time.time()
     found = scan(path, kernel=kernel, exclude=exclude)
     report = scan_report(found, form, width=width_of(None if output else sys.stdout), details=details)

@@ -57,7 +57,7 @@ def calibrate_gpus(executable: str) -> list[CalibrationResult]:
         idle = [samples[each][-1] for each in namesakes if each not in busy]
         results.append(_keep_plausible(gpu, nominal_roofs(device), tuple(_warnings(idle))))
     if not results:
-        raise MageError(f"torch in {executable} found no GPU to measure. Check CUDA_VISIBLE_DEVICES.")
+        raise MageError(f"torch in {executable} found no GPU to measure.", "Check CUDA_VISIBLE_DEVICES.")
     return results
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError
 from mage_tui.records import Device, Roofs
 from mage_tui.system.folders import sessions_folder
 
@@ -39,7 +39,7 @@ def keep(calibration: Calibration) -> Path:
     except OSError as error:
         with suppress(OSError):
             draft.unlink()
-        raise MageError(f"Cannot keep the roofs in {path.parent}: {error.strerror}. Set MAGE_TUI_HOME.") from error
+        raise FileError(f"Cannot keep the roofs in {path.parent}: {error.strerror}.", "Set MAGE_TUI_HOME.") from error
     return path
 
 

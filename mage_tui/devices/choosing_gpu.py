@@ -8,7 +8,7 @@ from dataclasses import replace
 from mage_tui import text
 from mage_tui.devices.calibration import measured_roofs
 from mage_tui.devices.monitor import open_monitor
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, NotFound
 from mage_tui.records import Device, GpuSample
 
 BUSY_UTILIZATION = 0.1
@@ -30,7 +30,7 @@ class GpuWatch:
 
     def __init__(self, wanted: str | None) -> None:
         if wanted not in (None, "cpu") and not str(wanted).isdecimal():
-            raise MageError(f"--device takes cpu or a GPU's index, such as 0, not {wanted!r}.")
+            raise MageError(f"The device must be cpu or a GPU's index, such as 0, not {wanted!r}.")
         self._monitor, self._started_ns = open_monitor(), time.monotonic_ns()
         self._devices = [] if wanted == "cpu" else [each for each in self._monitor.devices() if each.uuid]
         self.readings: list[GpuSample] = []
@@ -38,7 +38,7 @@ class GpuWatch:
         choices = self._allowed() if wanted is None else [each for each in self._devices if str(each.index) == wanted]
         if wanted not in (None, "cpu") and not choices:
             self.close()
-            raise MageError(
+            raise NotFound(
                 f"There is no GPU {wanted}. {self._monitor.problem or '`nvidia-smi` lists those there are.'}"
             )
         self.card = min(choices, key=self._load, default=None)

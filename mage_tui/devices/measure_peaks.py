@@ -54,7 +54,7 @@ def measure_roofs(python: str, busy_uuids: Sequence[str]) -> list[MeasuredGpu]:
         before, done = done, [(gpu.name, roof) for gpu in gpus.values() for roof in gpu.readings]
         if failure is not None and not done:
             advice = "It needs a CUDA build of torch; --python chooses another environment."
-            raise MageError(f"Cannot calibrate with {python}: {printable(failure)}. {advice}")
+            raise MageError(f"Cannot calibrate with {python}: {printable(failure)}.", advice)
         if failure is None or done == before:
             return list(gpus.values())
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from mage_tui import text
 from mage_tui.devices import data_sheets
 from mage_tui.devices.data_sheets import DATA_SHEETS, DataSheet, Family
-from mage_tui.errors import MageError
+from mage_tui.errors import NotFound
 from mage_tui.records import Bound, Device, Rates, Roofs
 from mage_tui.snapshot import Prediction
 
@@ -98,7 +98,7 @@ def prediction_for(name: str) -> Prediction:
                 f"{sheet.name} (SXM)" if sheet.key in ("h100", "h200", "h800") else sheet.name, _from_sheet(sheet)
             )
     keys = ", ".join(sheet.key for sheet in DATA_SHEETS)
-    raise MageError(f"There is no GPU '{text.printable(name)}' to predict for. Choose from: {keys}.")
+    raise NotFound(f"There is no GPU '{text.printable(name)}' to predict for.", f"Choose from: {keys}.")
 
 
 def bound_of(flops: float, bytes: float, roofs: Roofs) -> Bound | None:

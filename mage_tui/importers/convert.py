@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError
 from mage_tui.importers.registry import Progress, read_into
 from mage_tui.records import SessionInfo
 from mage_tui.store.history.history import new_id
@@ -70,5 +70,5 @@ def _disk_explained() -> Iterator[None]:
         reason = getattr(error, "strerror", None) or error
         place = getattr(error, "filename", None)
         if place and not str(place).startswith(os.path.join(tempfile.gettempdir(), "mage-")):
-            raise MageError(f"Cannot read {place}: {reason}.") from error
-        raise MageError(f"The import failed: {reason}. It needs room in TMPDIR; make some, or set that.") from error
+            raise FileError(f"Cannot read {place}: {reason}.") from error
+        raise FileError(f"The import failed: {reason}. It needs room in TMPDIR; make some, or set that.") from error

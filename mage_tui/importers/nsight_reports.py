@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError, MageError
 from mage_tui.importers.ncu import ncu_csv
 from mage_tui.importers.nsight_tools import PRODUCTS, Tool, last_words, require, without_config
 from mage_tui.importers.nsys import nsys_sqlite
@@ -52,7 +52,7 @@ def nsys_export(path: Path, nsys: str, progress: Progress) -> Iterator[Path]:
         with (folder / "log").open("w+b") as log:
             _export("nsys", command, path, log, progress)
         if not exported.exists():
-            raise MageError(f"nsys made no export of {path}. See what `nsys export --type=sqlite` says of it.")
+            raise MageError(f"nsys made no export of {path}.", "See what `nsys export --type=sqlite` says of it.")
         yield exported
 
 
@@ -84,7 +84,7 @@ def _private_folder() -> Iterator[Path]:
     try:
         folder = tempfile.TemporaryDirectory(prefix="mage-export-")
     except OSError as error:
-        raise MageError(f"Cannot make a folder for the export: {error.strerror}. Set TMPDIR.") from error
+        raise FileError(f"Cannot make a folder for the export: {error.strerror}.", "Set TMPDIR.") from error
     with folder:
         yield Path(folder.name)
 

@@ -66,7 +66,7 @@ def locate(tool: Tool) -> str | None:
 
 def require(tool: Tool, purpose: str) -> str:
     if (found := locate(tool)) is None:
-        raise MageError(f"{purpose} needs {tool}, but {why_missing(tool)}. {install_advice(tool)}")
+        raise MageError(f"{purpose} needs {tool}, but {why_missing(tool)}.", install_advice(tool))
     return found
 
 

@@ -1,11 +1,11 @@
 """Why a file gives no session. In a folder, such files are left out and named, while a damaged one stops the import."""
 
-from mage_tui.errors import MageError
+from mage_tui.errors import InvalidFile
 
 
-class NotAProfile(MageError):
+class NotAProfile(InvalidFile):
     pass
 
 
-class NoLaunches(MageError):
+class NoLaunches(InvalidFile):
     """It is a profile, but of nothing that ran on a GPU."""

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol, cast
 
 from mage_tui import text
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError, MageError, NotFound
 from mage_tui.importers.common.session_builder import assembling
 from mage_tui.importers.refusals import NoLaunches, NotAProfile
 from mage_tui.records import Clock, clocks
@@ -66,13 +66,13 @@ class Input(NamedTuple):
 def head_of(path: Path) -> bytes:
     try:
         if not stat.S_ISREG(path.stat().st_mode):
-            raise MageError(f"{path} is not a regular file. Save the profile to a file, and give that.")
+            raise MageError(f"{path} is not a regular file.", "Save the profile to a file, and give that.")
         with path.open("rb") as file:
             return file.read(HEAD_BYTES)
     except FileNotFoundError:
-        raise MageError(f"There is no file {path}.") from None
+        raise NotFound(f"There is no file {path}.") from None
     except OSError as error:
-        raise MageError(f"Cannot read {path}: {error.strerror}.") from error
+        raise FileError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def importer_of(head: bytes) -> Importer | None:
@@ -95,7 +95,8 @@ def inputs_in(paths: Sequence[Path]) -> list[Input]:
     }
     if len(by_kind) > 1:
         raise MageError(
-            f"{by_kind[True]} is ncu's, whose times cannot be mixed with those of {by_kind[False]}. Import each alone."
+            f"{by_kind[True]} is ncu's, whose times cannot be mixed with those of {by_kind[False]}.",
+            "Import each alone.",
         )
     return list(found.values())
 
@@ -135,7 +136,7 @@ def _files_in(folder: Path) -> list[Path]:
     try:
         files = [each for each in folder.iterdir() if not each.name.startswith(".") and each.is_file()]
     except OSError as error:
-        raise MageError(f"Cannot read {folder}: {error.strerror}.") from error
+        raise FileError(f"Cannot read {folder}: {error.strerror}.") from error
     return sorted(files, key=lambda file: text.by_number(file.name))
 
 

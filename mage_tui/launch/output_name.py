@@ -7,7 +7,7 @@ import socket
 from collections.abc import Iterator
 from pathlib import Path
 
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError, MageError
 from mage_tui.store.format.attempts import attempt_path
 from mage_tui.store.history import claims
 from mage_tui.system.rank_variables import RANK_VARIABLES
@@ -52,7 +52,7 @@ def expand(output: Path) -> Path:
     try:
         expanded.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
     except OSError as error:
-        raise MageError(f"Cannot make the folder {expanded.parent}: {error.strerror}.") from error
+        raise FileError(f"Cannot make the folder {expanded.parent}: {error.strerror}.") from error
     return expanded
 
 
@@ -64,6 +64,6 @@ def _value(field: str) -> str:
         if (value := os.environ.get(name, "")) not in ("", "none"):
             return value
     raise MageError(
-        f"--output has {{{field}}}, but none of {', '.join(VARIABLES[field])} is set. "
-        "Put mage-tui after srun, mpirun or `torchrun --no-python`, or leave the field out."
+        f"--output has {{{field}}}, but none of {', '.join(VARIABLES[field])} is set.",
+        "Put mage-tui after srun, mpirun or `torchrun --no-python`, or leave the field out.",
     )

@@ -16,7 +16,7 @@ from pathlib import Path
 
 from mage_tui.agent.install import SOCKET_VARIABLE
 from mage_tui.backends.plans import RecorderPlan, ToolPlan
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, Unavailable
 from mage_tui.launch import output_name
 from mage_tui.records import Provenance, SessionInfo
 from mage_tui.store.history import claims, history
@@ -47,7 +47,7 @@ class Recording:
         secrets: tuple[str, ...] = (),
     ) -> None:
         if sys.platform != "linux":
-            raise MageError("Recording needs Linux. Sessions recorded there open here with `mage-tui open FILE`.")
+            raise Unavailable("Recording needs Linux. Sessions recorded there open here with `mage-tui open FILE`.")
         history.check_name(name)
         self.session = SessionInfo(history.new_id(), command, time.time(), name, provenance=provenance)
         self.tool = tool
@@ -181,7 +181,7 @@ class Recording:
             if time.monotonic() - began > (FROZEN_S if recorder.is_stopped() else timeout_s):
                 state = "frozen" if recorder.is_stopped() else "still at work"
                 advice = f"Try `mage-tui report {self.session.id}` later."
-                raise MageError(f"The recorder (pid {recorder.pid}) is {state}. {advice}")
+                raise MageError(f"The recorder (pid {recorder.pid}) is {state}.", advice)
             time.sleep(0.005)
         # Not by its status, which is lost in a program that ignores SIGCHLD.
         if self.folder.path.exists() or self._recorder.returncode:

@@ -18,7 +18,7 @@ def what_would_run(session: SessionInfo) -> tuple[tuple[str, ...], str]:
     provenance = session.provenance
     if provenance is None or not provenance.argv or provenance.folder is None:
         reasons = "it was imported or recorded without them, or they held a secret"
-        raise MageError(f"This session does not keep its command and folder: {reasons}. Run it again yourself.")
+        raise MageError(f"This session does not keep its command and folder: {reasons}.", "Run it again yourself.")
     if not os.path.isdir(provenance.folder):
         raise MageError(f"The program ran in {provenance.folder}, which is not on this machine.")
     executable = provenance.argv[0]

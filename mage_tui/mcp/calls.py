@@ -52,7 +52,7 @@ async def _await_answer(reader: asyncio.StreamReader, report: Report, doing: str
         except TimeoutError:
             news = {}
         except (OSError, ValueError):
-            raise MageError("The call's process died, perhaps for lack of memory. See the server's log.") from None
+            raise MageError("The call's process died, perhaps for lack of memory.", "See the server's log.") from None
         if "answer" in news:
             return str(news["answer"])
         if "error" in news:

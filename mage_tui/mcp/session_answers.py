@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 from mage_tui import text
 from mage_tui.mcp.answers import LONGEST_NAME, Fields, clipped, first_few, microseconds, rounded
 from mage_tui.mcp.shapes import Shape, as_costed
-from mage_tui.mcp.wording import for_tools
 from mage_tui.records import Op, SessionInfo
 from mage_tui.report import session_facts
 from mage_tui.snapshot import Finding, Row, Snapshot, Steps, phrases
@@ -62,7 +61,7 @@ def notes_of(snapshot: Snapshot, more: Iterable[str] = ()) -> list[str | None]:
         *session_facts.reservations(snapshot),
         *more,
     ]
-    return first_few(map(for_tools, notes))
+    return first_few(notes)
 
 
 def overview(snapshot: Snapshot, asked_for: str | None = None) -> Fields:
@@ -145,7 +144,7 @@ def finding_fields(finding: Finding, span_ns: int) -> Fields:
         "at_stake_us": microseconds(stake_ns),
         "at_stake_share": rounded(stake_ns, span_ns) if span_ns else None,
         "evidence": clipped(finding.evidence, LONGEST_SENTENCES),
-        "advice": clipped(for_tools(finding.advice), LONGEST_SENTENCES),
+        "advice": clipped(finding.advice, LONGEST_SENTENCES),
         "example": window and {"from_s": window[0] / 1e9, "to_s": window[1] / 1e9},
     }
 

@@ -9,7 +9,7 @@ from typing import Any, Generic, Literal, TypeVar, get_type_hints
 
 import msgspec
 
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, NotFound
 from mage_tui.mcp.answers import Fields, clipped
 from mage_tui.mcp.arguments import Arguments
 from mage_tui.mcp.shapes import Shape
@@ -50,7 +50,7 @@ class Tool(Generic[Given]):
         known = self._type.__struct_fields__
         for name in sorted(arguments.keys() - set(known)):
             hint = "".join(f" Is it {each!r}?" for each in get_close_matches(name, known, 1))
-            raise MageError(f"There is no argument {name!r}.{hint} This tool takes: {', '.join(known)}.")
+            raise NotFound(f"There is no argument {name!r}.{hint} This tool takes: {', '.join(known)}.")
         if _holds_nul(arguments):
             raise MageError("An argument holds a NUL character, which no path, name or command can.")
         try:

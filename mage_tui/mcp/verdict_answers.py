@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from mage_tui.mcp.answers import Fields, clipped, first_few, microseconds, rounded, with_page, without_carets
 from mage_tui.mcp.shapes import Shape, paged
-from mage_tui.mcp.wording import for_tools
 from mage_tui.report.verdict import verdict_words
 from mage_tui.verdicts import CLOCKS, Attempt, Entry, Failure, Interval, Search, Timing, Verdict
 
@@ -32,7 +31,7 @@ def verdict_answer(verdict: Verdict, offset: int = 0, limit: int | None = None) 
         "machine": verdict_words.machine_words(verdict.machine),
         "clocks": {ranking.clock: CLOCKS[ranking.clock].description for ranking in rankings},
         "warnings": first_few([*verdict.warnings, *doubts], 5),
-        "notes": first_few(map(for_tools, verdict.notes), 5),
+        "notes": first_few(verdict.notes, 5),
         "search": verdict.search and _search(verdict.search),
     }
     answer = with_page(head, "results", list(_results(verdict)), dict, offset, limit)
@@ -69,7 +68,7 @@ def _failure(failure: Failure, room: int) -> Fields:
         "cause": failure.cause,
         "message": clipped(failure.message, 600),
         "during": clipped(failure.during),
-        "hint": clipped(failure.hint and for_tools(failure.hint), 400),
+        "hint": clipped(failure.hint, 400),
         "detail": clipped(without_carets(failure.detail or ""), room) or None,
     }
     if wrong := failure.mismatch:

@@ -16,8 +16,8 @@ from mage_tui.errors import MageError
 from mage_tui.masking import mask, masked
 from mage_tui.mcp import tools
 from mage_tui.mcp.answers import Fields, clipped, encoded
+from mage_tui.mcp.hints import error_text
 from mage_tui.mcp.tool import Call
-from mage_tui.mcp.wording import for_tools
 from mage_tui.system.inheritance import undo_locale_coercion
 
 LONGEST_ERROR = 2000
@@ -48,7 +48,7 @@ def main() -> None:
         _stop_listening()
         if not isinstance(error, MageError):
             traceback.print_exc()
-        message = for_tools(str(error)) if isinstance(error, MageError) else f"mage-tui failed: {error!r}"
+        message = error_text(error) if isinstance(error, MageError) else f"mage-tui failed: {error!r}"
         tell(error=clipped(mask(message).encode(errors="backslashreplace").decode(), LONGEST_ERROR))
     if call.cancelled.is_set() and os.getpgrp() == os.getpid():
         # Converters and probes that an interrupted call leaves are in our group. Recorders have their own.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from mage_tui import text
-from mage_tui.report import session_facts
+from mage_tui.report import session_facts as facts
 from mage_tui.report.columns import COLUMNS
 from mage_tui.report.escaping import markdown_code, markdown_prose, markdown_table, markdown_text
 from mage_tui.report.unfinished_text import unfinished_lines
@@ -30,18 +30,18 @@ def render_markdown(
     sort: str | None = None,
 ) -> str:
     """It has fewer rows than `limit` where GitHub would refuse so many."""
-    rows, ids = session_facts.ordered_rows(snapshot, sort), session_facts.columns_of(snapshot, columns, sort)
+    rows, ids = facts.ordered_rows(snapshot, sort), facts.columns_of(snapshot, columns, sort)
     ids = [name for name in ids if columns is not None or name == sort or name not in _LEFT_OUT]
     count = min(len(rows), USUAL_ROWS if limit is None else max(limit, 0))
     room = _SENTENCES
     while True:
         blocks = [
             *_heading(snapshot, room),
-            *(_table(rows, count, ids, snapshot) if rows else [markdown_prose(session_facts.why_empty(snapshot))]),
+            *(_table(rows, count, ids, snapshot) if rows else [markdown_prose(facts.why_empty(snapshot))]),
             *_counters(rows[:count], details),
             *_steps(analysis),
             *_findings(analysis, room),
-            *_notes(snapshot, analysis, session_facts.legend_of(rows[:count], ids), room),
+            *_notes(snapshot, analysis, facts.legend_of(rows[:count], ids), room),
         ]
         report = "\n\n".join(blocks)
         if (size := len(report.encode())) <= MOST_BYTES:
@@ -69,11 +69,11 @@ def _heading(snapshot: Snapshot, room: int) -> Iterator[str]:
         f"{text.state(session)}, {text.elapsed(session.elapsed_ns)}",
         calls and f"{text.duration(total_ns)} in {text.count(calls)} calls",
         busy and busy + phrases.busy_scope(snapshot),
-        *session_facts.cards_of(snapshot)[:4],
+        *facts.cards_of(snapshot)[:4],
         session.clock and f"clock: {session.clock}",
-        *session_facts.scope_of(snapshot.query),
+        *facts.scope_of(snapshot.query),
         snapshot.prediction and f"prediction for {snapshot.prediction.card}",
-        *(f"{name} {value}" for name, value in session_facts.origins_of(session)[:8]),
+        *(f"{name} {value}" for name, value in facts.origins_of(session)[:8]),
     ]
     yield " · ".join(markdown_text(_short(part, _NAME)) for part in parts if part)
     if session.annotation:
@@ -89,7 +89,7 @@ def _table(rows: Sequence[Row], count: int, ids: Sequence[str], snapshot: Snapsh
         [":--", *(":--" if COLUMNS[name].is_left_aligned else "--:" for name in ids)],
     ]
     for row in rows[:count]:
-        name = markdown_code(_short(session_facts.name_of(row), _NAME))
+        name = markdown_code(_short(facts.name_of(row), _NAME))
         clock = "" if row.clock == snapshot.session.clock else f" (clock: {row.clock})"
         lines.append([name + clock, *(_cell(COLUMNS[each].cell(row)) for each in ids)])
     yield markdown_table(lines)
@@ -107,9 +107,9 @@ def _counters(rows: Sequence[Row], details: Sequence[Detail]) -> Iterator[str]:
     for detail in (by_key[row.key] for row in rows):
         measured = [(detail.row, detail.counters), *((each.row, each.variant.counters) for each in detail.variants)]
         for row, counters in [(row, counters) for row, counters in measured if counters][:1]:
-            figures = " · ".join(f"{name} {value}" for name, value in session_facts.counter_facts(counters))
+            figures = " · ".join(f"{name} {value}" for name, value in facts.counter_facts(counters))
             lines.append(
-                f"- {markdown_code(_short(session_facts.name_of(row), _NAME))}: {markdown_text(_short(figures, _SENTENCES))}"
+                f"- {markdown_code(_short(facts.name_of(row), _NAME))}: {markdown_text(_short(figures, _SENTENCES))}"
             )
     if lines:
         yield "#### Measured by Nsight Compute"
@@ -119,7 +119,7 @@ def _counters(rows: Sequence[Row], details: Sequence[Detail]) -> Iterator[str]:
 
 def _steps(analysis: Analysis) -> Iterator[str]:
     if steps := analysis.steps:
-        yield f"**Steps**, by {markdown_text(_short(steps.origin, 2 * _NAME))}: {' · '.join(session_facts.step_facts(steps))}"
+        yield f"**Steps**, by {markdown_text(_short(steps.origin, 2 * _NAME))}: {' · '.join(facts.step_facts(steps))}"
 
 
 def _findings(analysis: Analysis, room: int) -> Iterator[str]:
@@ -130,7 +130,9 @@ def _findings(analysis: Analysis, room: int) -> Iterator[str]:
     lines = []
     for number, finding in enumerate(analysis.findings[:MOST_FINDINGS], 1):
         kernel = f" in {markdown_code(_short(finding.kernel, _NAME))}" if finding.kernel else ""
-        headline = f"**{markdown_text(_short(finding.title, _NAME))}**{kernel}, {session_facts.stake_of(finding, analysis.span_ns)}"
+        headline = (
+            f"**{markdown_text(_short(finding.title, _NAME))}**{kernel}, {facts.stake_of(finding, analysis.span_ns)}"
+        )
         evidence, advice = (markdown_prose(_short(part, room)) for part in (finding.evidence, finding.advice))
         lines.append(f"{number}. {headline}. {evidence}\n   *Next:* {advice}")
     yield "\n".join(lines)
@@ -143,7 +145,7 @@ def _notes(snapshot: Snapshot, analysis: Analysis, legend: Sequence[str], room: 
     pending = (
         [" ".join(line.strip() for line in unfinished_lines(snapshot, 1 << 20)[:2])] if snapshot.unfinished else []
     )
-    notes = [*pending, *session_facts.reservations(snapshot)]
+    notes = [*pending, *facts.reservations(snapshot)]
     if notes:
         yield "#### Notes"
         yield _bullets(notes, room)

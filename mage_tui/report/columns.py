@@ -208,7 +208,7 @@ def report_defaults(rows: Sequence[Row], snapshot: Snapshot, sort: str | None) -
 
 def column_named(key: str) -> KernelColumn:
     if key not in COLUMNS:
-        raise MageError(f"There is no column '{text.printable(key)}'. Choose from: {', '.join(COLUMNS)}.")
+        raise MageError(f"There is no column '{text.printable(key)}'.", f"Choose from: {', '.join(COLUMNS)}.")
     return COLUMNS[key]
 
 
@@ -217,10 +217,10 @@ def parse_columns(listed: str) -> tuple[str, ...]:
     keys = [key.strip().lower() for key in listed.split(",") if key.strip()]
     valid = f"Choose from: {', '.join(COLUMNS)}."
     if not keys:
-        raise MageError(f"No columns given. {valid}")
+        raise MageError("No columns given.", valid)
     for key in keys:
         if key not in COLUMNS and key != "name":
-            raise MageError(f"Unknown column '{text.printable(key)}'. {valid}")
+            raise MageError(f"Unknown column '{text.printable(key)}'.", valid)
     return tuple(dict.fromkeys(key for key in keys if key != "name"))
 
 

@@ -164,7 +164,7 @@ def _is_folder(path: Path) -> bool:
     except (OSError, ValueError) as error:
         raise MageError(f"Cannot scan {path}: {getattr(error, 'strerror', error)}.") from error
     if path.suffix.lower() not in PYTHON_SUFFIXES | NATIVE_SUFFIXES:
-        raise MageError(f"{path} is not a Python, CUDA, HIP or C++ file. Give one of those, or a folder.")
+        raise MageError(f"{path} is not a Python, CUDA, HIP or C++ file.", "Give one of those, or a folder.")
     return False
 
 

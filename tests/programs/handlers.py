@@ -22,7 +22,7 @@ package = sys.modules["agent"] = types.ModuleType("agent")
 package.__path__ = [str(Path(__file__).parents[2] / "mage_tui" / "agent")]
 describe, imports, install, signals, site, state, wire = (
     import_module(f"agent.{name}")
-    for name in ("describe", "imports", "install", "signals", "launch_site", "state", "wire")
+    for name in ("describe", "imports", "install", "signals", "launch_site", "process_state", "wire")
 )
 NUMBER = signal.SIGUSR1
 

@@ -43,7 +43,7 @@ def compare(old: Profile, new: Profile, query: Query = Query(), by: Metric | Non
     if by == "step" and not (old.steps and new.steps) and query.step is None:
         which = "the new run has none" if old.steps else "the old run has none" if new.steps else "neither run has any"
         raise MageError(
-            f"Comparing by step time needs steps that hold most of the work, and {which}. {_NAME_YOUR_STEPS}"
+            f"Comparing by step time needs steps that hold most of the work, and {which}.", _NAME_YOUR_STEPS, "no_steps"
         )
     old, new = with_same_steps(old, new)
     warnings = list(cautions(old, new))

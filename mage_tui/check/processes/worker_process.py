@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from mage_tui.check.workers.faults import Fault
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError, MageError, Unavailable
 
 FORK_SERVER = Path(__file__).parent.parent / "workers" / "fork_server.py"
 IMPORT_LIMIT_S = 600
@@ -48,7 +48,7 @@ class ForkServer:
         try:
             self.scratch = Path(tempfile.mkdtemp(prefix="mage-check-"))
         except OSError as error:
-            raise MageError(f"Cannot make a temporary folder: {error.strerror}. Check TMPDIR.") from error
+            raise FileError(f"Cannot make a temporary folder: {error.strerror}.", "Check TMPDIR.") from error
         self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         inherited = {name: value for name, value in os.environ.items() if name not in _MISLEADING_VARIABLES}
         self._log, self._is_ready = self.scratch / "fork_server.log", False
@@ -107,7 +107,11 @@ class ForkServer:
         with suppress(OSError, ValueError):
             return int(self._control.recv(64))
         reason = (_tail(self._log).splitlines() or ["it was killed"])[-1].rstrip(".")
-        raise MageError(f"Cannot run workers under {self._python}: {reason}. It needs NumPy; --python chooses another.")
+        raise Unavailable(
+            f"Cannot run workers under {self._python}: {reason}. It needs NumPy.",
+            "--python chooses another.",
+            "bad_python",
+        )
 
 
 class Worker:

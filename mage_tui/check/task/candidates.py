@@ -92,7 +92,7 @@ def _load(task: Task, name: str) -> Candidate:
     imports = frozenset(source.imports())
     backend = options.backend or _backend_of(name, source, options, imports)
     if backend not in BACKENDS:
-        raise MageError(f"{name}: there is no backend {backend!r}. Choose from: {', '.join(BACKENDS)}.")
+        raise MageError(f"{name}: there is no backend {backend!r}.", f"Choose from: {', '.join(BACKENDS)}.")
     is_own_command = any(key in own and key not in stated for key in ("build", "test", "run"))
     folder = task.folder if not is_own_command and (shared or stated) else source.path.parent
     inherited = [task.reference.symbol] if task.reference.symbol and source.path != task.reference.path else []

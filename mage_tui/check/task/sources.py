@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError, InvalidFile, MageError
 from mage_tui.verdicts import SourceFile, Value
 
 _UNDECODABLE = (UnicodeError, SyntaxError, LookupError)
@@ -66,12 +66,12 @@ def read_source(reference: str, folder: Path, role: str) -> Source:
         path = Path(os.path.abspath(folder / os.path.expanduser(file)))
         str(path).encode()
         if not path.is_file():
-            raise MageError(f"The {role} {file} is {'not a file' if path.exists() else 'missing'}. Check the path.")
+            raise MageError(f"The {role} {file} is {'not a file' if path.exists() else 'missing'}.", "Check the path.")
         data = path.read_bytes()
     except UnicodeError as error:
-        raise MageError(f"The path of the {role} {file} is not UTF-8. Rename it.") from error
+        raise InvalidFile(f"The path of the {role} {file} is not UTF-8.", "Rename it.") from error
     except (OSError, ValueError) as error:
-        raise MageError(f"Cannot read the {role} {file}: {getattr(error, 'strerror', error)}.") from error
+        raise FileError(f"Cannot read the {role} {file}: {getattr(error, 'strerror', error)}.") from error
     is_binary = path.suffix not in (".py", ".toml", ".cu", ".wgsl") and b"\0" in data
     try:
         if path.suffix == ".py":
@@ -80,7 +80,7 @@ def read_source(reference: str, folder: Path, role: str) -> Source:
             text = "" if is_binary else data.decode("utf-8-sig").replace("\r\n", "\n")
     except _UNDECODABLE as error:
         coding = ", or name its encoding in a `# coding:` line" * (path.suffix == ".py")
-        raise MageError(f"The {role} {file} is not UTF-8. Save it as that{coding}.") from error
+        raise InvalidFile(f"The {role} {file} is not UTF-8.", f"Save it as that{coding}.") from error
     return Source(path, text, hashlib.sha256(data).hexdigest(), symbol)
 
 

@@ -66,7 +66,7 @@ def dtype_named(word: Value, where: str) -> str:
     for name, short in DTYPES.items():
         if str(word).removeprefix("torch.") in (name, short):
             return name
-    raise MageError(f"{where}: there is no dtype {word!r}. Choose from: {', '.join(DTYPES)}.")
+    raise MageError(f"{where}: there is no dtype {word!r}.", f"Choose from: {', '.join(DTYPES)}.")
 
 
 def _cases(settings: TaskFile, where: str) -> tuple[dict[str, Value], ...]:
@@ -74,7 +74,7 @@ def _cases(settings: TaskFile, where: str) -> tuple[dict[str, Value], ...]:
     axes = {name: each if isinstance(each, list) else [each] for name, each in settings.sweep.items()}
     listed = settings.cases or [{}]
     if (count := len(listed) * math.prod(map(len, axes.values()))) > MOST_CASES:
-        raise MageError(f"{where} has {count:,} cases, and the limit is {MOST_CASES}. List fewer, under [[cases]].")
+        raise MageError(f"{where} has {count:,} cases, and the limit is {MOST_CASES}.", "List fewer, under [[cases]].")
     cases = []
     for own, point in itertools.product(listed, itertools.product(*axes.values())):
         case = dict(zip(axes, point, strict=True)) | own

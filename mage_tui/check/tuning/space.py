@@ -26,7 +26,7 @@ class Space:
         if not self._axes or not all(self._axes.values()):
             mark = "#" if self._is_python else "//"
             ways = f"--set BLOCK=64,128, or a comment such as `{mark} mage-tui: tune.BLOCK = [64, 128]`"
-            raise MageError(f"{candidate.name} declares nothing to tune. Give {ways}.")
+            raise MageError(f"{candidate.name} declares nothing to tune.", f"Give {ways}.", "nothing_to_tune")
         constants = constants_in(candidate.source.text, is_python=self._is_python)
         self._undeclared = [name for name in self._axes if name not in constants]
         for name in self._undeclared:
@@ -34,7 +34,7 @@ class Space:
             if not is_launched and not (candidate.traits.is_external and name.isidentifier()):
                 raise MageError(f"{candidate.name} has no line that sets {name} to a literal, outside any function.")
         if math.prod(map(len, self._axes.values())) > MOST_POINTS:
-            raise MageError(f"The space has over {MOST_POINTS:,} configurations. Give fewer values.")
+            raise MageError(f"The space has over {MOST_POINTS:,} configurations.", "Give fewer values.")
         self.as_written = None if self._undeclared else {name: constants[name] for name in self._axes}
         points = (dict(zip(self._axes, each, strict=True)) for each in itertools.product(*self._axes.values()))
         where = candidate.options.where

@@ -64,11 +64,11 @@ class Assembly:
 
     def add(self, capture: Capture, progress: Progress) -> None:
         if self._clock not in (None, capture.clock):
-            raise MageError(f"{capture.path} is another profiler's than {self._pieces[0].name}. Import each alone.")
+            raise MageError(f"{capture.path} is another profiler's than {self._pieces[0].name}.", "Import each alone.")
         joined, writer = Joined(capture, progress), self.writer
         if not len(joined.launches):
             joined.launches.close()
-            raise NoLaunches(f"None of the launches in {capture.path} has a valid time. Profile the program again.")
+            raise NoLaunches(f"None of the launches in {capture.path} has a valid time.", "Profile the program again.")
         outline: tuple[int, ...] = (
             len(joined.launches),
             joined.first_ns,
@@ -114,7 +114,7 @@ class Assembly:
         origin_ns = origin_ns if started_at is None else round(started_at * 1e9)
         if max(abs(each.epoch_ns + each.joined.last_ns - origin_ns) for each in pieces) > LONGEST_SESSION_NS:
             names = " and ".join(each.name for each in pieces[:3])
-            raise MageError(f"The times in {names} lie years apart, so they are not of one run. Profile it again.")
+            raise MageError(f"The times in {names} lie years apart, so they are not of one run.", "Profile it again.")
         writer.update(clock=self._clock)
         writer.describe(started_at=origin_ns / 1e9 if origin_ns > 1e18 else None)
         self._write_notes(origin_ns)

@@ -15,7 +15,7 @@ from mage_tui.analysis.aggregate.counter_means import mean_counters, measured_co
 from mage_tui.analysis.launches.arrays import LAUNCH, NO_STREAM
 from mage_tui.analysis.names.demangle import demangle
 from mage_tui.analysis.names.short_names import kind_of, short_name
-from mage_tui.errors import MageError
+from mage_tui.errors import InvalidFile
 from mage_tui.importers.common.imported_devices import use_device
 from mage_tui.importers.common.session_builder import measured_so_far
 from mage_tui.importers.ncu.ncu_metrics import CARD_NAME, DURATION, Shape, card_of, counters_of, shape_of
@@ -78,8 +78,8 @@ def parse(path: Path, name: str, progress: Callable[[float], None]) -> Profile:
         launches += filter(None, [_measured(result, numbers, name)])
         progress(0.7 + 0.3 * done / len(results))
     if not launches:
-        raise MageError(
-            f"{name} has no durations. Profile with the section SpeedOfLight, or add {DURATION} to ncu's --metrics."
+        raise InvalidFile(
+            f"{name} has no durations.", f"Profile with the section SpeedOfLight, or add {DURATION} to ncu's --metrics."
         )
     first, untimed = results[0], len(results) - len(launches)
     notes = {
@@ -150,8 +150,8 @@ def _measured(result: Result, numbers: Numbers, name: str) -> Measured | None:
     if DURATION not in metrics:
         return None
     if metrics[DURATION] > LONGEST_NS:
-        raise MageError(
-            f"{name}, line {result.line:,}: no kernel takes {' '.join(cells[DURATION][:2])}. Export it again."
+        raise InvalidFile(
+            f"{name}, line {result.line:,}: no kernel takes {' '.join(cells[DURATION][:2])}.", "Export it again."
         )
     capability = re.fullmatch(r"([0-9]{1,2})(?:[.,]([0-9]))?", facts.get("cc", ""))
     card = card_of(metrics, card_name, (int(capability[1]), int(capability[2] or 0)) if capability else None)

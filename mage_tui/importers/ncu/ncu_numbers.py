@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Iterable
 
-from mage_tui.errors import MageError
+from mage_tui.errors import InvalidFile
 
 EXPORT = "LC_ALL=C ncu --import REPORT --csv --page raw --print-units base"
 
@@ -71,9 +71,9 @@ class Numbers:
             problem = "is out of range"
         else:
             return number * scale
-        raise MageError(
-            f"{self._name}, line {line:,}: {metric}, {cell[:40]!r}, {problem}. "
-            f"Import the .ncu-rep itself, or export it with `{EXPORT}`."
+        raise InvalidFile(
+            f"{self._name}, line {line:,}: {metric}, {cell[:40]!r}, {problem}.",
+            f"Import the .ncu-rep itself, or export it with `{EXPORT}`.",
         )
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError, InvalidFile, MageError
 from mage_tui.importers.ncu.ncu_metrics import known_name
 from mage_tui.importers.ncu.ncu_numbers import EXPORT, Numbers
 from mage_tui.importers.nsight_tools import cure_for
@@ -73,9 +73,9 @@ class Page:
                     results.append(result)
                     progress(min(file.tell() / size, 1) if not file.closed else 1)
                     if len(results) > MOST_LAUNCHES:
-                        raise MageError(f"{self._name} has over {MOST_LAUNCHES:,} launches, the limit. Split it.")
+                        raise MageError(f"{self._name} has over {MOST_LAUNCHES:,} launches, the limit.", "Split it.")
         except OSError as error:
-            raise MageError(f"Cannot read {self._name}: {error.strerror}.") from error
+            raise FileError(f"Cannot read {self._name}: {error.strerror}.") from error
         except csv.Error as error:
             raise self._damaged(str(error)) from error
         if not results:
@@ -113,7 +113,9 @@ class Page:
                     titles = []
                     continue
                 if "id" not in places:
-                    raise MageError(f"{self._name} is a summary, without single launches. Export it with `{EXPORT}`.")
+                    raise InvalidFile(
+                        f"{self._name} is a summary, without single launches.", f"Export it with `{EXPORT}`."
+                    )
                 row = _row_pattern(delimiter, places["id"])
                 continue
             if not titles or not row.match(line):
@@ -155,4 +157,4 @@ class Page:
         return [cell.strip() for cell in cells]
 
     def _damaged(self, why: str) -> MageError:
-        return MageError(f"{self._name} is cut off or damaged at line {self._line:,}: {why}. Export it again.")
+        return InvalidFile(f"{self._name} is cut off or damaged at line {self._line:,}: {why}.", "Export it again.")

@@ -11,7 +11,7 @@ from typing import Any
 from mage_tui import text
 from mage_tui.analysis.launches.arrays import NO_STREAM, OPEN
 from mage_tui.analysis.names.demangle import demangle
-from mage_tui.errors import MageError
+from mage_tui.errors import InvalidFile
 from mage_tui.importers.common.parsed_profile import (
     BACKWARD,
     MOST_CONFIGS,
@@ -67,7 +67,7 @@ def read(
                 _Export(tables, capture, lambda share: progress(share * READING_SHARE)).read()
         except (sqlite3.DatabaseError, TypeError, ValueError, OverflowError) as error:
             reason = error if isinstance(error, sqlite3.Error) else "a value is not of its column's type"
-            raise MageError(f"{path} is damaged ({reason}). Copy or export it again.") from error
+            raise InvalidFile(f"{path} is damaged ({reason}).", "Copy or export it again.") from error
         if not capture.epoch_ns and started_at is not None:
             capture.epoch_ns = round(started_at * 1e9)
         deliver(capture, writer, lambda share: progress(READING_SHARE + share * (1 - READING_SHARE)), started_at)
@@ -88,11 +88,12 @@ class _Export:
             )
         for table in (KERNELS, COPIES, FILLS, GRAPHS):
             if tables.columns(table) and (lacking := {"start", "end"} - tables.columns(table)):
-                raise MageError(f"{capture.path} lacks the column `{min(lacking)}` in {table}. Export it again.")
+                raise InvalidFile(f"{capture.path} lacks the column `{min(lacking)}` in {table}.", "Export it again.")
         if not any(counts := [tables.count(table) for table in (KERNELS, COPIES, FILLS, GRAPHS)]):
             raise NoLaunches(
-                f"{capture.path} has nothing that ran on a GPU. Give nsys `--trace=cuda`. Under WSL, also put "
-                "`CuptiUseRawGpuTimestamps=false` in the file that `nsys -z` names."
+                f"{capture.path} has nothing that ran on a GPU.",
+                "Give nsys `--trace=cuda`. Under WSL, also put `CuptiUseRawGpuTimestamps=false` in the file that "
+                "`nsys -z` names.",
             )
         self._rows = sum(counts) + tables.count(CALLS) + tables.count(NVTX)
         self._launches(KERNELS, f"mangledName demangledName|shortName {_SHAPE}", self._kernel)

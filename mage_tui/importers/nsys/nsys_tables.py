@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from mage_tui.errors import MageError
+from mage_tui.errors import InvalidFile
 
 ROWS_A_FETCH = 1 << 13
 _HEADER = struct.Struct(">16sH6xII60xI")
@@ -63,4 +63,4 @@ def _check_whole(path: Path) -> None:
         header, size = file.read(_HEADER.size), file.seek(0, 2)
     _, page_size, changes, pages, valid_for = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
     if size < 512 or (changes == valid_for and size < pages * (65536 if page_size == 1 else page_size)):
-        raise MageError(f"{path} is cut off. Copy it again, or export it again with `nsys export --type sqlite`.")
+        raise InvalidFile(f"{path} is cut off.", "Copy it again, or export it again with `nsys export --type sqlite`.")

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from mage_tui.analysis.launches.arrays import Array
-from mage_tui.errors import MageError
+from mage_tui.errors import InvalidFile, MageError
 from mage_tui.importers.refusals import NotAProfile
 
 GZIP = b"\x1f\x8b"
@@ -170,7 +170,7 @@ class TraceFile:
         except (msgspec.MsgspecError, ValueError, RecursionError) as error:
             reason = error.msg if isinstance(error, json.JSONDecodeError) else re.sub(r"\$\[\d+\]\.?", "", str(error))
             where = f"within its first {-(-self._read_bytes // 10**6):,} MB"
-            raise MageError(f"{self._path} is damaged {where} ({reason}). Copy or export it again.") from error
+            raise InvalidFile(f"{self._path} is damaged {where} ({reason}).", "Copy or export it again.") from error
 
     def _read_on(self) -> bool:
         if len(self._buffer) > MOST_EVENT_BYTES:
@@ -181,7 +181,7 @@ class TraceFile:
         except EOFError:
             raise self._cut_off() from None
         except (gzip.BadGzipFile, zlib.error) as error:
-            raise MageError(f"{self._path} is damaged ({error}). Copy or export it again.") from error
+            raise InvalidFile(f"{self._path} is damaged ({error}).", "Copy or export it again.") from error
         if not self._read_bytes and (encoding := json.detect_encoding(block)) != "utf-8":
             self._decoder = codecs.getincrementaldecoder(encoding)("replace")
         self._read_bytes += len(block)
@@ -197,10 +197,10 @@ class TraceFile:
         return bool(block)
 
     def _cut_off(self) -> MageError:
-        return MageError(f"{self._path} is cut off. Copy it again, or let the profiler finish writing it.")
+        return InvalidFile(f"{self._path} is cut off.", "Copy it again, or let the profiler finish writing it.")
 
     def _too_large(self) -> MageError:
-        return MageError(f"{self._path} is past the limit of {MOST_BYTES >> 30} GiB of JSON. Profile fewer steps.")
+        return MageError(f"{self._path} is past the limit of {MOST_BYTES >> 30} GiB of JSON.", "Profile fewer steps.")
 
 
 def _first(is_it: Array) -> int | None:

@@ -45,8 +45,9 @@ def read(path: Path, writer: SessionWriter, progress: Callable[[float], None]) -
             header = trace.rest(Header)
         if not len(capture.launches):
             raise NoLaunches(
-                f"{path} has nothing that ran on a GPU. Give torch.profiler activities=[ProfilerActivity.CPU, "
-                "ProfilerActivity.CUDA], and look for a warning about CUPTI in the program's output."
+                f"{path} has nothing that ran on a GPU.",
+                "Give torch.profiler activities=[ProfilerActivity.CPU, ProfilerActivity.CUDA], and look for a warning "
+                "about CUPTI in the program's output.",
             )
         apply_header(header, capture)
         if not sorter.has_fractions:

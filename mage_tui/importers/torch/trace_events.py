@@ -9,7 +9,7 @@ import numpy as np
 from msgspec import Raw, Struct, field
 
 from mage_tui.analysis.launches.arrays import NO_STREAM, Array
-from mage_tui.errors import MageError
+from mage_tui.errors import InvalidFile
 from mage_tui.importers.common.op_schemas import needs_values
 from mage_tui.importers.common.parsed_profile import (
     CALL,
@@ -112,7 +112,7 @@ class Sorter:
             self._add_op_calls(by_role["op"])
         except TypeError as error:
             problem = "an event has a list or an object where a number belongs"
-            raise MageError(f"{self._capture.path} is damaged: {problem}. Export it again.") from error
+            raise InvalidFile(f"{self._capture.path} is damaged: {problem}.", "Export it again.") from error
         self._add_calls(by_role["call"])
         names = [self._capture.range_number(event.name or "") for event in by_role["range"]]
         self._capture.ranges.add(self._spans(by_role["range"], _numbers(names)))

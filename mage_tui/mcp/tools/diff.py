@@ -9,7 +9,6 @@ from mage_tui.mcp.arguments import SessionName, Step, Windowed, Word
 from mage_tui.mcp.session_answers import session_fields
 from mage_tui.mcp.shapes import Shape, paged
 from mage_tui.mcp.tool import Call, tool
-from mage_tui.mcp.wording import for_tools
 from mage_tui.report.diff import diff_words
 from mage_tui.snapshot.comparison import Difference, KernelChange, Metric
 
@@ -40,14 +39,14 @@ def diff(given: Diffing, _: Call) -> Fields:
         "headline": diff_words.headline(comparison),
         "by": comparison.by,
         "whole_step": diff_words.step_length(comparison),
-        "obstacle": comparison.obstacle and for_tools(comparison.obstacle),
-        "warnings": first_few(for_tools(each.message) for each in comparison.warnings),
+        "obstacle": comparison.obstacle,
+        "warnings": first_few(each.message for each in comparison.warnings),
         "old": session_fields(comparison.old.session, given.old),
         "new": session_fields(comparison.new.session, given.new),
         "times_are": "per step" if comparison.basis == "step" else "for the old run's work",
         "step_time": comparison.step_time and {"verdict": comparison.step_time.verdict, **_times(comparison.step_time)},
         "total": comparison.total and {"verdict": comparison.total.verdict, **_times(comparison.total)},
-        "notes": first_few(map(for_tools, notes)),
+        "notes": first_few(notes),
     }
     listed = comparison.kernels if given.with_noise else kernels
     return with_page(head, "kernels", listed, _kernel, given.offset, given.limit)

@@ -6,13 +6,12 @@ from msgspec import Meta
 
 from mage_tui import text
 from mage_tui.api.sessions import OpenSession, open_session
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, NotFound
 from mage_tui.mcp.answers import Fields, clipped, first_few, microseconds, rounded, with_page
 from mage_tui.mcp.arguments import SessionName, Windowed, Word
 from mage_tui.mcp.session_answers import ROW_FIGURES, costed, named, notes_of, op_fields, row_figures
 from mage_tui.mcp.shapes import Shape, as_costed, paged
 from mage_tui.mcp.tool import Call, tool
-from mage_tui.mcp.wording import for_tools
 from mage_tui.report.session_facts import counter_facts
 from mage_tui.snapshot import Detail, Row, VariantDetail
 from mage_tui.snapshot.estimate_marks import roof_mark
@@ -65,12 +64,12 @@ def kernel_detail(given: Asking, _: Call) -> Fields:
 def _row_named(wanted: str, rows: Sequence[Row]) -> Row:
     found = [row for row in rows if wanted in (row.name, row.full_name)] or [row for row in rows if row.key == wanted]
     if not found:
-        raise MageError(
-            f"There is no kernel {wanted!r} here. {text.kernel_suggestion(wanted, (row.name for row in rows))}"
+        raise NotFound(
+            f"There is no kernel {wanted!r} here.", text.kernel_suggestion(wanted, (row.name for row in rows))
         )
     if len(found) > 1:
         keys = first_few(f"{row.key} ({clipped(row.label or row.full_name, 80)})" for row in found)
-        raise MageError(f"{len(found)} kernels are called {wanted!r}. Give one's key: {', '.join(map(str, keys))}.")
+        raise MageError(f"{len(found)} kernels are called {wanted!r}.", f"Give one's key: {', '.join(map(str, keys))}.")
     return found[0]
 
 
@@ -92,8 +91,8 @@ def _summary(detail: Detail) -> Fields:
         named("best_us", roof_mark(row)): microseconds(row.best_ns),
         "roof": row.roof,
         "cost_source": cost.source,
-        "cost_note": clipped(cost.note and for_tools(cost.note), 400),
-        "roof_note": clipped(row.roof_note and for_tools(row.roof_note), 400) if row.roof_note != cost.note else None,
+        "cost_note": clipped(cost.note, 400),
+        "roof_note": clipped(row.roof_note, 400) if row.roof_note != cost.note else None,
         "counters": detail.counters and dict(counter_facts(detail.counters)),
     }
 
@@ -133,7 +132,7 @@ def _trials(detail: Detail) -> list[Fields]:
 
 def _code(session: OpenSession, detail: Detail, given: Asking) -> tuple[Fields, list[str]]:
     if given.variant > len(detail.variants):
-        raise MageError(f"There is no variant {given.variant}: it has {len(detail.variants)}, counted from 1.")
+        raise NotFound(f"There is no variant {given.variant}: it has {len(detail.variants)}, counted from 1.")
     chosen = detail.variants[given.variant - 1]
     if given.part == "source" and (source := chosen.kernel.source):
         return {"file": clipped(source.file, 300), "first_line": source.line + given.offset}, source.text.splitlines()
@@ -141,7 +140,7 @@ def _code(session: OpenSession, detail: Detail, given: Asking) -> tuple[Fields, 
         if listing.language == given.part:
             return {}, listing.text.splitlines()
     why = "Only Triton's and Inductor's kernels have code, and the interpreter compiles none."
-    raise MageError(f"The session has no {given.part} of {detail.row.name}. {why}")
+    raise NotFound(f"The session has no {given.part} of {detail.row.name}. {why}")
 
 
 def _line(line: str) -> str | None:

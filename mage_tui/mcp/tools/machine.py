@@ -7,7 +7,6 @@ from mage_tui.mcp.answers import Fields, clipped, rounded, with_page
 from mage_tui.mcp.arguments import Paged, Running, SessionName
 from mage_tui.mcp.shapes import paged
 from mage_tui.mcp.tool import Call, tool
-from mage_tui.mcp.wording import for_tools
 from mage_tui.records import GpuSample
 from mage_tui.snapshot import Gpu
 
@@ -56,9 +55,7 @@ def doctor(given: Running, call: Call) -> Fields:
     checks = []
     for check in diagnose(given.python):
         call.progress(f"checked {check.subject}")
-        checks.append(
-            asdict(check) | {"finding": clipped(check.finding, 300), "fix": for_tools(check.fix or "") or None}
-        )
+        checks.append(asdict(check) | {"finding": clipped(check.finding, 300), "fix": check.fix})
     severity = ("failed", "missing", "limited", "ok")
     checks.sort(key=lambda each: severity.index(each["verdict"]))
     return {"can_time_gpu_kernels": all(each["verdict"] != "failed" for each in checks), "checks": checks}

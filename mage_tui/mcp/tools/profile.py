@@ -14,7 +14,6 @@ from mage_tui.mcp.arguments import Running, Seconds, Word
 from mage_tui.mcp.session_answers import OVERVIEW, finding_fields, overview, row_describer, step_fields
 from mage_tui.mcp.shapes import Shape, paged
 from mage_tui.mcp.tool import Call, tool
-from mage_tui.mcp.wording import for_tools
 from mage_tui.records import clocks
 from mage_tui.report.last_output import last_words
 from mage_tui.snapshot import Snapshot
@@ -89,7 +88,7 @@ def profile(given: Profiling, call: Call) -> Fields:
 def _program(given: Profiling) -> "Program":
     first, *rest = given.command
     if " " in first and not os.path.exists(first):
-        raise MageError('Give each word of `command` by itself. For a shell\'s syntax, use ["sh", "-c", "..."].')
+        raise MageError("Give each word of `command` by itself.", 'For a shell\'s syntax, use ["sh", "-c", "..."].')
     if first.endswith(".py") or first == "-m":
         return (
             program_of("module", rest, given.python)
@@ -100,7 +99,7 @@ def _program(given: Profiling) -> "Program":
         return program_of("command", given.command)
     if first not in ("python", "python3"):
         raise MageError(
-            "`python` goes with a command that starts with `python` or a script. Give this one's whole path."
+            "`python` goes with a command that starts with `python` or a script.", "Give this one's whole path."
         )
     return python_command(given.python, rest)
 
@@ -113,7 +112,7 @@ def _backend(given: Profiling) -> Backend:
 
 
 def _warnings(ending: Ending, given: Profiling) -> list[str]:
-    warnings = [for_tools(ending.problem)] if ending.problem else []
+    warnings = [ending.problem] if ending.problem else []
     if ending.last_signal is not None:
         warnings.append(f"Stopped by {ending.last_signal.name}, as stop_after_s was {given.stop_after_s:g}.")
     return warnings

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, NotFound
 from mage_tui.records import Source
 from mage_tui.scan import kernel_picking
 from mage_tui.scan.project import Project
@@ -29,7 +29,7 @@ def recorded_task(
 ) -> Starter:
     variants, info = _variants(session, kernel), session.info()
     if not 1 <= number <= len(variants):
-        raise MageError(f"There is no variant {number} of {kernel}: it has {len(variants)}, counted from 1.")
+        raise NotFound(f"There is no variant {number} of {kernel}: it has {len(variants)}, counted from 1.")
     chosen = variants[number - 1]
     name, variant, source = chosen.kernel.name, chosen.variant, chosen.kernel.source
     origin = f"the session {info.name or info.id} (variant {number} of {len(variants)})"
@@ -37,7 +37,11 @@ def recorded_task(
         task = _native_task(chosen, path, exclude, origin)
     elif source is None or variant.arguments is None:
         lacking = "source" if source is None else "arguments"
-        raise MageError(f"The session has no {lacking} of {name}. `mage-tui scan PATH --task {name}` needs no session.")
+        raise NotFound(
+            f"The session has no {lacking} of {name}.",
+            f"`mage-tui scan PATH --task {name}` needs no session.",
+            "no_recorded_launch",
+        )
     else:
         files = _own_file(source) if path is None else Files(path, exclude)
         task = session_task(*same_function(recorded_function(name, source), files), variant, origin)
@@ -50,7 +54,7 @@ def _variants(session: SessionReader, kernel: str) -> list[VariantDetail]:
     named = [row for row in rows if kernel in (row.name, row.full_name)]
     if not named:
         hint = kernel_suggestion(kernel, (row.name for row in rows))
-        raise MageError(f"There is no kernel {kernel!r} in the session. {hint}")
+        raise NotFound(f"There is no kernel {kernel!r} in the session.", hint)
     details = filter(None, (session.detail(Query(), row.key) for row in named))
     found = [each for detail in details for each in detail.variants if each.row.calls]
     if not found:
@@ -70,13 +74,19 @@ def _native_task(chosen: VariantDetail, path: Path | None, exclude: Sequence[str
     if path is None:
         advice = "If it is your own, give the PATH of its source too."
         raise MageError(
-            f"{name} is no Triton kernel, so the session has neither its source nor its arguments. {advice}"
+            f"{name} is no Triton kernel, so the session has neither its source nor its arguments.",
+            advice,
+            "needs_source",
         )
     project = Project(path, exclude)
     kernel = kernel_picking.only_match(project.scan, name.partition("<")[0].partition("(")[0].strip())
     kernel_picking.check_startable(kernel)
     if kernel.language == "triton":
-        raise MageError(f"The session has no arguments of {name}. Leave out --session for a task without them.")
+        raise NotFound(
+            f"The session has no arguments of {name}.",
+            "Leave out --session for a task without them.",
+            "no_recorded_launch",
+        )
     recorded = f"In {origin}, its grid was {dim3(variant.grid)} and its block {dim3(variant.block)}."
     return native_task(kernel, project.files.named(kernel.file), recorded)
 

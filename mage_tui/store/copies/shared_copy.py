@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from mage_tui import text
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError
 from mage_tui.records import SessionInfo
 from mage_tui.snapshot import Query
 from mage_tui.store.copies.privacy import Keep, Redaction, held_by
@@ -83,4 +83,4 @@ def _writing(shown: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.OperationalError as error:
-        raise MageError(f"Cannot write {shown}: {error}.") from error
+        raise FileError(f"Cannot write {shown}: {error}.") from error

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError, InvalidFile, NotFound
 from mage_tui.store.format.schema import APPLICATION_ID, FORMAT_VERSION
 
 Row = dict[str, Any]
@@ -27,18 +27,18 @@ def check_header(path: Path) -> None:
     """Raises MageError unless the file is a whole session. SQLite then never touches a file that is not ours."""
     try:
         if not path.is_file():
-            raise MageError(f"There is no file {path}. `mage-tui list` shows the sessions.")
+            raise NotFound(f"There is no file {path}.", "`mage-tui list` shows the sessions.", "no_session")
         with path.open("rb") as file:
             head, size = file.read(HEADER_BYTES), file.seek(0, 2)
     except OSError as error:
-        raise MageError(f"Cannot read {path}: {error.strerror}.") from error
+        raise FileError(f"Cannot read {path}: {error.strerror}.") from error
     if not is_session(head):
-        raise MageError(f"{path} is not a mage-tui session. Record one with `mage-tui run`.")
+        raise InvalidFile(f"{path} is not a mage-tui session.", "Record one with `mage-tui run`.", "not_a_session")
     _, page_size, pages, version, _ = _HEADER.unpack(head)
     if version > FORMAT_VERSION:
-        raise MageError(f"{path} has format {version}, from a newer mage-tui. Upgrade to open it.")
+        raise InvalidFile(f"{path} has format {version}, from a newer mage-tui.", "Upgrade to open it.")
     if size < pages * (65536 if page_size == 1 else page_size):
-        raise MageError(f"{path} is cut off. Copy it again.")
+        raise InvalidFile(f"{path} is cut off.", "Copy it again.")
 
 
 def connect(name: str | Path, **options: Any) -> sqlite3.Connection:

@@ -15,7 +15,7 @@ from mage_tui import text
 from mage_tui.analysis.aggregate.counter_means import mean_counters, measured_cost
 from mage_tui.analysis.aggregate.totals import Totals
 from mage_tui.analysis.names.short_names import short_name
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError, MageError
 from mage_tui.records import Cost, Counters, Dim3, Provenance, Variant, clocks
 from mage_tui.store.format import database
 from mage_tui.store.format.record_rows import cost_columns, to_row
@@ -58,7 +58,7 @@ def attach(
             connection.execute("COMMIT")
             return note
     except sqlite3.Error as error:
-        raise MageError(f"Cannot add the counters to {path}: {error}.") from error
+        raise FileError(f"Cannot add the counters to {path}: {error}.") from error
 
 
 def _is_whole(state: State) -> bool:

@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Self
 
-from mage_tui.errors import MageError
+from mage_tui.errors import AlreadyExists, FileError, MageError
 from mage_tui.store.format.schema import SUFFIX
 from mage_tui.store.history import history
 from mage_tui.store.read.session_file import SessionFile
@@ -16,7 +16,7 @@ from mage_tui.store.write.publishing import publish
 from mage_tui.system.atomic_files import replacing
 
 
-class NameTaken(MageError):
+class NameTaken(AlreadyExists):
     pass
 
 
@@ -45,7 +45,7 @@ class Destination:
                 with replacing(self.path) as draft, closing(sqlite3.connect(draft)) as file:
                     session.backup(file)
         except (OSError, sqlite3.Error) as error:
-            raise MageError(f"Cannot write {self.path}: {getattr(error, 'strerror', None) or error}.") from error
+            raise FileError(f"Cannot write {self.path}: {getattr(error, 'strerror', None) or error}.") from error
         self._is_saved = True
 
 
@@ -58,12 +58,14 @@ def claim(session_id: str, output: Path | None, *, force: bool) -> Path:
             _try_writing(in_history.parent)
         except OSError as error:
             problem = f"Cannot write to the history in {in_history.parent}: {error.strerror}."
-            raise MageError(f"{problem} Set MAGE_TUI_HOME, or give --output.") from error
+            raise FileError(problem, "Set MAGE_TUI_HOME, or give --output.") from error
         return in_history
     try:
         target = Path(os.path.realpath(output))
         if target.exists() and not target.is_file():
-            raise MageError(f"{output} is not a regular file. Give --output a file name, such as run{SUFFIX}.")
+            raise MageError(
+                f"{output} is not a regular file.", f"Give --output a file name, such as run{SUFFIX}.", "bad_output"
+            )
         _try_writing(target.parent)
         if force:
             check_not_running(output)
@@ -71,9 +73,11 @@ def claim(session_id: str, output: Path | None, *, force: bool) -> Path:
             # Taking the name now keeps two runs that start together from both believing it free.
             target.touch(0o600, exist_ok=False)
     except FileExistsError:
-        raise NameTaken(f"{output} exists. Choose another name, or overwrite it with --force.") from None
+        raise NameTaken(
+            f"{output} exists.", "Choose another name, or overwrite it with --force.", "output_exists"
+        ) from None
     except OSError as error:
-        raise MageError(f"Cannot write to {output}: {error.strerror}.") from error
+        raise FileError(f"Cannot write to {output}: {error.strerror}.") from error
     with suppress(OSError):
         in_history.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         in_history.symlink_to(target)
@@ -131,7 +135,7 @@ def _lock(path: Path, access: int, kind: int) -> int | None:
 
 
 def _still_running(output: Path) -> NameTaken:
-    return NameTaken(f"{output} is a session that is still running. Choose another name, or stop it first.")
+    return NameTaken(f"{output} is a session that is still running.", "Choose another name, or stop it first.")
 
 
 def unlist(session_id: str) -> None:

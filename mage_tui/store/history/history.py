@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from mage_tui import text
-from mage_tui.errors import MageError
+from mage_tui.errors import MageError, NotFound
 from mage_tui.records import SessionInfo
 from mage_tui.snapshot import HistoryEntry
 from mage_tui.store.format.schema import SUFFIX
@@ -110,7 +110,7 @@ def find(reference: str, *, with_verdicts: bool = False, with_scans: bool = Fals
         known = [each for each in known if with_verdicts or each.session.kind != "check"]
         known = [each for each in known if with_scans or each.session.kind != "scan"]
         if not known or known[0].bundled:
-            raise MageError("There is no session yet. Record one with `mage-tui run script.py`.")
+            raise NotFound("There is no session yet.", "Record one with `mage-tui run script.py`.", "no_sessions_yet")
         # A window that is saved from a run must not take its place.
         return Path(next((each for each in known if not (each.session.parent or each.bundled)), known[0]).path)
     for entry in known:
@@ -121,7 +121,9 @@ def find(reference: str, *, with_verdicts: bool = False, with_scans: bool = Fals
     from difflib import get_close_matches
 
     names = [entry.session.name for entry in known if entry.session.name]
-    hint = "".join(f"Is it {each!r}? " for each in get_close_matches(reference, names, 1, 0.8))
+    guess = "".join(f" Is it {each!r}?" for each in get_close_matches(reference, names, 1, 0.8))
     if _FILE_ENDING.search(reference):
-        raise MageError(f"There is no file {reference}. {hint}`mage-tui list` shows the sessions.")
-    raise MageError(f"There is no session {reference!r}. {hint}`mage-tui list` shows the ids and names.")
+        raise NotFound(f"There is no file {reference}.{guess}", "`mage-tui list` shows the sessions.", "no_session")
+    raise NotFound(
+        f"There is no session {reference!r}.{guess}", "`mage-tui list` shows the ids and names.", "no_session"
+    )

@@ -6,7 +6,7 @@ import sqlite3
 from contextlib import closing, suppress
 from pathlib import Path
 
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError, MageError, Unavailable
 from mage_tui.masking import mask
 from mage_tui.store.format.database import update_stored_row
 from mage_tui.store.history import history
@@ -28,14 +28,14 @@ def rename(path: Path, name: str) -> None:
 
 def annotate(path: Path, annotation: str) -> None:
     if len(annotation) > LONGEST_ANNOTATION:
-        raise MageError(f"An annotation has {LONGEST_ANNOTATION:,} characters at most. Shorten it.")
+        raise MageError(f"An annotation has {LONGEST_ANNOTATION:,} characters at most.", "Shorten it.")
     _set(path, "annotation", annotation.strip())
 
 
 def _set(path: Path, column: str, value: str) -> None:
     file = Path(os.path.realpath(path))
     if history.is_bundled(file):
-        raise MageError("A bundled recording cannot be changed. Make a copy of your own with `mage-tui export`.")
+        raise MageError("A bundled recording cannot be changed.", "Make a copy of your own with `mage-tui export`.")
     try:
         before = _identity(file)
         _check_at_rest(file)
@@ -49,10 +49,10 @@ def _set(path: Path, column: str, value: str) -> None:
             shutil.copymode(file, draft)
             os.fsync(held.fileno())
             if _identity(file) != before:
-                raise MageError(f"Something else changed {file} meanwhile, so it was left as it is. Try again.")
+                raise MageError(f"Something else changed {file} meanwhile, so it was left as it is.", "Try again.")
     except (OSError, sqlite3.Error) as error:
         reason = getattr(error, "strerror", None) or error
-        raise MageError(f"Cannot change {file} ({reason}). It was left as it is.") from error
+        raise FileError(f"Cannot change {file} ({reason}). It was left as it is.") from error
 
 
 def _identity(file: Path) -> tuple[int, int, int]:
@@ -63,11 +63,15 @@ def _identity(file: Path) -> tuple[int, int, int]:
 def _check_at_rest(file: Path) -> None:
     with SessionFile(file) as opened:
         if opened.header().is_live:
-            raise MageError("It is still running, and its recorder would undo the change. Try again when it has ended.")
+            raise Unavailable(
+                "It is still running, and its recorder would undo the change.", "Try again when it has ended."
+            )
         if opened.live_folder is not None:
-            raise MageError("Its recorder was stopped, and the next run will finish saving it. Try again after that.")
+            raise MageError(
+                "Its recorder was stopped, and the next run will finish saving it.", "Try again after that."
+            )
     if any(os.path.exists(f"{file}{ending}") for ending in ("-wal", "-journal")):
-        raise MageError(f"Another program is writing to {file}. Close that, and try again.")
+        raise MageError(f"Another program is writing to {file}.", "Close that, and try again.")
 
 
 def _write(copy: Path, column: str, value: str | None) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError, MageError, NotFound, Unavailable
 from mage_tui.snapshot import HistoryEntry
 from mage_tui.snapshot.browsing import Removal
 from mage_tui.store.format.schema import SUFFIX
@@ -44,13 +44,13 @@ def removals_for(references: Iterable[str]) -> list[Removal]:
 def _removal_for(reference: str) -> Removal:
     path = history.find(reference, with_verdicts=True, with_scans=True)
     if path.is_dir():
-        raise MageError(f"{path} is a folder. Name the sessions in it: `mage-tui rm {path / '*'}{SUFFIX}`.")
+        raise MageError(f"{path} is a folder.", f"Name the sessions in it: `mage-tui rm {path / '*'}{SUFFIX}`.")
     is_listed = _is_in_history(path)
     if path.is_symlink() and not is_listed:
         raise MageError(f"{path} is a link. To delete the session itself, name {os.path.realpath(path)}.")
     entry = history.read_entry(path if is_listed else path.resolve())
     if entry is None:
-        raise MageError(f"There is no session at {path}. `mage-tui list` shows the sessions.")
+        raise NotFound(f"There is no session at {path}.", "`mage-tui list` shows the sessions.")
     if is_listed:
         return removal_of(entry)
     _check(entry)
@@ -88,7 +88,7 @@ def remove(removal: Removal) -> None:
         try:
             Path(file).unlink(missing_ok=True)
         except OSError as error:
-            raise MageError(f"Cannot delete {file}: {error.strerror}.") from error
+            raise FileError(f"Cannot delete {file}: {error.strerror}.") from error
 
 
 def _check(entry: HistoryEntry) -> None:
@@ -96,7 +96,7 @@ def _check(entry: HistoryEntry) -> None:
     if entry.bundled or (history.is_bundled(Path(entry.path)) and not os.path.islink(entry.path)):
         raise MageError(f"{session.name or session.id} is a bundled recording, which cannot be deleted.")
     if session.status == "running":
-        raise MageError(f"{session.id} is still running. Stop it first, with `mage-tui stop {session.id}`.")
+        raise Unavailable(f"{session.id} is still running.", f"Stop it first, with `mage-tui stop {session.id}`.")
 
 
 def _is_in_history(path: Path) -> bool:

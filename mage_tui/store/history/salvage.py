@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from mage_tui import text
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError, MageError
 from mage_tui.store.format import database
 from mage_tui.store.history import claims
 from mage_tui.store.live.live_folder import PREFIX, LiveFolder, RunRecord, Unsaved
@@ -66,7 +66,7 @@ def _move(folder: LiveFolder, run_record: RunRecord, returncode: int | None) -> 
         with suppress(OSError):
             folder.stranded.touch()
         reason = getattr(error, "strerror", None) or error
-        raise MageError(f"Cannot write {target} ({reason}). The session is kept in {folder.database}.") from error
+        raise FileError(f"Cannot write {target} ({reason}). The session is kept in {folder.database}.") from error
 
 
 def _holds_nothing(path: Path) -> bool:

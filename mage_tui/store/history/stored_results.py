@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
-from mage_tui.errors import MageError
+from mage_tui.errors import InvalidFile, MageError
 from mage_tui.masking import masked_record
 from mage_tui.records import Device, SessionInfo
 from mage_tui.store.format import schema
@@ -39,8 +39,10 @@ def save_result(session: SessionInfo, version: int, document: object, devices: S
             insert_rows(file, "devices", map(to_row, devices))
             insert_rows(file, "session", [to_row(session)])
             file.commit()
-    except (MageError, OSError, sqlite3.Error, UnicodeError) as error:
-        return str(error).replace(", or give --output", "")
+    except MageError as error:
+        return f"{error.problem} Set MAGE_TUI_HOME."
+    except (OSError, sqlite3.Error, UnicodeError) as error:
+        return str(error)
     return None
 
 
@@ -52,5 +54,5 @@ def load_result(file: SessionFile | Path, newest: int, kind: type[Result]) -> Re
             if (found := connection.execute("SELECT schema, document FROM result").fetchone()) is None:
                 raise sqlite3.DataError("its result is missing")
             if found["schema"] > newest:
-                raise MageError(f"{opened.path} is from a newer mage-tui. Upgrade to open it.")
+                raise InvalidFile(f"{opened.path} is from a newer mage-tui.", "Upgrade to open it.")
             return msgspec.json.decode(found["document"], type=kind)

@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import msgspec
 
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError
 from mage_tui.system.pids import KnownProcess
 
 PREFIX = "mage-tui-"
@@ -56,8 +56,8 @@ class LiveFolder:
                 with suppress(OSError):
                     if shutil.disk_usage(parent).free >= LEAST_ROOM_BYTES:
                         return cls(Path(tempfile.mkdtemp(prefix=PREFIX, dir=parent)))
-        raise MageError(
-            "No folder on a local disk has room and can be written to. Set TMPDIR to one with a short path."
+        raise FileError(
+            "No folder on a local disk has room and can be written to.", "Set TMPDIR to one with a short path."
         )
 
     @property

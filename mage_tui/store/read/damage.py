@@ -9,7 +9,7 @@ from typing import Protocol
 
 import msgspec
 
-from mage_tui.errors import MageError
+from mage_tui.errors import InvalidFile
 from mage_tui.records import Device, GpuSample
 from mage_tui.store.format.database import quoted, rows_of
 from mage_tui.store.format.record_rows import from_row
@@ -37,7 +37,7 @@ def damage_explained(session: Checkable) -> Iterator[None]:
         damage = str(error) if isinstance(error, _OF_THE_FILE) else session.damage()
         if damage is None:
             raise
-        raise MageError(f"{session.path} is damaged ({damage}). Copy or record it again.") from error
+        raise InvalidFile(f"{session.path} is damaged ({damage}).", "Copy or record it again.") from error
 
 
 def damage_in(connection: sqlite3.Connection) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from mage_tui import text
-from mage_tui.errors import MageError
+from mage_tui.errors import FileError, MageError
 from mage_tui.records import SessionInfo
 from mage_tui.store.format.attempts import Task, earlier_attempts, first_stem
 from mage_tui.store.format.schema import SUFFIX
@@ -104,7 +104,7 @@ class Members:
         try:
             paths = {each for each in self._folder.iterdir() if not each.name.startswith(".")}
         except OSError as error:
-            raise MageError(f"Cannot read {self._folder}: {error.strerror}.") from error
+            raise FileError(f"Cannot read {self._folder}: {error.strerror}.") from error
         found, others, problems = [], [], []
         for path in sorted(paths - {each.path for each in self.all}, key=lambda path: text.by_number(path.name)):
             try:

@@ -19,7 +19,7 @@ from mage_tui.analysis.launches.arrays import (
 )
 from mage_tui.analysis.launches.intervals import Intervals
 from mage_tui.analysis.launches.named_ranges import inside, matching, on_gpu
-from mage_tui.errors import MageError
+from mage_tui.errors import NotFound
 from mage_tui.records import Gap
 from mage_tui.snapshot import Query
 from mage_tui.store.read.state import State
@@ -137,7 +137,7 @@ def require_ranges(state: State, pattern: str) -> None:
     names = [f"'{text.printable(name)}'" for name in sorted(state.range_counts, key=str.casefold)]
     listed = text.first_of(names, MOST_NAMES_LISTED)
     choice = f"It has {listed}." if names else "Mark some with NVTX or `record_function`."
-    raise MageError(f"The session has no range '{text.printable(pattern)}'. {choice}")
+    raise NotFound(f"The session has no range '{text.printable(pattern)}'.", choice)
 
 
 def _begun(state: State, pattern: str) -> int:

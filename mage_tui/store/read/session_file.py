@@ -92,7 +92,7 @@ class SessionFile:
             self._open()
             previous.close()
             if self._row()["id"] != known_id:
-                raise MageError(f"{self.path} now holds another session. Open it again.")
+                raise MageError(f"{self.path} now holds another session.", "Open it again.")
             if self._upgrades:
                 self.upgrade()
 

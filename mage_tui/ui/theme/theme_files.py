@@ -44,7 +44,7 @@ class Themes:
         if name in self.broken:
             raise MageError(self.broken[name])
         if name not in self.usable:
-            raise MageError(f"Unknown theme '{printable(name)}'. Choose from: {', '.join(self.usable)}.")
+            raise MageError(f"Unknown theme '{printable(name)}'.", f"Choose from: {', '.join(self.usable)}.")
         return self.usable[name]
 
 
