@@ -45,7 +45,7 @@ class Evaluation:
         """Chooses every trial, for a search that will check many candidates. Refuses a task that cannot judge them."""
         self._check_all([])
         if doubt := self._doubt():
-            raise MageError(f"Inconclusive: {doubt.message}", doubt.hint)
+            raise MageError(f"Inconclusive: {doubt.message}", doubt.hint or "")
 
     def run(
         self,

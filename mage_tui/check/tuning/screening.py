@@ -63,7 +63,7 @@ class ScreenedConfig(CandidateRun):
                     if failure := self._assess(answer, case.trials[0], is_guarded=False):
                         return self.failed(failure)
                     if self.doubt:
-                        raise MageError(f"Inconclusive: {self.doubt.message}", self.doubt.hint)
+                        raise MageError(f"Inconclusive: {self.doubt.message}", self.doubt.hint or "")
                 if answer["clock"] is None:
                     raise MageError(NO_TIMES)
                 self._measure_peak()
