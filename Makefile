@@ -3,21 +3,24 @@ PYTHON ?= $(shell for each in python3 python3.13 python3.12 python3.11; do \
 BIN := .venv/bin
 # The versions that the tests are run with. Triton 3.6's interpreter needs NumPy before 2.4.
 KERNELS := 'torch==2.13.0' 'numpy<2.4' 'triton>=3.6; sys_platform == "linux"'
-# For the back ends of `check`. NVRTC compiles without a GPU.
+# For the backends of `check`. NVRTC compiles without a GPU.
 PORTS := 'numpy<2.4' numba wgpu cuda-bindings nvidia-cuda-nvrtc
 TRITONS := 3.3 3.4 3.5 3.6 3.7 3.8 3.9
 HAS_GPU := $(shell nvidia-smi -L >/dev/null 2>&1 && echo yes)
-# Many tests mostly wait, so two cores have room for four. More than two on one card would disturb each other's times.
+# Many tests mostly wait, so two cores have room for four. More than two on one GPU would disturb each other's times.
 WORKERS ?= $(if $(HAS_GPU),2,4)
 GPU_BENCHMARKS := $(if $(HAS_GPU),overhead accuracy delay dram_bytes ops reruns ties sizes tuning library)
 BENCHMARKS := $(GPU_BENCHMARKS) startup recorder opening screen comparing replay importing exporting checking mutations soak
 TRITON_TESTS := tests/gpu_path tests/ir tests/check/test_screening.py
 
-.PHONY: run test lint bench tritons
+.PHONY: run quick test lint bench tritons
 run: .venv/installed
 	@if $(BIN)/python -c 'import triton' 2>/dev/null; \
 	then $(BIN)/mage-tui run --python $(BIN)/python recordings/triton_kernels.py; \
 	else $(BIN)/mage-tui open triton_kernels; fi
+
+quick: .venv/installed
+	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
 
 test: .venv/installed
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal
@@ -54,5 +57,5 @@ build/tritons/%/triton:
 	@test "$$(uname)" != Linux || $(BIN)/pip install --only-binary :all: $(KERNELS) || \
 		echo "torch and Triton could not be installed, so only the recordings will open."
 	@test "$$(uname)" != Linux || $(BIN)/pip install --quiet --only-binary :all: $(PORTS) || \
-		echo "Numba, wgpu or NVRTC could not be installed, so some back ends of check will not work."
+		echo "Numba, wgpu or NVRTC could not be installed, so some backends of check will not work."
 	touch $@

@@ -1,5 +1,6 @@
 import compileall
 import gc
+import inspect
 import os
 import shutil
 import signal
@@ -10,6 +11,8 @@ from pathlib import Path
 import pytest
 from driving import TESTS, Cli, has_triton
 from forking import Parent
+
+SLOW_FIXTURES = {"parents", "gpu", "standin_libraries", "shared_python"}
 
 
 def pytest_configure(config):
@@ -25,6 +28,14 @@ def pytest_configure(config):
         # Or each of a thousand processes would compile what it imports.
         for folder in (TESTS.parent / "mage_tui", TESTS.parent / "mage_tui/kernels", TESTS / "standin"):
             compileall.compile_dir(folder, quiet=2)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`make quick` leaves out the tests that start the command, a program or the screen."""
+    for item in items:
+        if SLOW_FIXTURES.intersection(item.fixturenames) or inspect.iscoroutinefunction(item.function):
+            item.add_marker("slow")
 
 
 def pytest_collection_finish():

@@ -27,6 +27,7 @@ LOADED = (
     *("mage_tui.cli.main", "mage_tui.api.run", "mage_tui.api.reports", "mage_tui.api.sessions"),
     *("mage_tui.recorder.main", "mage_tui.costs.ir.launch_cost", "pynvml"),
     *("mage_tui.cli.run", "mage_tui.cli.since", "mage_tui.api.diff"),
+    *("mage_tui.api.proving", "mage_tui.check.evaluate.evaluation"),
 )
 TESTS = os.path.dirname(__file__)
 """It may be first on PYTHONPATH, for the stand-ins."""
