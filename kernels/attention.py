@@ -140,7 +140,7 @@ def check_heads(op: str, q: Tensor, k: Tensor, v: Tensor) -> None:
     if q.dim() != 4 or k.dim() != 4 or v.dim() != 4:
         problem = "each must be (batch, heads, length, dim)"
     elif q.shape[0] != k.shape[0] or k.shape[:3] != v.shape[:3] or q.shape[3] != k.shape[3]:
-        problem = "all need one batch, q and k one dim, and k and v the same heads and length"
+        problem = "all need the same batch, q and k the same dim, and k and v the same heads and length"
     elif q.shape[1] != k.shape[1] and (not k.shape[1] or q.shape[1] % k.shape[1]):
         problem = "q's heads must be a multiple of k's"
     elif not 0 < q.shape[3] <= WIDEST_HEAD or v.shape[3] > WIDEST_HEAD:

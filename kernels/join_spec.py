@@ -36,7 +36,7 @@ def parse(spec: str, ranks: tuple[int, ...]) -> tuple[tuple[Labels, ...], Labels
 def _labels(spec: str, term: str, spare_axes: int) -> Labels:
     before, ellipsis, after = term.partition("...")
     if stray := next((each for each in before + after if not each.isalpha()), None):
-        raise _bad(spec, f"has {stray!r}, where only letters and one '...' may stand")
+        raise _bad(spec, f"has {stray!r}, where only letters and one '...' are allowed")
     return (*before, *(map(str, range(spare_axes, 0, -1)) if ellipsis else ()), *after)
 
 

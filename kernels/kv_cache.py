@@ -145,7 +145,7 @@ class KVCache:
             self._appended = int(self.lengths.max())
             if q.shape[2] > self._appended:
                 raise BadArgument(
-                    f"KVCache.attend: {q.shape[2]} queries, but {self._appended} keys. Append theirs first."
+                    f"KVCache.attend: {q.shape[2]} queries, but {self._appended} keys. Append the queries' keys first."
                 )
         result: Tensor = _decode(
             q, self.keys, self.values, self.lengths, scale_for("KVCache.attend", q.shape[3], scale)

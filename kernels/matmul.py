@@ -133,5 +133,5 @@ def bmm(a: Tensor, b: Tensor) -> Tensor:
     """(batch, m, k) times (batch, k, n)."""
     a, b = for_products("bmm", a=a, b=b)
     if a.dim() != 3 or b.dim() != 3 or a.shape[0] != b.shape[0]:
-        raise BadArgument(f"bmm: {tuple(a.shape)} and {tuple(b.shape)} must be two stacks of as many matrices.")
+        raise BadArgument(f"bmm: {tuple(a.shape)} and {tuple(b.shape)} must be batches of the same number of matrices.")
     return _product("bmm", a, b)

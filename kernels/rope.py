@@ -134,7 +134,7 @@ def _check(x: Tensor, cos: Tensor, sin: Tensor) -> None:
     wanted = (*x.shape[:-1], x.shape[-1] // 2)
     for name, table in (("cos", cos), ("sin", sin)):
         if table.shape[-1:] != wanted[-1:] or broadcast_shape("rope", table.shape, wanted) != wanted:
-            cure = f"Of a table that repeats its first half, pass {name}[..., :{wanted[-1]}]."
+            cure = f"If the table repeats its first half, pass {name}[..., :{wanted[-1]}]."
             raise BadArgument(f"rope: {name} is {tuple(table.shape)}, and must broadcast to {wanted}. {cure}")
         if table.requires_grad and torch.is_grad_enabled():
             raise BadArgument(f"rope: {name} requires a gradient, and only x gets one. Detach it.")

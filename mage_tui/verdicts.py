@@ -63,8 +63,8 @@ CLOCKS: dict[LabClock, ClockTraits] = {
     "cpu": ClockTraits("wall time of the call, on the CPU"),
     "webgpu": ClockTraits("device time by WebGPU's timestamps", is_host_time=False, lists_kernels=True),
     "webgpu_host": ClockTraits("wall time from submitting to WebGPU until it is done", lists_kernels=True),
-    "process": ClockTraits("wall time of the whole process, with its start and its files"),
-    "reported": ClockTraits("the time that each program reports of itself, which is taken on trust"),
+    "process": ClockTraits("wall time of the whole process, including start-up and file I/O"),
+    "reported": ClockTraits("the time that each program reports, which is not verified"),
 }
 
 

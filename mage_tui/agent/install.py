@@ -48,8 +48,16 @@ PATCHES = {
     "torch._dynamo.metrics_context": ("compile_patches", "watch_dynamo_compiles", "torch.compile's work is not listed"),
     "torch.cuda": ("cuda_profiler", "watch_cuda_profiler", "cudaProfilerStart and cudaProfilerStop save no window"),
     "torch.cuda.graphs": ("graph_patches", "watch_graphs", "CUDA graphs, and launches near a capture, may lack shapes"),
-    "torch.autograd": ("torch_patches", "watch_record_function", "optimizer steps and record_function are unseen"),
-    "torch.distributed.distributed_c10d": ("torch_patches", "watch_rank", "processes go by pid, not by rank"),
+    "torch.autograd": (
+        "torch_patches",
+        "watch_record_function",
+        "optimizer steps and record_function are not recorded",
+    ),
+    "torch.distributed.distributed_c10d": (
+        "torch_patches",
+        "watch_rank",
+        "processes are identified by pid, not by rank",
+    ),
     "torch.profiler.profiler": ("other_profilers", "yield_to_torch_profile", "kernels after cupti_monitor are missing"),
     "torch.profiler._cupti_monitor": ("other_profilers", "yield_to_cupti_monitor", "kernels after it are missing"),
     "torch.autograd.profiler": ("other_profilers", "yield_to_torch", "kernels after torch.profiler are missing"),
@@ -117,7 +125,7 @@ class Installation:
             except Exception as error:
                 pass_on()
                 if self._agent is not None:
-                    self._agent.note_always(f"This version of {module.__name__} does not fit ({error!r}): {loss}.")
+                    self._agent.note_always(f"This version of {module.__name__} is not supported ({error!r}): {loss}.")
             self._report_versions()
 
         return patch

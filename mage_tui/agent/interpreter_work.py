@@ -84,7 +84,7 @@ class Work:
         if self.failure:
             return {"note": f"Its work under the interpreter could not be counted ({self.failure})."}
         scattered = self._read.forgotten_bytes or self._written.forgotten_bytes
-        caveat = " The bytes are an upper bound, as its addresses were too scattered to remember." if scattered else ""
+        caveat = " The bytes are an upper bound, as its addresses were too scattered to track." if scattered else ""
         return {
             "flops": float(sum(self._flops.values())),
             "bytes": float(distinct),

@@ -67,7 +67,7 @@ def also_patch(agent: Agent, module: ModuleType, patch: Callable[[Agent, ModuleT
         patch(agent, module)
     except Exception as error:
         pass_on()
-        agent.note_always(f"This version of {module.__name__} does not fit ({error!r}): {loss}.")
+        agent.note_always(f"This version of {module.__name__} is not supported ({error!r}): {loss}.")
 
 
 def _skip_idle_hooks(compiled_kernel: Any, knobs: Any) -> tuple[Any, Any] | None:

@@ -24,7 +24,7 @@ STILL_RUNNING = "Counters are added to a run that has ended, and this one is sti
 
 def check_attachable(path: Path) -> None:
     if path.is_dir():
-        raise MageError(f"{path} is a folder. Counters are added to one session: open one of its files.")
+        raise MageError(f"{path} is a folder.", "Counters are added to one session: open one of its files.")
     with SessionReader(path) as session:
         info = session.info()
     if info.status == "running":
@@ -76,7 +76,7 @@ class NcuProfiler:
 
     def offer(self, view: SessionView, session: SessionInfo, kernel: Kernel) -> Offer:
         if kernel.kind in ("memcpy", "memset"):
-            raise MageError("ncu measures kernels, and not copies or fills.")
+            raise MageError("ncu measures kernels, not copies or memsets.")
         if kernel.kind == "communication":
             raise MageError("A communication kernel waits for its peers, so it would hang if ncu replayed it alone.")
         if session.status == "running":

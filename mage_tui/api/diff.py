@@ -86,7 +86,7 @@ def _previous(session: SessionInfo) -> Path:
     way = "name two sessions: `mage-tui diff OLD NEW`"
     if session.provenance is None or session.provenance.folder is None:
         raise MageError(
-            "This session does not say where its command ran, so it has no previous run.",
+            "This session does not record the folder that its command ran in, so it has no previous run.",
             f"Instead, {way}.",
             "no_previous_run",
         )

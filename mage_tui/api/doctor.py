@@ -56,10 +56,10 @@ def _driver_and_gpus() -> Iterator[Check]:
 
 def _gpu(device: Device, facts: str) -> Check:
     if calibration := calibration_of(device):
-        return Check("card", "ok", f"{facts}, roofs measured {text.moment(calibration.measured_at)}")
+        return Check("card", "ok", f"{facts}, peaks measured {text.moment(calibration.measured_at)}")
     if roofs := nominal_roofs(device):
-        return Check("card", "ok", f"{facts}, {roofs.origin} roofs")
-    return Check("card", "limited", f"{facts}, roofs unknown", "`mage-tui doctor --calibrate` measures them.")
+        return Check("card", "ok", f"{facts}, {roofs.origin} peaks")
+    return Check("card", "limited", f"{facts}, peaks unknown", "`mage-tui doctor --calibrate` measures them.")
 
 
 def _candidate_backends(python: Python) -> Iterator[Check]:

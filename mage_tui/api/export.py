@@ -70,11 +70,11 @@ def format_of(output: Path, form: ExportFormat | None) -> ExportFormat:
     if form not in (None, "perfetto", "session"):
         raise MageError(f"There is no format {form!r} to export.", "Choose perfetto or session.")
     if form == "perfetto" and told == "session":
-        raise MageError(f"{output} would pass for a session.", "Give a trace a name such as trace.json.")
+        raise MageError(f"{output} would be mistaken for a session.", "Give a trace a name such as trace.json.")
     if (chosen := form or told) is None:
         advice = "`report` makes pages and tables" if name.endswith((".html", ".md", ".csv")) else "or give --format"
         names = f"End it in .json or .json.gz for Perfetto, or in {SUFFIX} for a copy"
-        raise MageError(f"Cannot tell what {output} is to be. {names}; {advice}.")
+        raise MageError(f"Cannot tell the format of {output}.", f"{names}; {advice}.")
     if chosen == "session" and name != plain:
         raise MageError("A copy is compressed already, and would not open as .gz.", f"End its name in {SUFFIX}.")
     return chosen
@@ -84,8 +84,10 @@ def _write_trace(
     session: SessionReader, query: Query, temporary: Path, path: Path, keep: Keep, progress: Callable[[float], None]
 ) -> Exported:
     if not clocks.traits(session.info().clock).has_timeline:
-        others = "`report` shows its figures, and a name that ends in .mage exports a copy"
-        raise MageError(f"Nsight Compute runs each kernel alone, so this session has no timeline to trace. {others}.")
+        others = "`report` shows its metrics, and a name that ends in .mage exports a copy"
+        raise MageError(
+            "Nsight Compute runs each kernel alone, so this session has no timeline to trace.", f"{others}."
+        )
     # A window's snapshot would load all its launches at once.
     notes, stream = reservations(session.snapshot()), session.stream(query)
     if scope := scope_of(query):
@@ -106,6 +108,6 @@ def _write_trace(
         while lines := "".join(islice(pieces, _LINES_AT_ONCE)):
             write(lines.encode(errors="backslashreplace"))
     if not trace.launch_count and query != Query():
-        raise MageError(" ".join(["The window holds no launches, so nothing was saved.", *stream.notes()]))
+        raise MageError(" ".join(["The window has no launches, so nothing was saved.", *stream.notes()]))
     warnings = [*stream.notes(), *[TOO_LARGE] * (trace.launch_count > LARGE_TRACE)]
     return Exported(path, "perfetto", trace.launch_count, notes=tuple(warnings))

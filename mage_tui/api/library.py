@@ -12,7 +12,7 @@ from mage_tui.kernels.needs import check_installed
 from mage_tui.records.library_results import Accuracy, Bench, BenchRow
 
 DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
-INTERRUPTED = "Interrupted, so these are not all the rows."
+INTERRUPTED = "Interrupted, so some rows are missing."
 Progress = Callable[[float], None]
 
 

@@ -26,7 +26,7 @@ from mage_tui.store.read.reader import SessionReader
 
 CLOCK_SLACK_S = 0.005
 """The GPU's clock is only roughly the CPU's, so a window's edges are kept this far from any kernel."""
-UNDER_PROFILER = "torch.profiler holds CUPTI, so only Triton kernels are seen."
+UNDER_PROFILER = "torch.profiler is using CUPTI, so only Triton kernels are seen."
 
 _outermost: tuple[int, str] | None = None
 """The process that is inside a block now, and its session's address."""

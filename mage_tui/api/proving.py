@@ -56,12 +56,12 @@ def _started(kind: Command, task: File, candidates: Sequence[File], setup: Setup
         with ExitStack() as stack:
             yield VerdictRun(kind, loaded, names, setup, _interpreter(setup.python), stack)
     except OSError as error:
-        raise MageError(f"Cannot go on: {error}.", "Check that TMPDIR has room.") from error
+        raise MageError(f"Cannot continue: {error}.", "Check that TMPDIR has room.") from error
 
 
 def _interpreter(choice: str | None) -> str:
     if sys.platform != "linux":
-        raise Unavailable("`check`, `compare` and `tune` need Linux. Their results open anywhere.")
+        raise Unavailable("`check`, `compare` and `tune` need Linux.", "Their results open anywhere.")
     if choice is None and (usual := shutil.which("python") or shutil.which("python3")):
         return usual
     from mage_tui.launch.program import find_python

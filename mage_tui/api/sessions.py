@@ -39,7 +39,7 @@ class OpenSession(SessionReader, ProgramControl):
         wanted = _described(rank, pid)
         if found:
             raise MageError(f"{len(found)} processes have {wanted}.", f"Choose one with --pid: {_listed(found)}.")
-        others = f"These have: {_listed(processes)}." if processes else "Nor has any other."
+        others = f"These have: {_listed(processes)}." if processes else "No other process has either."
         raise NotFound(f"No process with {wanted} has launched anything.", others)
 
 

@@ -58,7 +58,7 @@ def _find(path: Path) -> tuple[LiveFolder, KnownProcess]:
         if host != socket.gethostname():
             raise Unavailable(f"{session.id} runs on {host}.", "Stop it there, or through its scheduler.")
         raise Unavailable(
-            f"{session.id} is out of reach: another user's, in another container, or cut off by a reboot."
+            f"{session.id} cannot be reached: it is another user's, in another container, or cut off by a reboot."
         )
     if run_record.program is None:
         raise MageError(
@@ -75,7 +75,7 @@ def _send(process: KnownProcess, number: int) -> None:
     try:
         process.send(number)
     except PermissionError:
-        raise MageError(f"Pid {process.pid} has become another user's, so it cannot be signalled.") from None
+        raise MageError(f"Pid {process.pid} now belongs to another user, so it cannot be signalled.") from None
 
 
 def _wait_while(condition: Callable[[], bool], limit_s: float) -> bool:

@@ -74,7 +74,7 @@ class Ncu(NsightTool):
             return f"ncu measured nothing: no launch matched the kernel filter {plan.kernel}. Loosen it."
         if plan.launch_skip:
             return f"ncu measured nothing: the program made no more launches than the {plan.launch_skip:,} to skip."
-        return "ncu measured nothing: the program launched no kernel. ncu does not see copies or fills."
+        return "ncu measured nothing: the program launched no kernel. ncu does not see copies or memsets."
 
     def _import(self, plan: ToolPlan, output: ToolOutput, kept: Path | None) -> None:
         from mage_tui.importers import nsight_reports
@@ -91,7 +91,7 @@ class Ncu(NsightTool):
             profile = profile._replace(launches=profile.launches[:limit])
             output.note(
                 f"ncu stopped at the launch limit of {limit:,}, so later launches are missing. Raise --launch-limit "
-                "(0 is none), or choose with --kernel and --launch-skip."
+                "(0 is no limit), or choose with --kernel and --launch-skip."
             )
         if plan.kernel is not None:
             output.note(f"Only kernels whose symbols match {plan.kernel} were measured.")

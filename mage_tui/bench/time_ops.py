@@ -63,7 +63,7 @@ def bench_case(name: str, size: Size, directions: Sequence[Direction], make: Mak
         times = take_turns(samplers)
         for title, sampler in list(samplers.items())[1:]:
             if getattr(sampler, "includes_host_time", False):
-                problems[title] = "it waits for the GPU, so Python's time cannot be left out"
+                problems[title] = "it synchronises with the GPU, so host overhead cannot be excluded"
         ours, *others = (
             Timing(title, problem=problems[title])
             if title in problems
@@ -102,5 +102,5 @@ def _problems(candidates: dict[str, Candidate], allowed_error: float) -> dict[st
             problems[title] = (str(failure).strip() or type(failure).__name__).splitlines()[0][:160]
         else:
             if error > allowed_error:
-                problems[title] = f"its results and ours differ by {error:.2g} of the largest"
+                problems[title] = f"its results and ours differ by {error:.2g} of the largest value"
     return problems

@@ -44,7 +44,7 @@ IMPORTED_EARLY = (
     "mage_tui.devices.calibration",
 )
 """A verdict on a GPU needs these at its end. They are imported while the fork server imports torch."""
-CROWDED = "Other processes kept the CPU busy, so its times may be far too long, most of all for threaded code."
+CROWDED = "Other processes kept the CPU busy, so its times may be far too long, especially for threaded code."
 
 
 class Cancelled(Exception):
@@ -184,7 +184,7 @@ class VerdictRun:
 
     def _wait(self) -> None:
         self._check_cancelled()
-        self._setup.progress(Progress("waiting", "another mage-tui command has the GPU"))
+        self._setup.progress(Progress("waiting", "another mage-tui command is using the GPU"))
 
 
 def _lasting_cache(task: Task, candidates: Sequence[Candidate]) -> dict[str, str]:

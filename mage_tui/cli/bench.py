@@ -8,11 +8,11 @@ from mage_tui.cli.common import width_of, write, write_document
 
 @click.command("bench")
 @click.argument("words", nargs=-1, metavar="[all | OP... | forward | backward]")
-@click.option("--size", metavar="AxB", help="One size instead of the usual ones, such as 8192x4096.")
+@click.option("--size", metavar="AxB", help="Time this size instead of the defaults, such as 8192x4096.")
 @click.option("--dtype", type=click.Choice(["bf16", "fp16", "fp32"]), default="bf16", show_default=True)
 @click.option("--format", "form", type=click.Choice(["table", "json"]), default="table", show_default=True)
 def command(words: tuple[str, ...], size: str | None, dtype: str, form: str) -> int:
-    """Time the kernel library's ops on the GPU, beside each peer that is installed.
+    """Time the kernel library's ops on the GPU, against each other implementation that is installed.
 
     `mage-tui bench softmax rmsnorm backward` times two backward passes. `mage-tui demo` lists the ops.
     """

@@ -11,12 +11,14 @@ from mage_tui.cli.writing import force_option, interruptible, session_output_opt
 
 @click.command("capture")
 @click.argument("session")
-@click.option("--seconds", metavar="N", type=float, help="The next N seconds of a live run, or an ended one's last.")
+@click.option(
+    "--seconds", metavar="N", type=float, help="The next N seconds of a live run, or the last N of a finished one."
+)
 @window_options
 @process_options
 @session_output_option
 @force_option
-@click.option("--name", help="A name by which to open it.")
+@click.option("--name", help="A name for the new session.")
 def command(
     session: str,
     seconds: float | None,
@@ -27,14 +29,17 @@ def command(
     name: str | None,
     **window: Any,
 ) -> None:
-    """Save a window of SESSION as a session of its own. A live program runs on."""
+    """Save a window of SESSION as a session of its own. A live program keeps running."""
     from mage_tui import text
     from mage_tui.api.capture import capture
     from mage_tui.api.sessions import open_session
     from mage_tui.errors import MageError
 
     if all(choice is None for choice in (seconds, rank, pid, *window.values())):
-        raise MageError("Say what to save: --seconds N, --from and --to, or --range NAME. `--from 0` is all so far.")
+        raise MageError(
+            "No window was given.",
+            "Say what to save: --seconds N, --from and --to, or --range NAME. `--from 0` is all so far.",
+        )
     query = query_of(gpu=None, step=None, **window)
     with interruptible(), open_session(session) as opened:
         opened.check_ranges(query)

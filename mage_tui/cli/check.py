@@ -9,10 +9,10 @@ from mage_tui.cli.proving import prove, proving_options
 @click.command("check")
 @click.argument("task")
 @click.argument("candidate")
-@click.option("--no-timing", is_flag=True, help="Only compile and test it.")
+@click.option("--no-timing", is_flag=True, help="Check correctness only; skip the timing.")
 @proving_options
 def command(task: str, candidate: str, no_timing: bool, **options: Any) -> int:
-    """Compile CANDIDATE, test it against TASK's reference, and then time it.
+    """Compile CANDIDATE, check its correctness against TASK's reference, and then time it.
 
     TASK is a Python file with Model and get_inputs, a file.py:function, or a TOML file. CANDIDATE is a Python file with
     ModelNew, a file.py:function, a .cu, .wgsl, .rs, .cpp or .c file, or an executable.

@@ -9,12 +9,12 @@ from mage_tui.cli.proving import prove, proving_options
 @click.command("compare")
 @click.argument("task")
 @click.argument("candidates", nargs=-1, metavar="[CANDIDATE]...")
-@click.option("--no-timing", is_flag=True, help="Only compile and test them.")
+@click.option("--no-timing", is_flag=True, help="Check correctness only; skip the timing.")
 @proving_options
 def command(task: str, candidates: tuple[str, ...], no_timing: bool, **options: Any) -> int:
-    """Check each CANDIDATE, and rank those that pass beside TASK's reference: by time, or by TASK's objective.
+    """Check each CANDIDATE, and rank those that pass and TASK's reference: by time, or by TASK's objective.
 
-    Without any, it takes those that a TOML task lists. Exits with 1 if one fails, and 2 for a bad task.
+    Without candidates, it uses those that a TOML task lists. Exits with 1 if one fails, and 2 for a bad task.
     To compare two profiled runs, use `mage-tui diff`.
     """
     with quick_imports():

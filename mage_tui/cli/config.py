@@ -14,9 +14,9 @@ COMMENT_COLUMN = 44
 
 
 @click.command("config")
-@click.option("--defaults", is_flag=True, help="Do not read the file: print one to start from.")
+@click.option("--defaults", is_flag=True, help="Print a default config file instead of reading yours.")
 def command(defaults: bool) -> None:
-    """Check the config file, and print the screen's theme, columns and keys. What it does not set is a comment."""
+    """Check the config file, and print the screen's theme, columns and keys. Defaults appear as comments."""
     with quick_imports():
         from mage_tui.system.folders import config_file, themes_folder
         from mage_tui.text import printable

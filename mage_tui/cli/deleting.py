@@ -14,8 +14,8 @@ if TYPE_CHECKING:
 
 
 def deleting_options(function: Function) -> Function:
-    dry_run = click.option("--dry-run", "-n", is_flag=True, help="Only list what would go.")
-    yes = click.option("--yes", "-y", is_flag=True, help="Do not ask.")
+    dry_run = click.option("--dry-run", "-n", is_flag=True, help="Only list what would be deleted.")
+    yes = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
     return dry_run(yes(function))
 
 

@@ -7,7 +7,7 @@ from mage_tui.cli.common import width_of, write
 
 @click.command("demo")
 def command() -> int:
-    """Check every op of the kernel library against PyTorch in float64. Exits with 1 if one is wrong.
+    """Check every op of the kernel library against PyTorch in float64. Exits with 1 if any is incorrect.
 
     Without a GPU, the kernels run under Triton's interpreter.
     """

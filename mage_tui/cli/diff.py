@@ -19,16 +19,18 @@ if TYPE_CHECKING:
 @click.argument("sessions", nargs=-1, metavar="[[OLD] NEW]")
 @click.option("--format", "form", type=click.Choice(["table", "text", "markdown", "json"]), default="table")
 @click.option(
-    "--by", type=click.Choice(["step", "gpu"]), help="Step time or GPU time. Default: step, if there are steps."
+    "--by",
+    type=click.Choice(["step", "gpu"]),
+    help="The metric to compare: step time or GPU time. Default: step, if there are steps.",
 )
+@click.option("--fail-above", metavar="PERCENT", help="Exit with 1 on a regression above both PERCENT and the noise.")
 @click.option(
-    "--fail-above", metavar="PERCENT", help="Exit with 1 if that time is up by more than this, and than noise."
+    "--per-kernel", is_flag=True, help="Also apply --fail-above to each kernel with at least 1% of the total."
 )
-@click.option("--per-kernel", is_flag=True, help="Hold each kernel to --fail-above too, from 1% of the total up.")
-@click.option("--tui", is_flag=True, help="Show it on the screen, with each kernel's shapes and source.")
+@click.option("--tui", is_flag=True, help="Show the diff interactively, with each kernel's shapes and source.")
 @click.option("--theme", metavar="NAME", help="For --tui: dark, light, ansi, or one of your own.")
 @window_options
-@click.option("--step", metavar="RANGE", help="Take each NVTX or record_function range of this name as a step.")
+@click.option("--step", metavar="RANGE", help="Treat each NVTX or record_function range of this name as a step.")
 def command(
     sessions: tuple[str, ...],
     form: str,
@@ -72,7 +74,7 @@ def command(
     if comparison.total is None:
         raise MageError(f"Cannot compare the times. {comparison.obstacle}")
     if gate and gate.outcome == "unknown":
-        raise MageError(f"Cannot judge the times. {gate.reason}")
+        raise MageError(f"Cannot check for a regression. {gate.reason}")
     if gate and gate.outcome == "failed":
         if not os.isatty(1):
             write(f"mage-tui: {gate.reason}", sys.stderr)

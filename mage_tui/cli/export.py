@@ -21,11 +21,16 @@ if TYPE_CHECKING:
     required=True,
     help="trace.json or trace.json.gz for Perfetto, or run.mage for a copy.",
 )
-@click.option("--format", "form", type=click.Choice(["perfetto", "session"]), help="In place of FILE's suffix.")
+@click.option(
+    "--format",
+    "form",
+    type=click.Choice(["perfetto", "session"]),
+    help="The output format. Default: from FILE's suffix.",
+)
 @force_option
 @click.option("--no-source", is_flag=True, help="Leave out source, compiled code and the folders of paths.")
-@click.option("--no-output", is_flag=True, help="Leave out what the program printed.")
-@click.option("--anonymous", is_flag=True, help="Both, and the host's name, the GPUs' UUIDs and processes' names.")
+@click.option("--no-output", is_flag=True, help="Leave out the program's output.")
+@click.option("--anonymous", is_flag=True, help="Leave out both, plus the host name, GPU UUIDs and process names.")
 @window_options
 @process_options
 def command(

@@ -11,9 +11,9 @@ from mage_tui.cli.writing import force_option, interruptible, session_output_opt
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
 @session_output_option
 @force_option
-@click.option("--name", help="A name by which to open it.")
+@click.option("--name", help="A name for the new session.")
 def command(files: tuple[Path, ...], output: Path | None, force: bool, name: str | None) -> None:
-    """Make one session of nsys, ncu or torch.profiler files, or of a folder with a file for each rank."""
+    """Import nsys, ncu or torch.profiler files, or a folder with one file per rank, as one session."""
     with quick_imports():
         from mage_tui import text
         from mage_tui.api.importing import import_files
@@ -34,7 +34,7 @@ def command(files: tuple[Path, ...], output: Path | None, force: bool, name: str
     for rows, one, many in (
         (kernels, "launch", "launches"),
         (graphs, "graph replay", "graph replays"),
-        (copies, "copy or fill", "copies and fills"),
+        (copies, "copy or memset", "copies and memsets"),
     ):
         if (calls := sum(row.calls for row in rows)) or rows is kernels:
             time = text.duration(sum(row.total_ns for row in rows))

@@ -22,6 +22,6 @@ def print_history(wanted: str = "") -> None:
 def command(words: tuple[str, ...]) -> None:
     """List the sessions, newest first, and the bundled recordings.
 
-    With WORDS, only those that have them all in their id, name, command, state, annotation, commit or GPU.
+    With WORDS, list only those with every word in their id, name, command, state, annotation, commit or GPU.
     """
     print_history(" ".join(words))

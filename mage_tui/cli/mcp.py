@@ -15,7 +15,7 @@ from mage_tui.mcp.setup import CLIENTS, configuration, skill
     type=click.Choice(["all", *CLIENTS]),
     is_flag=False,
     flag_value="all",
-    help="Instead, print the set-up for this client, or for all.",
+    help="Instead, print the configuration for this client, or for all.",
 )
 @click.option("--print-skill", is_flag=True, help="Instead, print the SKILL.md that teaches an agent the tools.")
 def command(read_only: bool, client: str | None, print_skill: bool) -> None:
@@ -47,7 +47,7 @@ def _serve(read_only: bool) -> None:
             "Install the extra, mage-tui[mcp]: in a clone, `pip install '.[mcp]'` or `pipx install --force '.[mcp]'`.",
         ) from error
     if sys.stdin is None or sys.stdout is None:
-        raise MageError("The server speaks on stdin and stdout, and one of them is closed.")
+        raise MageError("The server uses stdin and stdout, and one of them is closed.")
     if sys.stdin.isatty():
         write("Waiting for an MCP client; Ctrl-C ends it. `mage-tui mcp --print-config` sets one up.", sys.stderr)
     serve(read_only=read_only)

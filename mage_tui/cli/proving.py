@@ -19,20 +19,28 @@ if TYPE_CHECKING:
     from mage_tui.verdicts import Verdict
 
 _OPTIONS = (
-    click.option("--inputs", metavar="FILE:FUNCTION", help="What makes the inputs. Default: the task's get_inputs."),
-    click.option("--gradients", is_flag=True, help="Check the gradients too."),
-    click.option("--seed", metavar="N", type=int, default=0, help="Draw other inputs and weights."),
     click.option(
-        "--timeout", "timeout_s", metavar="SECONDS", type=float, help="For each build and call. Default: 180."
+        "--inputs",
+        metavar="FILE:FUNCTION",
+        help="The function that generates the inputs. Default: the task's get_inputs.",
+    ),
+    click.option("--gradients", is_flag=True, help="Check the gradients too."),
+    click.option("--seed", metavar="N", type=int, default=0, help="The random seed for inputs and weights."),
+    click.option(
+        "--timeout",
+        "timeout_s",
+        metavar="SECONDS",
+        type=float,
+        help="The time limit for each build and call. Default: 180.",
     ),
     click.option("--device", metavar="N|cpu", help="A GPU's index, or cpu. Default: the most idle GPU."),
     click.option("--python", metavar="PATH", help="The interpreter to run in. Default: the first `python` on PATH."),
-    click.option("--name", metavar="NAME", help="Its name in the history."),
+    click.option("--name", metavar="NAME", help="A name for the result in the history."),
     click.option(
         "--format",
         "form",
         type=click.Choice(["table", "json", "markdown", "html"]),
-        help="By default that of --output's suffix, or else the table.",
+        help="Default: from --output's suffix, or else table.",
     ),
     click.option("--output", metavar="FILE", type=click.Path(path_type=Path), help="Write the report here too."),
     force_option,
@@ -90,7 +98,7 @@ def _check_output(form: str, output: Path | None, files: Sequence[str], force: b
     elif force:
         raise MageError("--force goes with --output.")
     elif form == "html" and sys.stdout is not None and sys.stdout.isatty():
-        raise MageError("A page is for a browser.", "Give --output verdict.html, or redirect it to a file.")
+        raise MageError("HTML is not printed to a terminal.", "Give --output verdict.html, or redirect it to a file.")
 
 
 @contextmanager

@@ -21,12 +21,14 @@ def _age_s(age: str) -> float:
 @click.command("prune")
 @click.option("--older-than", metavar="AGE", help="Delete those that ended longer ago than this: 12h, 30d, 8w.")
 @click.option("--keep", metavar="N", type=click.IntRange(0), help="Keep the newest N.")
-@click.option("--all", "everything", is_flag=True, help="Also those that are named, annotated or kept elsewhere.")
+@click.option(
+    "--all", "everything", is_flag=True, help="Include sessions that are named, annotated or stored elsewhere."
+)
 @deleting_options
 def command(older_than: str | None, keep: int | None, everything: bool, dry_run: bool, yes: bool) -> int:
-    """Delete the old sessions, after listing them and asking.
+    """Delete old sessions, after listing them and asking.
 
-    With both --older-than and --keep, a session goes only if both allow it. Running sessions always stay.
+    With both --older-than and --keep, a session is deleted only if both allow it. Running sessions always stay.
     """
     from mage_tui.api.history import SessionHistory
 
@@ -34,7 +36,7 @@ def command(older_than: str | None, keep: int | None, everything: bool, dry_run:
         raise MageError("Say which sessions are old: `mage-tui prune --older-than 30d`, `--keep 100`, or both.")
     ended_before = None if older_than is None else time.time() - _age_s(older_than)
     removals, spared = SessionHistory().pruning(keep=keep or 0, ended_before=ended_before, spare=not everything)
-    remark = f"Passed over as named, annotated or kept elsewhere: {len(spared):,}. --all takes those too."
+    remark = f"Skipped as named, annotated or stored elsewhere: {len(spared):,}. --all includes them."
     if not removals:
         write(f"Nothing to delete. {remark if spared else ''}".strip(), sys.stdout)
         return 0

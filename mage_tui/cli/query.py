@@ -14,23 +14,27 @@ if TYPE_CHECKING:
 
 LATEST_S = 4e9
 
-analyze_option = click.option(
-    "--analyze", is_flag=True, help="Also print the GPU's limits, the steps and the findings."
-)
+analyze_option = click.option("--analyze", is_flag=True, help="Also print the GPU's peaks, the steps and the findings.")
 
 
 def view_options(function: Function) -> Function:
-    gpu = click.option("--gpu", metavar="CARD", help="Predict each kernel's best time on CARD, such as h100.")
+    gpu = click.option("--gpu", metavar="GPU", help="Predict each kernel's best time on GPU, such as h100.")
     step = click.option(
-        "--step", metavar="RANGE", help="Take each NVTX or record_function range of this name as a step."
+        "--step", metavar="RANGE", help="Treat each NVTX or record_function range of this name as a step."
     )
     return gpu(step(function))
 
 
 def window_options(function: Function) -> Function:
-    start = click.option("--from", "from_s", metavar="SECONDS", type=float, help="Leave out what ended before this.")
-    end = click.option("--to", "to_s", metavar="SECONDS", type=float, help="Leave out what ended after this.")
-    named = click.option("--range", "range_name", metavar="NAME", help="Count only what was launched in these ranges.")
+    start = click.option(
+        "--from", "from_s", metavar="SECONDS", type=float, help="Exclude launches that ended before this time."
+    )
+    end = click.option(
+        "--to", "to_s", metavar="SECONDS", type=float, help="Exclude launches that ended after this time."
+    )
+    named = click.option(
+        "--range", "range_name", metavar="NAME", help="Count only launches inside ranges of this name."
+    )
     return start(end(named(function)))
 
 

@@ -11,14 +11,16 @@ SLOWEST, FASTEST = 0.0001, 1000
 
 @click.command("replay")
 @click.argument("session")
-@click.option("--speed", metavar="FACTOR", type=float, help="Default: 1, or slower for a very short session.")
-@click.option("--keep-idle", is_flag=True, help="Do not skip the long stretches in which nothing ran.")
+@click.option(
+    "--speed", metavar="FACTOR", type=float, help="Playback speed. Default: 1, or slower for a very short session."
+)
+@click.option("--keep-idle", is_flag=True, help="Do not skip long idle intervals.")
 @screen_options
 @view_options
 def command(
     session: str, speed: float | None, keep_idle: bool, columns: str | None, theme: str | None, **choices: Any
 ) -> None:
-    """Play SESSION through the live screen: an id, a name, `last`, a file or a folder. It needs no GPU.
+    """Replay SESSION as if it were live: an id, a name, `last`, a file or a folder. It needs no GPU.
 
     Space pauses, the arrows seek, and + and - change the speed. Try `mage-tui replay transformer`.
     """
@@ -36,7 +38,7 @@ def command(
     with open_session(session) as opened:
         opened.check_ranges(screen.query)
         if not has_terminal():
-            raise Unavailable("A replay needs a terminal.", "`mage-tui report` prints the session's figures.")
+            raise Unavailable("A replay needs a terminal.", "`mage-tui report` prints the session's metrics.")
         with OpenReplay(opened.source) as replay:
             app = ReplayApp(
                 SessionHistory(),

@@ -20,13 +20,18 @@ if TYPE_CHECKING:
     "--format",
     "form",
     type=click.Choice(["table", "json", "csv", "markdown", "html"]),
-    help="By default that of --output's suffix, or else the table.",
+    help="Default: from --output's suffix, or else table.",
 )
-@click.option("--output", metavar="FILE", type=click.Path(path_type=Path), help="Write it here, and print nothing.")
+@click.option(
+    "--output",
+    metavar="FILE",
+    type=click.Path(path_type=Path),
+    help="Write the report to this file instead of printing it.",
+)
 @force_option
 @click.option("--group", type=click.Choice(["name", "variant", "kind"]), default="name", show_default=True)
 @columns_option
-@click.option("--sort", metavar="COLUMN", help="The table's order. `winback` puts first what to fix first.")
+@click.option("--sort", metavar="COLUMN", help="The column to sort by. `winback` sorts by potential saving.")
 @click.option("--limit", metavar="N", type=click.IntRange(min=1), help="List only the first N rows.")
 @click.option("--no-source", is_flag=True, help="Leave kernels' source out of the HTML page.")
 @analyze_option
@@ -83,7 +88,7 @@ def _check_options(form: "Format", of_tables: dict[str, object], analyze: bool, 
             others = "JSON and CSV always hold everything, in the order of total time"
             raise MageError(f"{option} goes with the table, Markdown and HTML; {others}.")
     if analyze and form == "csv":
-        raise MageError("CSV holds only kernels. The table with --analyze has the findings, and so has JSON.")
+        raise MageError("CSV holds only kernels.", "The table with --analyze has the findings, and so has JSON.")
     if no_source and form != "html":
         raise MageError("--no-source goes with HTML, the only report that holds source.")
 
@@ -96,4 +101,4 @@ def _check_output(form: "Format", output: Path | None, session: str, force: bool
     elif force:
         raise MageError("--force goes with --output.")
     elif form == "html" and sys.stdout is not None and sys.stdout.isatty():
-        raise MageError("A page is for a browser.", "Give --output report.html, or redirect it to a file.")
+        raise MageError("HTML is not printed to a terminal.", "Give --output report.html, or redirect it to a file.")

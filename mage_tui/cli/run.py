@@ -52,23 +52,25 @@ class RunCommand(click.Command):
     "--output", metavar="FILE", type=Path, help="Keep the session in FILE; {host}, {rank} and {job} are filled in."
 )
 @click.option("--force", is_flag=True, help="Overwrite the --output file.")
-@click.option("--name", metavar="NAME", help="A name to open the session by.")
+@click.option("--name", metavar="NAME", help="A name for the session.")
 @click.option("--python", metavar="PATH", help="The interpreter to use. Default: the first `python` on PATH.")
 @click.option(
-    "--ops", is_flag=True, help="Find the PyTorch op behind each library kernel, and so its cost. Slows each op."
+    "--ops", is_flag=True, help="Record each library kernel's PyTorch op, FLOPs and bytes. Adds overhead per op."
 )
 @click.option(
     "--backend",
     type=click.Choice(list(BACKENDS)),
     default=DEFAULT,
-    help="What records: our own collector (the default), Nsight Systems, or Nsight Compute with its counters.",
+    help="The profiler: mage-tui's own (the default), Nsight Systems, or Nsight Compute for hardware counters.",
 )
 @click.option("--kernel", metavar="REGEX", help="With ncu: measure only kernels whose symbols match.")
 @click.option(
     "--launch-limit", metavar="N", type=LAUNCHES, help="With ncu: measure N launches at most. Default: 100; 0 is all."
 )
 @click.option("--launch-skip", metavar="N", type=LAUNCHES, default=0, help="With ncu: skip N launches first.")
-@click.option("--attach-to", metavar="SESSION", help="With ncu: add the counters to that session, and make no new one.")
+@click.option(
+    "--attach-to", metavar="SESSION", help="With ncu: add the counters to this session instead of creating one."
+)
 @analyze_option
 @screen_options
 @view_options
@@ -121,7 +123,7 @@ def command(
         except MageError as error:
             folder = run.recording.keep_only_output()
             kept = f" Its output is kept in {folder}." if folder else ""
-            write(f"mage-tui: {error} The program (pid {program.pid}) runs on, unrecorded.{kept}", sys.stderr)
+            write(f"mage-tui: {error} The program (pid {program.pid}) keeps running, unrecorded.{kept}", sys.stderr)
             return 1
         write(run.recording.session.id, sys.stdout)
         write(_way_back(run.recording), sys.stderr)
@@ -204,4 +206,4 @@ def _tell_of_counters(recording: "Recording") -> None:
 
 
 def _way_back(recording: "Recording") -> str:
-    return f"The program runs on; watch it with `mage-tui open {recording.reference}`."
+    return f"The program is still running; watch it with `mage-tui open {recording.reference}`."

@@ -18,17 +18,21 @@ if TYPE_CHECKING:
 @click.command("scan")
 @click.argument("path", required=False, type=click.Path(path_type=Path, readable=False))
 @click.option("--details", is_flag=True, help="Add each kernel's signature, launch sites and features to the table.")
-@click.option("--kernel", metavar="NAME", help="Only these, with details: NAME, FILE:NAME or FILE:LINE; * is any text.")
+@click.option(
+    "--kernel",
+    metavar="NAME",
+    help="Show only these kernels, with details: NAME, FILE:NAME or FILE:LINE; * is any text.",
+)
 @click.option("--exclude", metavar="GLOB", multiple=True, help="Leave out the files and folders of this name or path.")
 @click.option(
     "--format",
     "form",
     type=click.Choice(["table", "json", "markdown", "html"]),
-    help="By default that of --output's suffix, or else the table.",
+    help="Default: from --output's suffix, or else table.",
 )
-@click.option("--task", metavar="NAME", help="Write a task and a candidate for this kernel, in place of the list.")
+@click.option("--task", metavar="NAME", help="Write a task and a candidate for this kernel, instead of the list.")
 @click.option("--session", metavar="SESSION", help="For --task: take the shapes, values and grid from this session.")
-@click.option("--variant", metavar="N", type=click.IntRange(min=1), help="For --session: the Nth costliest variant.")
+@click.option("--variant", metavar="N", type=click.IntRange(min=1), help="For --session: the Nth variant by GPU time.")
 @click.option("--output", metavar="FILE", type=click.Path(path_type=Path), help="Write the list or the task here.")
 @click.option(
     "--candidate",
@@ -92,7 +96,7 @@ def _list(
 
     form = form or _format_for(output)
     if form == "html" and output is None and sys.stdout is not None and sys.stdout.isatty():
-        raise MageError("A page is for a browser.", "Give --output kernels.html, or redirect it to a file.")
+        raise MageError("HTML is not printed to a terminal.", "Give --output kernels.html, or redirect it to a file.")
     started_at = time.time()
     found = scan(path, kernel=kernel, exclude=exclude)
     report = scan_report(found, form, width=width_of(None if output else sys.stdout), details=details)
@@ -124,7 +128,7 @@ def _format_for(output: Path | None) -> "ScanFormat":
     form = format_for(output)
     if form == "csv" or output.suffix == ".py":
         advice = "For a task, add --task NAME" if output.suffix == ".py" else "Choose .json, .md, .html or .txt"
-        raise MageError(f"A list of kernels is not written as {output.suffix}. {advice}.")
+        raise MageError(f"A list of kernels is not written as {output.suffix}.", f"{advice}.")
     return form
 
 

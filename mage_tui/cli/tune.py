@@ -23,12 +23,12 @@ _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 @click.argument("candidate")
 @click.option("--set", "settings", metavar="NAME=A,B", multiple=True, help="Values to try for a constant of CANDIDATE.")
 @click.option("--budget", metavar="TIME", default="2m", show_default=True, help="How long to search: 90, 10m or 1h.")
-@click.option("--restart", is_flag=True, help="Forget what earlier runs have tried.")
+@click.option("--restart", is_flag=True, help="Discard the results of earlier runs.")
 @proving_options
 def command(task: str, candidate: str, settings: tuple[str, ...], budget: str, restart: bool, **options: Any) -> int:
     """Search for the fastest values of CANDIDATE's constants. The winner has passed every trial.
 
-    The same command goes on where an earlier one stopped. Exits with 1 if no configuration passes.
+    The same command resumes where an earlier one stopped. Exits with 1 if no configuration passes.
     """
     space, budget_s = dict(map(_axis, settings)), _seconds(budget)
     with quick_imports():
@@ -37,7 +37,7 @@ def command(task: str, candidate: str, settings: tuple[str, ...], budget: str, r
     try:
         return prove(search, [task, candidate], **options)
     except KeyboardInterrupt:
-        write(f"Interrupted. The same command{', less --restart,' * restart} goes on from here.", sys.stderr)
+        write(f"Interrupted. The same command{', without --restart,' * restart} resumes from here.", sys.stderr)
         return -signal.SIGINT
 
 

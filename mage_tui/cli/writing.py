@@ -10,9 +10,9 @@ from pathlib import Path
 import click
 
 session_output_option = click.option(
-    "--output", metavar="FILE", type=click.Path(path_type=Path), help="Save it here; the history links to it."
+    "--output", metavar="FILE", type=click.Path(path_type=Path), help="Save the session here; the history links to it."
 )
-force_option = click.option("--force", is_flag=True, help="Overwrite the file of --output.")
+force_option = click.option("--force", is_flag=True, help="Overwrite the --output file.")
 
 
 def named_inputs(session: str) -> list[Path]:

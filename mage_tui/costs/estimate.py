@@ -23,7 +23,7 @@ def estimate_cost(arguments: Sequence[Argument], *, has_dot: bool) -> Cost:
     shapes = [shape for shape, _ in tensors]
     if not has_dot:
         flops = max(map(math.prod, shapes))
-        return Cost(flops, sum(sizes), "estimate", f"{_ONCE}, and one FLOP for each element of the largest.")
+        return Cost(flops, sum(sizes), "estimate", f"{_ONCE}, and one FLOP per element of the largest.")
     matmul = _matmul_flops(shapes)
     if matmul is None:
         return Cost(

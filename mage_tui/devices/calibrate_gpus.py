@@ -84,9 +84,9 @@ def _why_busy(device: Device, samples: list[GpuSample]) -> str | None:
 
 def _warnings(samples: list[GpuSample]) -> Iterator[str]:
     if not samples:
-        yield "NVML could not tell whether another process was using it. If one was, these roofs are too low."
+        yield "NVML could not tell whether another process was using it. If one was, these peaks are too low."
     elif names := [each.name or f"pid {each.pid}" for sample in samples for each in sample.processes or ()]:
-        yield f"Also on such a GPU, but idle at the start: {', '.join(names)}. If they ran, these roofs are too low."
+        yield f"Also on such a GPU, but idle at the start: {', '.join(names)}. If they ran, these peaks are too low."
 
 
 def _keep_plausible(gpu: MeasuredGpu, nominal: Roofs | None, notes: tuple[str, ...]) -> CalibrationResult:
@@ -98,7 +98,7 @@ def _keep_plausible(gpu: MeasuredGpu, nominal: Roofs | None, notes: tuple[str, .
     result = CalibrationResult(gpu.name, measurements, nominal.origin if nominal else None, None, notes)
     rates = {each.roof: each.rate for each in measurements if each.rate and each.problem is None}
     if "DRAM" not in rates:
-        return replace(result, notes=(*notes, "Nothing was kept, since there is no DRAM roof."))
+        return replace(result, notes=(*notes, "Nothing was saved, since DRAM bandwidth could not be measured."))
     dram, l2 = rates.pop("DRAM"), rates.pop("L2", None)
     roofs = Roofs(dram, tuple(sorted(rates.items(), key=lambda item: item[1])), "measured", gpu.l2_bytes, l2)
     return replace(result, path=keep(Calibration(gpu.name, gpu.sm_count, time.time(), roofs)))
@@ -108,10 +108,10 @@ def _problem(gpu: MeasuredGpu, roof: str, expected: float | None, nominal: Roofs
     """Says why a measurement is not kept. A peak that is too low would make slow kernels look optimal."""
     reading = gpu.readings[roof]
     if not reading.rate or reading.rate < 1:
-        return reading.error or "it gave no rate"
+        return reading.error or "it gave no measurement"
     if expected and not PLAUSIBLE_SHARES[0] <= reading.rate / expected <= PLAUSIBLE_SHARES[1]:
-        return "too far from the nominal roof to be believed"
+        return "too far from the nominal peak to be plausible"
     fp16 = gpu.readings.get("fp16 tensor")
     if is_library_limit(roof, reading.rate, fp16.rate if fp16 else None, nominal):
-        return "too little faster than fp16, so the library is the limit, not the GPU"
+        return "barely faster than fp16, so the library is the limit, not the GPU"
     return None

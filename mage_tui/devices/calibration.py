@@ -39,7 +39,7 @@ def keep(calibration: Calibration) -> Path:
     except OSError as error:
         with suppress(OSError):
             draft.unlink()
-        raise FileError(f"Cannot keep the roofs in {path.parent}: {error.strerror}.", "Set MAGE_TUI_HOME.") from error
+        raise FileError(f"Cannot save the peaks in {path.parent}: {error.strerror}.", "Set MAGE_TUI_HOME.") from error
     return path
 
 
@@ -86,5 +86,5 @@ def _read(path: Path) -> Calibration:
     roofs = calibration.roofs
     figures = [roofs.dram_bytes_per_s, roofs.l2_bytes, roofs.l2_bytes_per_s, *(rate for _, rate in roofs.compute)]
     if roofs.origin != "measured" or not all(figure is None or 1 <= figure < 2**63 for figure in figures):
-        raise ValueError("its figures are not measured rates")
+        raise ValueError("its values are not measured peaks")
     return calibration

@@ -38,9 +38,7 @@ class GpuWatch:
         choices = self._allowed() if wanted is None else [each for each in self._devices if str(each.index) == wanted]
         if wanted not in (None, "cpu") and not choices:
             self.close()
-            raise NotFound(
-                f"There is no GPU {wanted}. {self._monitor.problem or '`nvidia-smi` lists those there are.'}"
-            )
+            raise NotFound(f"There is no GPU {wanted}.", self._monitor.problem or "`nvidia-smi` lists the GPUs.")
         self.card = min(choices, key=self._load, default=None)
         self.variables = {VISIBLE: ""} if wanted == "cpu" else {VISIBLE: self.card.uuid or ""} if self.card else {}
 

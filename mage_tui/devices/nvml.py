@@ -226,7 +226,7 @@ def _explain(error: Exception) -> str:
         "NVMLError_LibraryNotFound": "no NVIDIA driver was found (libnvidia-ml.so.1 is missing)",
         "NVMLError_DriverNotLoaded": "the NVIDIA driver is not loaded",
         "NVMLError_NoPermission": "this user may not open the GPUs",
-        "NVMLError_LibRmVersionMismatch": "the driver and its library differ in version, which a reboot usually mends",
+        "NVMLError_LibRmVersionMismatch": "the driver and its library differ in version, which a reboot usually fixes",
     }
     name = type(error).__name__
     reason = known.get(name) or " ".join((_attempt(lambda: str(error)) or name).split())

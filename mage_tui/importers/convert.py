@@ -18,7 +18,7 @@ from mage_tui.store.history.history import new_id
 from mage_tui.store.read.file_source import FileSource
 from mage_tui.store.write.writer import SessionWriter
 
-NO_READINGS = "Imported, so there are no readings of the GPU."
+NO_READINGS = "Imported, so there are no GPU sensor samples."
 MOST_NAMED = 3
 
 
@@ -71,4 +71,6 @@ def _disk_explained() -> Iterator[None]:
         place = getattr(error, "filename", None)
         if place and not str(place).startswith(os.path.join(tempfile.gettempdir(), "mage-")):
             raise FileError(f"Cannot read {place}: {reason}.") from error
-        raise FileError(f"The import failed: {reason}. It needs room in TMPDIR; make some, or set that.") from error
+        raise FileError(
+            f"The import failed: {reason}.", "It needs space in TMPDIR: free some, or set TMPDIR."
+        ) from error

@@ -43,7 +43,7 @@ _CURES = {
     "for the other profiler to end.",
     "failed to connect to the CUDA driver": "ncu found no CUDA driver. See whether `nvidia-smi` works, and take any "
     "stubs folder off LD_LIBRARY_PATH.",
-    "driver is not compatible": "This ncu does not suit the driver. Install the one of its CUDA version.",
+    "driver is not compatible": "This ncu does not match the driver. Install the one of its CUDA version.",
     "Profiling is not supported": "This ncu does not support the GPU. `ncu --list-chips` shows those that it does.",
     "lock file": "ncu cannot take its lock file, which may be another user's. Set TMPDIR elsewhere.",
 }

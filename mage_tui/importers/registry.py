@@ -122,7 +122,7 @@ def read_into(writer: SessionWriter, paths: Sequence[Path], progress: Progress =
             raise next(iter(refusals.values()))
         assembly.write(_part(progress, 1 - WRITING_SHARE, WRITING_SHARE))
     if others := [text.printable(each.path.name) for each in inputs if each.path not in read]:
-        writer.add_note(f"Left out, as no profile of work on a GPU: {text.first_of(others, MOST_NAMED)}.")
+        writer.add_note(f"Skipped, as not GPU profiles: {text.first_of(others, MOST_NAMED)}.")
     writer.commit()
     progress(1.0)
     return read

@@ -96,7 +96,7 @@ def resolve(form: Form, words: Sequence[str], python: str | None = None) -> Prog
 
 def _resolve_command(words: Sequence[str], python: str | None) -> Program:
     if python is not None:
-        raise MageError("--python goes with a script or -m. After `--`, name the interpreter in the command.")
+        raise MageError("--python goes with a script or -m.", "After `--`, name the interpreter in the command.")
     executable = shutil.which(words[0])
     if executable is None:
         problem = f"{words[0]} is not a command that can be run."

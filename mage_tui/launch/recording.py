@@ -47,7 +47,7 @@ class Recording:
         secrets: tuple[str, ...] = (),
     ) -> None:
         if sys.platform != "linux":
-            raise Unavailable("Recording needs Linux. Sessions recorded there open here with `mage-tui open FILE`.")
+            raise Unavailable("Recording needs Linux.", "Sessions recorded there open here with `mage-tui open FILE`.")
         history.check_name(name)
         self.session = SessionInfo(history.new_id(), command, time.time(), name, provenance=provenance)
         self.tool = tool

@@ -74,12 +74,12 @@ def check_cupti(python: Python | None) -> Check:
             return Check("CUPTI", "failed", f"a trial left no session: {result.stderr.strip()[-200:]}", "Check TMPDIR.")
     copies = cupti_libraries.find_cupti(sys.path if python is None else python.path)
     if snapshot.rows:
-        return Check("CUPTI", "ok", f"timed a fill on the GPU; {copies[0] if copies else 'on the library path'}")
+        return Check("CUPTI", "ok", f"timed a memset on the GPU; {copies[0] if copies else 'on the library path'}")
     if result.returncode:
         reason = next((line for line in result.stderr.splitlines() if "rror" in line), "it crashed")
         return Check("CUPTI", "failed", f"CUDA does not start: {reason}", "Fix the driver first.")
     finding = " ".join(snapshot.notes).removesuffix(" Run `mage-tui doctor`.") or "a trial gave no records"
-    fix = "Install the CUPTI that suits the driver (`pip install nvidia-cuda-cupti`), or name one in MAGE_TUI_CUPTI."
+    fix = "Install the CUPTI that matches the driver (`pip install nvidia-cuda-cupti`), or name one in MAGE_TUI_CUPTI."
     return Check("CUPTI", "failed", finding, fix)
 
 
@@ -102,7 +102,7 @@ def check_torch_and_triton(python: Python) -> Iterator[Check]:
     if "error" in torch:
         yield Check("torch", "missing", torch["error"], "`pip install torch`, or give --python another environment.")
     elif not torch["gpu"]:
-        yield Check("torch", "limited", f"{torch['version']}, sees no GPU", "Use a CUDA build that suits the driver.")
+        yield Check("torch", "limited", f"{torch['version']}, sees no GPU", "Use a CUDA build that matches the driver.")
     else:
         yield Check("torch", "ok", f"{torch['version']}, sees the GPU")
     if "error" in triton:

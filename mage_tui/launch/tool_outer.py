@@ -120,7 +120,10 @@ class Outer:
             interrupts = sum(number in (signal.SIGINT, signal.SIGTERM) for number in self._received)
             if not has_told and (interrupts or time.monotonic() > began + TELLING_PERIOD_S):
                 has_told = True
-                _say(f"The program has ended, and {self._plan['tool']} is writing its report. Two Ctrl-Cs give it up.")
+                _say(
+                    f"The program has ended, and {self._plan['tool']} is writing its report. Press Ctrl-C twice to "
+                    "abandon it."
+                )
             if interrupts > 1:
                 _end(tool)
 

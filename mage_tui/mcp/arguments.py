@@ -18,11 +18,11 @@ Moment = Annotated[float, Meta(ge=0, le=LATEST_S)]
 SessionName = Annotated[
     Word, Meta(description="An id, a name, `last`, or the path of a session or of a torch.profiler, nsys or ncu file.")
 ]
-Offset = Annotated[int, Meta(ge=0, description="The `next_offset` of the page before.")]
+Offset = Annotated[int, Meta(ge=0, description="The `next_offset` of the previous page.")]
 Limit = Annotated[int, Meta(ge=1, le=1000, description="Items on the page. Default: what fits a small answer.")]
 Python = Annotated[Word, Meta(description="The interpreter with the project's libraries. Default: the first on PATH.")]
 Variables = Annotated[dict[str, str], Meta(description="Environment variables to add.")]
-Step = Annotated[Word, Meta(description="The name of the ranges that are the steps. Default: they are found.")]
+Step = Annotated[Word, Meta(description="The name of the ranges that are the steps. Default: detected automatically.")]
 
 
 class Arguments(Struct, kw_only=True, forbid_unknown_fields=True):

@@ -8,7 +8,7 @@ HINTS: dict[Code, str] = {
     "not_a_session": "Record one with profile.",
     "is_result": "read_session shows it.",
     "no_previous_run": "Give both `old` and `new`.",
-    "no_steps": "Mark each round with an NVTX range, and give its name as `step`.",
+    "no_steps": "Mark each iteration with an NVTX range, and give its name as `step`.",
     "bad_python": "Give another `python`.",
     "not_executable": "Make it executable, or put its interpreter first.",
     "nothing_to_run": "Name a module after -m.",

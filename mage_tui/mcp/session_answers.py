@@ -12,7 +12,7 @@ from mage_tui.report import session_facts
 from mage_tui.snapshot import Finding, Row, Snapshot, Steps, phrases
 from mage_tui.snapshot.estimate_marks import AT_LEAST, Mark, cost_mark, roof_mark, win_back_mark
 
-LIVE = "The program is still running, so the figures are those so far."
+LIVE = "The program is still running, so the metrics are partial."
 LONGEST_SENTENCES = 900
 OVERVIEW: Shape = {
     "session": dict,

@@ -121,7 +121,7 @@ class Catalog:
         self.use_clock("cupti")
         if record["kind"] != KERNEL_RECORD:
             kernel = Kernel(symbol, symbol, "memcpy" if record["kind"] == COPY_RECORD else "memset", "cupti")
-            cost = Cost(None, float(record["bytes"]), "exact", "The bytes copied or filled.")
+            cost = Cost(None, float(record["bytes"]), "exact", "The bytes copied or set.")
             return self._add(kernel, Variant(device, cost=cost, op=op))
         launch: dict[str, Any] = {
             "device": device,

@@ -49,7 +49,7 @@ class ClockTraits(NamedTuple):
 CLOCKS: dict[Clock, ClockTraits] = {
     "cupti": ClockTraits(),
     "events": ClockTraits(
-        description="CUDA events, which add the launch's overhead",
+        description="CUDA events, which add launch overhead",
         caveat="Timed with CUDA events: only Triton kernels are seen, and each time includes up to tens of µs of "
         "launch overhead, so short kernels read far too long.",
         sees_every_launch=False,
@@ -73,7 +73,7 @@ CLOCKS: dict[Clock, ClockTraits] = {
         description="ncu, which runs each kernel alone and at other clock rates",
         time_title="Time under ncu",
         caveat="Timed by Nsight Compute, which replays each kernel alone on the GPU, by default with cold caches: "
-        "do not compare these times with another clock's. There is no timeline, and no copies or fills.",
+        "do not compare these times with another clock's. There is no timeline, and no copies or memsets.",
         has_timeline=False,
         is_imported=True,
         has_counters=True,

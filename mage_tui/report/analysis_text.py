@@ -29,7 +29,7 @@ def render_analysis(snapshot: Snapshot, analysis: Analysis, *, width: int = 120)
 def _gpus(snapshot: Snapshot, width: int) -> Iterator[tuple[str, list[str]]]:
     if prediction := snapshot.prediction:
         yield f"Predicted for {prediction.card}", _roofs(prediction.roofs, width)
-        yield "What follows is of the run as it was recorded, not a prediction.", []
+        yield "The following is measured from the recorded run, not predicted.", []
         return
     alike: dict[tuple[str, tuple[str, ...]], int] = {}
     for gpu in snapshot.gpus:
@@ -56,7 +56,7 @@ def _specifications(device: Device) -> list[str]:
 
 def _roofs(roofs: Roofs | None, width: int) -> list[str]:
     if roofs is None:
-        return wrap("Its roofs are unknown; `mage-tui doctor --calibrate` measures them.", width)
+        return wrap("Its peaks are unknown; `mage-tui doctor --calibrate` measures them.", width)
     rows = [("DRAM", text.byte_rate(roofs.dram_bytes_per_s), "")]
     if roofs.l2_bytes_per_s:
         rows.append(("L2", text.byte_rate(roofs.l2_bytes_per_s), ""))
@@ -66,7 +66,7 @@ def _roofs(roofs: Roofs | None, width: int) -> list[str]:
     ]
     labels, rates, ridges = zip(*rows, strict=True)
     return tabulate(
-        [Column("ROOF", labels), Column(roofs.origin.upper(), rates, True), Column("RIDGE POINT", ridges, True)]
+        [Column("PEAK", labels), Column(roofs.origin.upper(), rates, True), Column("RIDGE POINT", ridges, True)]
     )
 
 
@@ -81,7 +81,9 @@ def _steps(steps: Steps, width: int) -> list[str]:
     lines = [*fill(step_facts(steps), " · ", width)]
     lines += tabulate([names.clipped(max(room_beside(columns, width), _LEAST_NAME_WIDTH)), *columns])
     if hidden:
-        lines.append(f"… {text.count(len(hidden))} more, {text.duration(sum(each.time_ns for each in hidden))} a step")
+        lines.append(
+            f"… {text.count(len(hidden))} more, {text.duration(sum(each.time_ns for each in hidden))} per step"
+        )
     return lines
 
 

@@ -12,7 +12,7 @@ def caveats(snapshot: Snapshot) -> list[str]:
     limits = [clock.caveat for name, clock in CLOCKS.items() if name in clocks and clock.caveat]
     if snapshot.prediction:
         gpu_name = snapshot.prediction.card
-        meaning = "a call's time at the data sheet's roofs, which real kernels seldom reach"
+        meaning = "the time per call at the data sheet's peaks, which real kernels seldom reach"
         limits.insert(0, f"Best time and bound are a prediction for the {gpu_name}, not a measurement: {meaning}.")
     return list(dict.fromkeys([*limits, *snapshot.notes]))
 

@@ -19,7 +19,7 @@ def render_demo(place: str, results: Sequence[Accuracy], width: int) -> str:
     failed = {each.op for each in results if not each.passes}
     columns.append(Column("", ["FAILED" if name in failed else "ok" for name in names]))
     limits = ", ".join(f"{limit:g} in {dtype}" for dtype, limit in allowed.items())
-    title = f"The largest error against PyTorch in float64, as a share of the largest value, on {place}:"
+    title = f"The largest error against PyTorch in float64, relative to the largest value, on {place}:"
     verdict = f"{len(failed)} of {len(names)} ops failed." if failed else f"All {len(names)} ops pass."
     return "\n".join([*wrap(title, width), "", *tabulate(columns), "", *wrap(f"{verdict} Allowed: {limits}.", width)])
 
@@ -33,11 +33,15 @@ def render_bench(bench: Bench, width: int) -> str:
     lines = wrap(f"{bench.card}, {bench.dtype}; {versions}", width)
     for key in dict.fromkeys((row.op, row.direction) for row in bench.rows):
         lines += ["", *_table(" ".join(key), [row for row in bench.rows if (row.op, row.direction) == key])]
-    roof = f"ROOF is the share of the GPU's limit ({bench.roofs_origin})" if bench.roofs_origin else "No roof is known"
+    roof = (
+        f"% OF PEAK is relative to the GPU's peak ({bench.roofs_origin})"
+        if bench.roofs_origin
+        else "The GPU's peaks are unknown"
+    )
     legend = (
         "TIME is the median on the device with a cold L2, and ± its 95% interval. "
-        f"{roof}. HOST is Python's time to queue a call. Under a peer stands its time over ours; "
-        "~ marks one whose interval includes 1."
+        f"{roof}. HOST is the Python overhead per call. The other columns give that implementation's time divided by "
+        "ours; ~ marks one whose interval includes 1."
     )
     problems = dict.fromkeys(
         f"{peer.name} was not timed on {row.op} {row.direction} at {row.size}: {peer.problem}"
@@ -49,7 +53,7 @@ def render_bench(bench: Bench, width: int) -> str:
 
 
 def _table(title: str, rows: Sequence[BenchRow]) -> list[str]:
-    titles = (title, "TIME", "±", "RATE", "ROOF", "HOST", *(peer.name for peer in rows[0].peers))
+    titles = (title, "TIME", "±", "THROUGHPUT", "% OF PEAK", "HOST", *(peer.name for peer in rows[0].peers))
     cells = [_cells(row) for row in rows]
     return tabulate([Column(name, [each[at] for each in cells], at > 0) for at, name in enumerate(titles)])
 

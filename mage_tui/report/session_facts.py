@@ -10,24 +10,24 @@ from mage_tui.snapshot import Finding, Query, Row, Snapshot, Steps, phrases
 
 MOST_STALLS = 3
 _LEGEND = {
-    "*": "* differs between calls; --group variant parts them. Launch settings are the costliest variant's.",
-    "~": "~ is an estimate. Where an op launches several kernels, each has the rates of the whole op.",
+    "*": "* differs between calls; --group variant separates them. Launch settings are the top variant's.",
+    "~": "~ is an estimate. Where an op launches several kernels, each shows the throughput of the whole op.",
     "≤": "≤ is an upper bound.",
     "≥": "≥ is a lower bound.",
 }
 
 
 def reservations(snapshot: Snapshot) -> list[str]:
-    """What is counted apart or missing, and what the clocks cannot tell."""
+    """What is counted separately or missing, and what the clocks cannot tell."""
     return list(dict.fromkeys(_remarks(snapshot)))
 
 
 def _remarks(snapshot: Snapshot) -> Iterator[str]:
     if tuning_calls := sum(row.autotune_calls for row in snapshot.rows):
         tuning_time = text.duration(sum(row.autotune_ns for row in snapshot.rows))
-        yield f"Tuning trials and cache flushes, counted apart: {text.count(tuning_calls)} ({tuning_time})."
+        yield f"Tuning trials and cache flushes, counted separately: {text.count(tuning_calls)} ({tuning_time})."
     if snapshot.session.dropped:
-        yield f"Launches dropped, and missing from every figure: {text.count(snapshot.session.dropped)}."
+        yield f"Launches dropped, and missing from every metric: {text.count(snapshot.session.dropped)}."
     yield from caveats(snapshot)
 
 
@@ -122,12 +122,12 @@ def step_facts(steps: Steps) -> list[str]:
     warm_up = f", after {text.count(steps.warm_up)} of warm-up" if steps.warm_up else ""
     times = [f"median {text.duration(steps.median_ns)}", f"mean {text.duration(steps.mean_ns)}"]
     if (share := phrases.idle_share(steps)) is not None:
-        times.append(f"idle {text.duration(steps.idle_ns)} a step ({text.percent(share)})")
+        times.append(f"idle {text.duration(steps.idle_ns)} per step ({text.percent(share)})")
     return [f"{text.count(steps.count)} counted{warm_up}", *times]
 
 
 def stake_of(finding: Finding, span_ns: int) -> str:
     if finding.at_stake_ns is None:
-        return "time at stake unknown"
+        return "potential saving unknown"
     share = f" ({text.percent(finding.at_stake_ns / span_ns, 0)})" if span_ns else ""
-    return f"up to {text.duration(finding.at_stake_ns)}{share} at stake"
+    return f"saves up to {text.duration(finding.at_stake_ns)}{share}"

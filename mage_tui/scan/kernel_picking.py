@@ -42,6 +42,6 @@ def check_startable(kernel: ScannedKernel) -> None:
         raise MageError(
             f"{kernel.full_name} is a {LANGUAGES[kernel.language]} kernel, and a task is written only for Triton, "
             "CUDA and HIP.",
-            "Write it yourself: a file with `get_inputs()` and a `Model` that gives the right answer. A candidate's "
+            "Write it yourself: a file with `get_inputs()` and a `Model` that gives the correct result. A candidate's "
             "`ModelNew` can then call this kernel.",
         )

@@ -77,7 +77,7 @@ class Removal(NamedTuple):
         going = self.files[:1] if self.is_outside else self.files[1:]
         fates = [f"Goes: {file}" for file in going]
         if self.is_link:
-            fates.append(f"Only leaves the history: {self.left[0]} stays until `mage-tui rm` is given that path.")
+            fates.append(f"Only removed from the history: {self.left[0]} stays until `mage-tui rm` is given that path.")
         return fates + [f"Stays: {file}" for file in self.left[self.is_link :]]
 
 

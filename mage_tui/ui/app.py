@@ -37,7 +37,7 @@ class MageApp(ThemedApp, inherit_bindings=False):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("colon,ctrl+p", "command_palette", "Commands", tooltip="Search all commands", id="app.commands"),
         Binding("t", "next_theme", "Theme", tooltip="Next theme", id="app.theme"),
-        Binding("ctrl+l", "repaint", "Draw the screen afresh", False, priority=True, id="app.repaint"),
+        Binding("ctrl+l", "repaint", "Redraw the screen", False, priority=True, id="app.repaint"),
         Binding("question_mark,f1", "help", "Help", id="app.help"),
         Binding("q", "quit", "Quit", tooltip="Quit; asks first if the program is running", id="app.quit"),
         Binding("ctrl+c,ctrl+q", "quit", "Quit, from anywhere", False, priority=True, id="app.quit_anywhere"),

@@ -68,7 +68,7 @@ class CompareWorkflow:
         else:
             return
         if session.status == "running" or await self.running():
-            self._app.notify("A run is still going on, and two at once would slow each other.", title="Not yet")
+            self._app.notify("A run is still in progress, and two at once would slow each other.", title="Not yet")
             return
         try:
             argv, folder = await asyncio.to_thread(self._comparer.what_would_run, session)
@@ -103,8 +103,8 @@ class CompareWorkflow:
         else:
             # Its traceback matters more.
             self._app.notify(
-                f"Press {key_for('session.diff', 'd')} to compare it all the same.",
-                title="The rerun broke off",
+                f"Press {key_for('session.diff', 'd')} to compare it anyway.",
+                title="The rerun ended early",
                 severity="warning",
                 markup=False,
             )

@@ -24,11 +24,11 @@ from mage_tui.ui.widgets.paned_screen import PanedScreen
 
 _KEY_WIDTH = 15
 _MARKS = (
-    ("-", "Unknown. It never stands for zero"),
-    (MIXED_MARK, "Differs between calls; the costliest variant's is shown"),
+    ("-", "Unknown. It never means zero"),
+    (MIXED_MARK, "Differs between calls; the top variant's value is shown"),
     (f"{AT_MOST} {AT_LEAST}", "At most, at least: from a bound on the cost, or from only some calls"),
     (f"{ROUGH} ○", "From an estimate, a bound, or a share of an op's cost"),
-    (COMMUNICATION_MARK, "Communication. Its time includes waiting, so none counts as time to win back"),
+    (COMMUNICATION_MARK, "Communication. Its time includes waiting, so no saving is computed"),
     ("tuning only", "Ran only as a tuning trial or a cache flush, which calls and times leave out"),
 )
 Section = tuple[str, Sequence[tuple[str, str]]]

@@ -33,14 +33,14 @@ def measured_cost(counters: Counters) -> Cost:
     if counters.flops is None and counters.dram_bytes is None:
         return Cost(note=f"ncu counted neither its DRAM bytes nor all its FLOPs. {_COLLECT} both.")
     launches = "1 launch" if counters.launches == 1 else f"{counters.launches:,} launches"
-    note = f"Measured by ncu on {launches}: the bytes that crossed DRAM, and the FLOPs that were executed."
+    note = f"Measured by ncu on {launches}: DRAM traffic and executed FLOPs."
     if counters.flops is None:
         note = f"Measured by ncu on {launches}, without the FLOPs of every unit; {_COLLECT} those."
     elif counters.dram_bytes is None:
         note = f"Measured by ncu on {launches}, without DRAM bytes; {_COLLECT} those."
     by_type = () if counters.flops is None else counters.flops_by_type
     if "fp16" in dict(by_type):
-        note += " Those in fp16 may be too many, since compilers also load constants with that unit's instructions."
+        note += " The fp16 count may be too high, since compilers also load constants with that unit's instructions."
     # Products on the ordinary cores cannot be told from other arithmetic, so only tensor cores show any.
     matmul_flops = sum(flops for label, flops in by_type if label.endswith("tensor")) or None
     return Cost(counters.flops, counters.dram_bytes, "counters", note, by_type, matmul_flops)

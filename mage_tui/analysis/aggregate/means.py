@@ -113,13 +113,13 @@ def roof_figures(parts: Parts[Placement]) -> RoofFigures:
         if time_ns >= whole_ns * (1 - LEAST_TIME_SHARE)
     ]
     if timed and len(timed) < len(parts):
-        subject = "The time to win back is" if share is None else "These figures are"
+        subject = "The potential saving is" if share is None else "These metrics are"
         scope = (
             f"{_calls(timed):,} of its {_calls(parts):,} calls ({text.percent(_time_ns(timed) / whole_ns)} of its time)"
         )
         notes.insert(0, f"{subject} over {scope}.")
     elif best_ns is None and not notes:
-        notes = ["Too few of its calls have a roof; group by variant to see those."]
+        notes = ["Too few of its calls have a known peak; group by variant to see those."]
     return RoofFigures(
         bytes_per_s=_rate([(each.bytes, totals) for each, totals in parts]),
         flops_per_s=_rate([(each.flops, totals) for each, totals in parts]),

@@ -29,7 +29,7 @@ from mage_tui.snapshot.comparison import (
 )
 
 LEAST_MENTIONED = 0.02
-_NAME_YOUR_STEPS = "Mark each round with an NVTX range, and give its name to --step."
+_NAME_YOUR_STEPS = "Mark each iteration with an NVTX range, and give its name to --step."
 GPU_CLOCK: Clock = "cupti"
 
 
@@ -43,7 +43,9 @@ def compare(old: Profile, new: Profile, query: Query = Query(), by: Metric | Non
     if by == "step" and not (old.steps and new.steps) and query.step is None:
         which = "the new run has none" if old.steps else "the old run has none" if new.steps else "neither run has any"
         raise MageError(
-            f"Comparing by step time needs steps that hold most of the work, and {which}.", _NAME_YOUR_STEPS, "no_steps"
+            f"Comparing by step time needs steps that contain most of the work, and {which}.",
+            _NAME_YOUR_STEPS,
+            "no_steps",
         )
     old, new = with_same_steps(old, new)
     warnings = list(cautions(old, new))
@@ -124,11 +126,11 @@ def _unranked(old: Profile, new: Profile, query: Query, warnings: list[Caution])
 def _why_unranked(old: Profile, new: Profile, query: Query) -> str:
     runs = (("old", old), ("new", new))
     if empty := [word for word, run in runs if not run.samples]:
-        where = "" if query.window_ns is None and query.range is None else " in the part that was chosen"
+        where = "" if query.window_ns is None and query.range is None else " in the selected part"
         return f"{'Neither run has any' if len(empty) > 1 else f'The {empty[0]} run has no'} launches{where}."
     if _common_family(old, new) is not None:
         word = next(word for word, run in runs if run.steps is None)
-        return f"The {word} run has no whole range '{query.step}' that launched anything, so it has no steps."
+        return f"The {word} run has no complete range '{query.step}' that launched anything, so it has no steps."
     before, after = (clocks.traits(run.samples[0].kernel.clock).description for run in (old, new))
     return f"The old run was timed by {before}, and the new one by {after}. Record both in the same way."
 
@@ -162,7 +164,9 @@ def _on_coverage(
     if steps and (reshaped := min(_unlike_shares(parts, counted=True))) >= LEAST_MENTIONED:
         yield Caution("shapes", f"{reshaped:.0%} {unlike}, so the steps do different work.")
     if steps and (outside := max(each.outside for each in steps)) >= 5 * LEAST_MENTIONED:
-        yield Caution("steps", f"{outside:.0%} of a run's GPU time after its warm-up is in no step, and is left out.")
+        yield Caution(
+            "steps", f"{outside:.0%} of a run's GPU time after its warm-up is outside any step, and is excluded."
+        )
     if steps and abs(steps[1].between_ns - steps[0].between_ns) > LEAST_MENTIONED * steps[0].time.mean_ns:
         between = f"{text.duration(steps[0].between_ns)} → {text.duration(steps[1].between_ns)}"
         yield Caution("steps", f"The time between steps changed ({between}). To count it, widen the range of --step.")
@@ -172,13 +176,16 @@ def _on_coverage(
         yield Caution("processes", f"{steps[0].processes} processes took steps, and now {steps[1].processes} do.")
     if paces and paces.guess:
         before, after = paces.guess
-        guess = f"its rounds are guessed from the rarest kernels' calls: {before:,} → {after:,}"
+        guess = f"its iterations are estimated from the least-called kernels: {before:,} → {after:,}"
         other = f"If the runs did the same work, the change is {_unpaced(parts, only_new=True).change or 0:+.1%}"
         yield Caution("length", f"A loop has no kernel that both runs share, so {guess}. {other}. {_NAME_YOUR_STEPS}")
     if paces and paces.dissenter:
         name = text.printable(paces.dissenter.either.kernel.name)
-        guess = f"The new run is taken to be longer, though {name} is called just as often as before"
-        other = f"If the runs made as many rounds, the change is {_unpaced(parts, only_new=False).change or 0:+.1%}"
+        guess = f"The new run is assumed to be longer, though {name} is called just as often as before"
+        other = (
+            "If the runs made the same number of iterations, the change is "
+            f"{_unpaced(parts, only_new=False).change or 0:+.1%}"
+        )
         yield Caution("length", f"{guess}. {other}. {_NAME_YOUR_STEPS}")
 
 
@@ -198,13 +205,19 @@ def _obstacle(
     old: Profile, new: Profile, parts: Sequence[Part], total: Difference, is_alike: bool, paces: Paces | None
 ) -> str | None:
     if not is_alike:
-        return "The runs have too little in common: most of their time is on different shapes. Run both on the same."
+        return (
+            "The runs have too little in common: most of their time is on different shapes. Run both on the same "
+            "shapes."
+        )
     was_cut_short = (old.session.status, new.session.status) == ("finished", "killed") and paces is not None
     lacks_kernels = any(part.old and not part.is_shared for part in parts)
     if broke_off(new.session) or new.session.status == "running" or (was_cut_short and lacks_kernels):
         return f"The new run has not finished: its status is {text.state(new.session)}."
     if len({ncu_filters(each.session) for each in (old, new)} - {None}) > 1:
-        return "ncu chose other launches in each run. Give both the same --kernel, --launch-limit and --launch-skip."
+        return (
+            "ncu measured different launches in each run. Give both the same --kernel, --launch-limit and "
+            "--launch-skip."
+        )
     if paces and not any(part.is_shared for part in parts) and not is_same_command(old.session, new.session):
         return f"The runs share neither their command nor a kernel. {_NAME_YOUR_STEPS}"
     if (
@@ -212,7 +225,7 @@ def _obstacle(
         and (paces.guess or paces.dissenter)
         and _unpaced(parts, only_new=bool(paces.guess)).verdict != total.verdict
     ):
-        return f"The verdict depends on how many rounds each run made, which cannot be told. {_NAME_YOUR_STEPS}"
+        return f"The verdict depends on how many iterations each run made, which is unknown. {_NAME_YOUR_STEPS}"
     return None
 
 
@@ -224,12 +237,15 @@ def _notes(old: Profile, new: Profile, paces: Paces | None) -> Iterator[str]:
             else ""
         )
         counts = f"{old.steps.count:,} in the old run and {new.steps.count:,} in the new"
-        yield f"Compared per step ({new.steps.origin}), without the warm-up: {counts}.{each}"
+        yield f"Compared per step ({new.steps.origin}), excluding warm-up: {counts}.{each}"
     else:
         which = "only the old run has" if old.steps else "only the new run has" if new.steps else "there are no"
         yield f"Compared per call, since {which} steps. Totals are for the work of the old run."
     if paces and not paces.guess and abs(paces.main - 1) > PACE_SLACK:
-        yield f"The new run made {paces.main:.3g} times as many calls, which is taken for its length and not counted."
+        yield (
+            f"The new run made {paces.main:.3g} times as many calls, which is treated as a longer run, not as a "
+            "regression."
+        )
     for word, run in (("Old", old), ("New", new)):
         if paces is None and run.steps:
             yield from (f"{word} run: {note}" for note in (*run.steps.time.notes, *run.steps.notes))

@@ -45,7 +45,7 @@ def cautions(old: Profile, new: Profile) -> Iterator[Caution]:
         elif profile.gaps:
             yield Caution("launches", f"The {word} run lacks some launches: {text.printable(profile.gaps[0].cause)}.")
         elif _has_unplaced_gap(profile):
-            yield Caution("launches", f"The {word} run lacks what was launched under the program's own profiler.")
+            yield Caution("launches", f"The {word} run lacks the launches made under the program's own profiler.")
 
 
 def lost_launches(old: Profile, new: Profile) -> str | None:
@@ -61,7 +61,7 @@ def lost_launches(old: Profile, new: Profile) -> str | None:
         else:
             continue
         return (
-            f"Launches are missing from what is compared of the {word} run: {text.printable(cause)}. Record it again."
+            f"Launches are missing from the compared part of the {word} run: {text.printable(cause)}. Record it again."
         )
     return None
 
@@ -79,7 +79,7 @@ def _cards(old: Profile, new: Profile) -> Iterator[Caution]:
     if before and after and before != after:
         yield Caution("card", f"The GPUs differ: {', '.join(before)} → {', '.join(after)}.")
     elif all(uuids) and None not in uuids[0] | uuids[1] and uuids[0] != uuids[1]:
-        yield Caution("card", "The new run is on another GPU of the same model, and two such may differ in speed.")
+        yield Caution("card", "The new run is on another GPU of the same model, which may differ in speed.")
 
 
 def _loaded(profile: Profile) -> list[GpuSample]:
@@ -111,7 +111,7 @@ def _throttling(old: Profile, new: Profile) -> Iterator[Caution]:
     for reason in sorted({reason for run in known for reasons in run for reason in reasons}):
         before, after = (sum(reason in reasons for reasons in run) / len(run) for run in known)
         if abs(after - before) > LEAST_THROTTLED_GAP:
-            shares = f"{before:.0%} of the old run's readings under load, and {after:.0%} of the new one's"
+            shares = f"{before:.0%} of the old run's samples under load, and {after:.0%} of the new one's"
             yield Caution("throttling", f"The GPU was throttled ({reason}) in {shares}.")
 
 
@@ -130,4 +130,6 @@ def _back_ends(old: Profile, new: Profile) -> Iterator[Caution]:
     if one.clock and other.clock and one.clock != other.clock:
         yield Caution("back end", f"The backends differ: the clock was {one.clock}, and is now {other.clock}.")
     if one.provenance and other.provenance and one.provenance.ops != other.provenance.ops:
-        yield Caution("--ops", "Only one of the runs had --ops, which slows the host and so lets the GPU rest more.")
+        yield Caution(
+            "--ops", "Only one of the runs had --ops, which slows the host and so leaves the GPU idle for longer."
+        )

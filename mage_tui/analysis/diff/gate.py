@@ -45,7 +45,7 @@ def judge(comparison: Comparison, limit: float, *, per_kernel: bool = False) -> 
     else:
         reason = f"{what} changed by {change:+z.1%}, which is within {allowed}."
     if noise > limit:
-        reason += f" These runs are too short or uneven to show a slowdown of less than {noise:.1%}."
+        reason += f" These runs are too short or noisy to detect a regression of less than {noise:.1%}."
     return Gate(limit, "passed", reason)
 
 

@@ -20,7 +20,7 @@ from mage_tui.records import clocks
 from mage_tui.snapshot import Analysis, Finding
 
 MOST_PER_RULE = 3
-NO_TIMELINE = "No steps: ncu records no timeline, so only single kernels are judged, and not idle time or fusion."
+NO_TIMELINE = "No steps: ncu records no timeline, so only individual kernels are analysed, not idle time or fusion."
 
 
 def analyze(trace: Trace, *, step: str | None = None) -> Analysis:
@@ -63,7 +63,9 @@ def _without_timeline(trace: Trace, everything: Columns) -> Analysis:
 
 
 def _left_out(hidden: Counter[str]) -> list[str]:
-    return [f"{text.count(count)} more of '{title}', with less at stake, left out." for title, count in hidden.items()]
+    return [
+        f"{text.count(count)} more of '{title}', with smaller savings, not shown." for title, count in hidden.items()
+    ]
 
 
 def _ranked(findings: list[Finding], span_ns: int) -> tuple[tuple[Finding, ...], Counter[str]]:
@@ -82,12 +84,15 @@ def _ranked(findings: list[Finding], span_ns: int) -> tuple[tuple[Finding, ...],
 def _scope_notes(scope: Scope, extra_ns: int) -> Iterator[str]:
     if scope.note:
         is_prepared = scope.trace.compilations or scope.trace.tunings
-        yield scope.note + (" Compiling and tuning are judged on all of the time." if is_prepared else "")
+        yield scope.note + (" Compilation and autotuning are analysed over the whole time." if is_prepared else "")
     if extra_ns:
-        yield f"The time analysed includes {text.duration(extra_ns)} of repeated compiling or tuning from outside that."
+        yield (
+            f"The time analysed includes {text.duration(extra_ns)} of recompilation or retuning from outside that "
+            "interval."
+        )
     if not scope.has_true_clock and not any(clocks.traits(kernel.clock).on_gpu for kernel in scope.kernels.values()):
-        yield "Under the interpreter, times are the CPU's; strides, spills, grids and idle time are not judged."
+        yield "Under the interpreter, times are the CPU's; strides, spills, grids and idle time are not analysed."
     elif not scope.has_true_clock:
-        yield "This clock cannot tell idle time, so gaps, fusion and communication are not judged."
+        yield "This clock cannot measure idle time, so gaps, fusion and communication are not analysed."
     elif scope.trace.has_gaps:
-        yield "Some launches are missing, so idle time and communication are not judged, and counts may be low."
+        yield "Some launches are missing, so idle time and communication are not analysed, and counts may be low."

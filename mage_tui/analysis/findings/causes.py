@@ -57,8 +57,10 @@ class Suspect:
         if roof_mark(self.row) == AT_MOST:
             share = f"most {share}"
         if self.variant.cost.is_shared:
-            return f" A call takes {text.duration(self.mean_ns)}, and its op is at {share} of the {self.row.roof} roof."
-        return f" A call takes {text.duration(self.mean_ns)}, at {share} of the {self.row.roof} roof."
+            return (
+                f" A call takes {text.duration(self.mean_ns)}, and its op reaches {share} of the {self.row.roof} peak."
+            )
+        return f" A call takes {text.duration(self.mean_ns)}, at {share} of the {self.row.roof} peak."
 
     def stake(self, share: float) -> float | None:
         """That share of its time, but no more than separates it from its roof."""
@@ -100,7 +102,7 @@ def _off_tensor_cores(suspect: Suspect) -> Cause | None:
         return None
     # AMD's matrix cores take f32 too, at a lower rate.
     is_amd = (suspect.device.name or "").startswith("AMD")
-    where = "" if is_amd else " on the ordinary cores"
+    where = "" if is_amd else " on CUDA cores"
     if cost.matmul_flops and cost.flops_by_type:
         flops = dict(cost.flops_by_type)
         if "tf32" not in types and not is_amd:
@@ -109,9 +111,9 @@ def _off_tensor_cores(suspect: Suspect) -> Cause | None:
         on_tensor_cores = sum(amount for label, amount in flops.items() if label.endswith("tensor"))
         if on_tensor_cores or flops.get("fp32", 0) < cost.matmul_flops / 2:
             return None
-        evidence = f"{text.flops(cost.matmul_flops)} a call of f32 matrix products run{where}."
+        evidence = f"{text.flops(cost.matmul_flops)} of f32 matmul per call run{where}."
     elif is_library and _ON_ORDINARY_CORES.search(name):
-        evidence = f"Its name shows an f32 matrix product{where}."
+        evidence = f"Its name shows an f32 matmul{where}."
     else:
         return None
 
@@ -122,11 +124,11 @@ def _off_tensor_cores(suspect: Suspect) -> Cause | None:
         if not types or (cost.matmul_flops and cost.matmul_flops / rates["fp32"] * 1e9 < memory_ns):
             return None
         unit = f"{types[0]} tensor"
-        evidence += f" Their roof is {text.flop_rate(rates['fp32'])}, against {text.flop_rate(rates[unit])} for {unit}."
+        evidence += f" Their peak is {text.flop_rate(rates['fp32'])}, against {text.flop_rate(rates[unit])} for {unit}."
         if suspect.is_timed:
             best_ns = max(suspect.mean_ns * rates["fp32"] / rates[unit], memory_ns)
             stake_ns = max(suspect.mean_ns - best_ns, 0) * suspect.row.calls
-    title = "f32 matmul" if is_amd else "f32 matmul off the tensor cores"
+    title = "f32 matmul" if is_amd else "f32 matmul without tensor cores"
     return Cause("f32-matmul", title, evidence + suspect.speed, _precision_advice(suspect, types), stake_ns)
 
 
@@ -147,11 +149,11 @@ def _precision_advice(suspect: Suspect, types: list[str]) -> str:
             if suspect.is_editable
             else 'Call torch.set_float32_matmul_precision("high")'
         )
-        return f"{switch} to use TF32, or compute in bf16, if the result can stand 10 bits of mantissa or fewer."
+        return f"{switch} to use TF32, or compute in bf16, if the result can tolerate 10 bits of mantissa or fewer."
     if "bf16" in types:
         return "Compute in fp16 or bf16, as torch.autocast does: this GPU gains little or nothing from TF32."
     if suspect.is_editable:
-        return "Give tl.dot fp16 operands, if the result can stand 10 bits of mantissa and fp16's range."
+        return "Give tl.dot fp16 operands, if the result can tolerate 10 bits of mantissa and fp16's range."
     return 'Compute in fp16, under torch.autocast("cuda", dtype=torch.float16). To train, add torch.amp.GradScaler.'
 
 
@@ -169,10 +171,10 @@ def _strided(suspect: Suspect) -> Cause | None:
         f"{text.percent(strided.used_share, 0)} of each 32-byte sector that it moves."
     )
     advice = (
-        f"Let a block's last axis run along the dimension of {strided.argument} whose stride is 1: take a 2D tile, or "
-        "store the tensor the other way round."
+        f"Align a block's last axis with the dimension of {strided.argument} whose stride is 1: use a 2D tile, or "
+        "store the tensor transposed."
         if suspect.is_editable
-        else "Keep its input contiguous along the dimension that it walks: look for a transpose or a stepped slice."
+        else "Keep its input contiguous along the dimension that it iterates over: look for a transpose or a stepped slice."
     )
     return Cause("strided", "Strided access", evidence + suspect.speed, advice, suspect.stake(wasted_share))
 
@@ -185,10 +187,10 @@ def _spills(suspect: Suspect) -> Cause | None:
     if variant.spills < 4 * LEAST_SPILLS and (suspect.row.roof_share or 0) >= _poor_share(suspect):
         return None
     evidence = f"Each thread keeps {text.count(variant.spills)} words in local memory"
-    evidence += f", beside its {variant.registers} registers." if variant.registers else "."
+    evidence += f", in addition to its {variant.registers} registers." if variant.registers else "."
     warps = f" above {variant.warps}" if variant.warps else ""
     advice = (
-        f"Give each thread less to hold: shrink the block sizes, raise num_warps{warps}, or loop over the long axis."
+        f"Reduce register pressure: shrink the block sizes, raise num_warps{warps}, or loop over the long axis."
         if suspect.is_editable
         else 'Let Inductor search for other block sizes: torch.compile(mode="max-autotune").'
     )
@@ -202,11 +204,11 @@ def _small_grid(suspect: Suspect) -> Cause | None:
     # torch.cuda._sleep is meant to do nothing.
     if "spin_kernel" in suspect.kernel.full_name or not suspect.runs_alone():
         return None
-    evidence = f"A grid of {text.count(blocks)} leaves {sm_count - blocks} of the GPU's {sm_count} SMs without work."
+    evidence = f"A grid of {text.count(blocks)} leaves {sm_count - blocks} of the GPU's {sm_count} SMs idle."
     advice = (
-        f"Launch at least {sm_count} programs: take smaller blocks, or split the inner loop across programs."
+        f"Launch at least {sm_count} programs: use smaller blocks, or split the inner loop across programs."
         if suspect.is_editable
-        else "Give it more rows at once, by batching calls, or run other work beside it on a second stream."
+        else "Give it more rows at once, by batching calls, or run other work concurrently on a second stream."
     )
     stake_ns = suspect.stake(1 - blocks / sm_count)
     return Cause("small-grid", "Grid too small for the GPU", evidence + suspect.speed, advice, stake_ns)
@@ -225,7 +227,7 @@ def _last_wave(suspect: Suspect) -> Cause | None:
     blocks = math.prod(grid)
     at_once = round(blocks / occupancy.waves)
     evidence = (
-        f"The GPU holds {text.count(at_once)} of its {text.count(blocks)} blocks at once, so the last of "
+        f"The GPU runs {text.count(at_once)} of its {text.count(blocks)} blocks at once, so the last of "
         f"{full + 1:.0f} waves has {text.count(blocks % at_once)} and is {text.percent(rest, 0)} full."
     )
     advice = (
@@ -246,18 +248,18 @@ def _library_advice(variant: Variant) -> str:
     name = variant.op.name if variant.op else ""
     shapes = [each.shape for each in (variant.op.arguments if variant.op else ()) if each.shape]
     if variant.cost.is_shared and not variant.cost.matmul_flops:
-        return "Each kernel passes over the data again. Let torch.compile fuse the op, or write it as one kernel."
+        return "Each kernel reads the data again. Let torch.compile fuse the op, or write it as one kernel."
     if not variant.cost.matmul_flops:
-        return "Keep its inputs contiguous and of one type, or let torch.compile write a kernel for this place."
+        return "Keep its inputs contiguous and of one dtype, or let torch.compile generate a kernel for it."
     if "attention" in name:
         return "Try the other backends of torch.nn.attention.sdpa_kernel. Longer sequences and wider heads run faster."
     if "conv" in name:
         if odd := sorted({shape[1] for shape in shapes if len(shape) > 2 and shape[1] > 1 and shape[1] % 8}):
-            return f"Pad its {odd[0]} channels to a multiple of 8, which the tensor cores read."
+            return f"Pad its {odd[0]} channels to a multiple of 8, as tensor cores require."
         return "Set torch.backends.cudnn.benchmark, and keep its tensors channels_last."
     if odd := sorted({side for shape in shapes for side in shape[-2:] if side > 1 and side % 8}):
         return f"Pad the size{'s' * (len(odd) > 1)} {', '.join(map(str, odd))} to a multiple of 8, or better of 64."
-    return 'Join small products into a larger one, or let torch.compile(mode="max-autotune") look for a better kernel.'
+    return 'Batch small matmuls into a larger one, or let torch.compile(mode="max-autotune") look for a better kernel.'
 
 
 def _below_roof(suspect: Suspect) -> Cause | None:
@@ -267,13 +269,13 @@ def _below_roof(suspect: Suspect) -> Cause | None:
     rate = text.byte_rate(row.bytes_per_s) if row.roof == DRAM else text.flop_rate(row.flops_per_s)
     evidence = (
         f"It reaches {rate}, {'at most ' * (roof_mark(row) == AT_MOST)}{text.percent(row.roof_share, 0)} of "
-        f"the {row.roof} roof: a call takes {text.duration(suspect.mean_ns)}, against "
-        f"{text.duration(row.best_ns)} at the roof."
+        f"the {row.roof} peak: a call takes {text.duration(suspect.mean_ns)}, against {text.duration(row.best_ns)} at "
+        "peak."
     )
     if cost.is_shared:
         evidence = (
             f"Its op launches several kernels, which together reach {rate}, "
-            f"{text.percent(row.roof_share, 0)} of the {row.roof} roof."
+            f"{text.percent(row.roof_share, 0)} of the {row.roof} peak."
         )
     repeats = (cost.requested_bytes or 0) / cost.bytes if cost.bytes else 0
     if suspect.kernel.kind == "inductor":
@@ -281,15 +283,18 @@ def _below_roof(suspect: Suspect) -> Cause | None:
     elif not suspect.is_editable:
         advice = _library_advice(suspect.variant)
     elif cost.matmul_flops:
-        advice = "Autotune over larger tiles, num_warps and num_stages; 128×128×64 with 3 stages is a fair start."
+        advice = "Autotune over larger tiles, num_warps and num_stages; 128×128×64 with 3 stages is a good start."
     elif repeats >= 3:
-        evidence += f" It asks for each byte {repeats:.0f} times."
-        advice = "Load each value once: keep it in the block across the loop, or let one program do more of its uses."
+        evidence += f" It requests each byte {repeats:.0f} times."
+        advice = (
+            "Load each value once: keep it in the block across the loop, or give each program more of the work that "
+            "reuses it."
+        )
     elif row.occupancy and row.occupancy.share <= 0.25 and row.occupancy.limiter in ("registers", "shared memory"):
         evidence += f" Its {row.occupancy.limiter} allow {text.percent(row.occupancy.share, 0)} occupancy."
-        advice = "Shrink the block sizes or num_stages, so that an SM holds more programs to hide memory's latency."
+        advice = "Shrink the block sizes or num_stages, so that an SM holds more programs to hide memory latency."
     else:
-        advice = "Give a thread 16 bytes or more to load at once: try larger blocks or fewer warps, and see the PTX."
+        advice = "Load 16 bytes or more per thread at once: try larger blocks or fewer warps, and check the PTX."
         if suspect.kernel.source and "atomic_" in suspect.kernel.source.text:
-            advice = "Its atomics wait for each other: sum within a program first, or in a second kernel."
-    return Cause("below-roof", "Far below the roof", evidence, advice, row.win_back_ns)
+            advice = "Its atomics contend: reduce within a program first, or in a second kernel."
+    return Cause("below-roof", "Far below peak", evidence, advice, row.win_back_ns)

@@ -34,8 +34,8 @@ MOST_GAP_NS = 1_000_000
 _ELEMENTWISE = re.compile(r"at(?:::|6)native.*?(?<!index_)(?<!gather_)(?:elementwise|reduce)_kernel")
 _FOREACH = "foreach_"
 _FOREACH_WORDS = (
-    "The optimizer's passes could be one",
-    "Make the optimizer with fused=True, or put torch.compile around its step.",
+    "Unfused optimizer step",
+    "Create the optimizer with fused=True, or put torch.compile around its step.",
 )
 
 
@@ -191,10 +191,9 @@ def _finding(
     names = [scope.kernels[each].name for each in kernels[shown].tolist()]
     total_ns = int(times.sum())
     evidence = (
-        f"{text.count(len(passes.run))} passes over memory, in {text.count(len(runs))} unbroken "
-        f"run{'s' if len(runs) > 1 else ''}, take {text.duration(total_ns)}: "
-        f"{text.percent(total_ns / scope.summed_ns, 0)} of the GPU's time. "
-        f"The costliest run is {text.first_of(names, 6)}."
+        f"{text.count(len(passes.run))} memory-bound launches, in {text.count(len(runs))} "
+        f"sequence{'s' if len(runs) > 1 else ''}, take {text.duration(total_ns)}: "
+        f"{text.percent(total_ns / scope.summed_ns, 0)} of GPU time. The top sequence is {text.first_of(names, 6)}."
     )
     op = scope.trace.variants[int(launches.variant[passes.first[shown][0]])][2].op
     if stretch:
@@ -205,7 +204,7 @@ def _finding(
     idiom = idiom_of(stretch.forward_ops(scope.trace)) if stretch else None
     if stretch and idiom and idiom.also_replaces:
         saved_ns = _replaced_ns(scope, launches, passes, stretch, idiom)
-        evidence += " They are at stake whole, with the batched products and the softmax beside them."
+        evidence += " The saving is all of their time, plus that of the batched matmuls and the softmax."
     title, advice = _FOREACH_WORDS if foreach else _words(scope, idiom, scope.kernels[kernel_id])
     return Finding(
         rule="fusable",
@@ -235,7 +234,10 @@ def _words(scope: Scope, idiom: Idiom | None, costliest: Kernel) -> tuple[str, s
     """A title and advice."""
     if idiom:
         return f"Looks like {idiom.name}, unfused", idiom.advice
-    advice = "Put torch.compile around that code, or write it as one Triton kernel, so that data cross memory once."
+    advice = (
+        "Put torch.compile around that code, or write it as one Triton kernel, so that the data is read and written "
+        "once."
+    )
     if costliest.kind == "library" and not scope.has_ops:
-        advice += " A run with --ops names the lines."
+        advice += " Run with --ops to get the source lines."
     return "Memory-bound kernels that could fuse", advice

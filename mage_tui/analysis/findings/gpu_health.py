@@ -57,8 +57,8 @@ def _throttled(scope: Scope, gpu: Gpu, samples: list[GpuSample], busy_ns: int) -
     clock_mhz = statistics.median(each.sm_clock_mhz or 0 for each in slow)
     reasons = [name for name, _ in Counter(name for each in slow for name in each.throttle_reasons or ()).most_common()]
     evidence = (
-        f"In {len(slow)} of {len(loaded)} readings under load, {_card_name(scope, gpu)} ran at about "
-        f"{text.reading(clock_mhz, 'MHz')} of its {text.reading(top_mhz, 'MHz')}, for: {', '.join(reasons)}."
+        f"In {len(slow)} of {len(loaded)} samples under load, {_card_name(scope, gpu)} ran at about "
+        f"{text.reading(clock_mhz, 'MHz')} of its {text.reading(top_mhz, 'MHz')}, because of: {', '.join(reasons)}."
     )
     if any("thermal" in reason for reason in reasons):
         hottest = max((each.temperature_c for each in slow if each.temperature_c is not None), default=None)
@@ -70,7 +70,10 @@ def _throttled(scope: Scope, gpu: Gpu, samples: list[GpuSample], busy_ns: int) -
         evidence += (
             f" Its power limit is {text.reading(slow[-1].power_limit_w, 'W')}." if slow[-1].power_limit_w else ""
         )
-        advice = "See whether the limit is below the GPU's own (nvidia-smi -q -d POWER); an administrator can raise it."
+        advice = (
+            "Check whether the limit is below the GPU's default (nvidia-smi -q -d POWER); an administrator can raise "
+            "it."
+        )
     stake_ns = round(busy_ns * len(slow) / len(loaded) * (1 - clock_mhz / top_mhz)) if scope.has_true_clock else None
     yield Finding("throttling", "The GPU is throttled", evidence, advice, stake_ns)
 
@@ -96,7 +99,7 @@ def _shared(scope: Scope, gpu: Gpu, samples: list[GpuSample], busy_ns: int) -> I
     holding = f" and held {text.capacity(largest.memory_bytes)}" if largest.memory_bytes else ""
     evidence = (
         f"Process {largest.pid}{name} was on {_card_name(scope, gpu)}{holding}; "
-        f"{len(shared)} of {len(samples)} readings show such a process."
+        f"{len(shared)} of {len(samples)} samples show such a process."
     )
     readings = [sample.utilization for sample in shared if sample.utilization is not None]
     if readings and scope.has_true_clock and not scope.trace.has_gaps:
@@ -108,7 +111,7 @@ def _shared(scope: Scope, gpu: Gpu, samples: list[GpuSample], busy_ns: int) -> I
     yield Finding(
         "shared-card",
         "Another process is on the GPU",
-        f"{evidence} Its turns on the GPU lengthen the kernels here, by an amount that cannot be told.",
+        f"{evidence} Sharing the GPU slows this program's kernels by an unknown amount.",
         "Measure on a GPU of your own (CUDA_VISIBLE_DEVICES), or once that process has ended.",
         None,
     )

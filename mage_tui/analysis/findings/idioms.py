@@ -21,7 +21,7 @@ class Idiom(NamedTuple):
 
 
 def _call(ready_made: str) -> str:
-    return f"If that is what it is, call {ready_made} instead. Otherwise put torch.compile around it."
+    return f"If so, call {ready_made} instead. Otherwise put torch.compile around it."
 
 
 _OF_ATTENTION = "bmm baddbmm _softmax _safe_softmax _softmax_backward_data native_dropout"
@@ -31,8 +31,8 @@ IDIOMS = (
     Idiom(
         "attention",
         ("bmm baddbmm", "_safe_softmax"),
-        "F.scaled_dot_product_attention fell back to its math backend. To hear why, call it under "
-        "torch.nn.attention.sdpa_kernel with only a fused one.",
+        "F.scaled_dot_product_attention fell back to its math backend. To see why, call it under "
+        "torch.nn.attention.sdpa_kernel with only a fused backend.",
         _OF_ATTENTION,
     ),
     Idiom(

@@ -101,7 +101,7 @@ def _starved(scope: Scope, gaps: Gaps) -> Iterator[Finding]:
     waits = np.bincount(launches.kernel[gaps.after], gaps.time_ns)
     evidence = (
         f"{_subject(scope, gaps)} waits {text.duration(idle_ns)} ({scope.share_of_time(idle_ns)}) in "
-        f"{text.count(count)} short gaps, typically of {text.duration(float(np.median(gaps.time_ns)))} before a launch "
+        f"{text.count(count)} short gaps, typically {text.duration(float(np.median(gaps.time_ns)))} before a launch "
         f"that runs for {text.duration(float(np.median(launches.duration[gaps.after])))}. "
         f"{text.percent(waits.max() / idle_ns, 0)} of the wait is for {scope.kernels[int(waits.argmax())].name}."
     )
@@ -111,15 +111,17 @@ def _starved(scope: Scope, gaps: Gaps) -> Iterator[Finding]:
     )
     read_back_ns = int(gaps.time_ns[_follows_read_back(scope, gaps)].sum())
     if read_back_ns >= 0.3 * idle_ns:
-        evidence += f" {text.percent(read_back_ns / idle_ns, 0)} follows a copy to the host, which empties the queue."
-        advice = f"First take .item(), .cpu() and tests of a tensor's value out of the loop. {advice}"
+        evidence += (
+            f" {text.percent(read_back_ns / idle_ns, 0)} follows a copy to the host, which synchronises with the GPU."
+        )
+        advice = f"First move .item(), .cpu() and branches on a tensor's value out of the loop. {advice}"
     if scope.has_ops:
-        advice = f"Recording the ops slows the host, so see first if this shows in a run without. {advice}"
+        advice = f"Recording ops adds host overhead, so first check a run without it. {advice}"
     # The forty gaps that lie closest together show the pattern.
     begins = launches.start[gaps.after]
     first = int((begins[40:] - begins[:-40]).argmin())
     window_ns = (gaps.window_ns(first)[0], gaps.window_ns(first + 40)[1])
-    yield Finding("starved", "The CPU cannot keep the GPU fed", evidence, advice, stake_ns, window_ns=window_ns)
+    yield Finding("starved", "Launch-bound: the GPU waits for the CPU", evidence, advice, stake_ns, window_ns=window_ns)
 
 
 def _long_gaps(scope: Scope, gaps: Gaps) -> Iterator[Finding]:
@@ -160,8 +162,8 @@ def _gap_advice(scope: Scope, gaps: Gaps) -> str:
         return "The batch is not ready: raise the DataLoader's num_workers, and set pin_memory and persistent_workers."
     if _follows_read_back(scope, gaps)[0]:
         return (
-            "The host reads a result back and only then goes on. Read less often, or queue the next GPU work before "
-            "it handles the result."
+            "The host blocks on reading a result back. Synchronise less often, or queue the next GPU work before "
+            "handling the result."
         )
     if open_range:
         return f"Shorten the host's work in {open_range!r}, or move it to another thread or process."

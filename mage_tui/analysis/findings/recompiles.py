@@ -21,7 +21,7 @@ LEAST_RECOMPILES = 3
 """By torch.compile, whose first is mostly its way of finding out which sizes vary."""
 LEAST_SHARE = 0.05
 
-_TITLES = {"recompiling": "Compiled again and again", "retuning": "Tuned again and again"}
+_TITLES = {"recompiling": "Repeated compilation", "retuning": "Repeated autotuning"}
 
 Event = TypeVar("Event", Compilation, Tuning)
 
@@ -108,12 +108,12 @@ def _is_one_key_again(events: Sequence[Compilation | Tuning]) -> bool:
 def _recompiled(events: list[Compilation]) -> _Words | None:
     cached = sum(each.cached for each in events)
     evidence = f"It was compiled {text.count(len(events))} times"
-    evidence += f" ({text.count(cached)} from the cache on disk): " if cached else ": "
+    evidence += f" ({text.count(cached)} from the disk cache): " if cached else ": "
     if culprit := _culprit(events):
         names, sentence = culprit
         advice = f"Pass {names} as an ordinary argument, not a tl.constexpr, or round it up to a power of two and mask."
     elif _is_one_key_again(events):
-        sentence = "its arguments stay the same, so the function itself is made anew."
+        sentence = "its arguments stay the same, so the function itself is being recreated."
         advice = "Define the @triton.jit function once, at the top of its module."
     else:
         return None
@@ -134,12 +134,12 @@ def _recompiled_by_torch(events: list[Compilation]) -> _Words | None:
 
 
 def _retuned(events: list[Tuning]) -> _Words | None:
-    evidence = f"It was tuned {text.count(len(events))} times: "
+    evidence = f"It was autotuned {text.count(len(events))} times: "
     if culprit := _culprit(events):
         names, sentence = culprit
         advice = f"Take {names} out of the autotuner's key, or key on it rounded up to a power of two."
     elif _is_one_key_again(events):
-        sentence = "its key stays the same, so the autotuner itself is made anew."
+        sentence = "its key stays the same, so the autotuner itself is being recreated."
         advice = "Apply @triton.autotune once, at the top of the module."
     else:
         return None

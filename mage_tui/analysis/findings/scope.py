@@ -92,7 +92,7 @@ class Scope:
         """In words."""
         if self.steps is not None:
             return (
-                f"{text.duration(time_ns / self.steps.count)} a step, {text.percent(time_ns / self.span_ns, 0)} of it"
+                f"{text.duration(time_ns / self.steps.count)} per step, {text.percent(time_ns / self.span_ns, 0)} of it"
             )
         return f"{text.percent(time_ns / self.span_ns, 0)} of {text.duration(self.span_ns)}"
 
@@ -102,14 +102,14 @@ def scope_of(trace: Trace, everything: Columns, measured: Measured | None, steps
     steps = measured.steps if measured else None
     if steps is not None and (steps_are_named or _hold_most_work(everything, steps)):
         start_ns, end_ns = steps.window_ns
-        note: str | None = f"Findings are for the {_counted(steps.count, 'step')}"
+        note: str | None = f"Findings cover the {_counted(steps.count, 'step')}"
         note = f"{note} after {steps.warm_up:,} of warm-up." if steps.warm_up else f"{note}."
     else:
         start_ns, end_ns = _start_up_end(trace, everything), OPEN
         left_out_ns = length(clipped(trace.spans, -OPEN, start_ns))
-        note = f"Findings leave out the first {text.duration(left_out_ns)} as start-up." if left_out_ns else None
+        note = f"Findings exclude the first {text.duration(left_out_ns)} as start-up." if left_out_ns else None
         if steps is not None:
-            note = f"Most of the work comes after the last step, so it is judged too. {note or ''}".strip()
+            note = f"Most of the work comes after the last step, so it is analysed too. {note or ''}".strip()
         steps = None
     launches = everything.where((everything.start >= start_ns) & (everything.start < end_ns) & ~everything.tuning)
     if len(launches):

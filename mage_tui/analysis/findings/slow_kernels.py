@@ -140,12 +140,12 @@ def _finding(scope: Scope, cases: list[_Case]) -> Finding:
     if len(others := {case.kernel_id for case in cases} - {kernel_id}):
         sentences.append(f"This covers {len(others) + 1} kernels.")
     elif len(cases) > 1:
-        sentences.append(f"That is the costliest of {text.count(len(cases))} such variants.")
+        sentences.append(f"That is the top one of {text.count(len(cases))} such variants.")
     if suspect.is_timed:
         total_ns, calls = (sum(getattr(case.suspect.row, name) for case in cases) for name in ("total_ns", "calls"))
         sentences.append(
             f"In all, {text.duration(total_ns)} in {text.count(calls)} call{'s' if calls > 1 else ''}: "
-            f"{text.percent(total_ns / scope.summed_ns, 0)} of the GPU's time."
+            f"{text.percent(total_ns / scope.summed_ns, 0)} of GPU time."
         )
     sentences += _measured(suspect.variant.counters)
     launches = scope.launches
@@ -169,7 +169,7 @@ def _measured(counters: Counters | None) -> list[str]:
     if counters is None:
         return []
     shares = {
-        "its SMs at {} of their peak": counters.sm_throughput,
+        "SM throughput at {} of peak": counters.sm_throughput,
         "DRAM at {}": counters.dram_throughput,
         "{} occupancy": counters.achieved_occupancy,
     }

@@ -53,7 +53,7 @@ def pageable_copies(scope: Scope) -> Iterator[Finding]:
         return
     name = scope.kernels[copies.kernel_id].name
     advice = (
-        "Keep the data on the GPU, or copy_(..., non_blocking=True) into a tensor made once with pin_memory=True."
+        "Keep the data on the GPU, or copy_(..., non_blocking=True) into a tensor allocated once with pin_memory=True."
         if "DtoH" in name
         else "Keep the source in pinned memory (pin_memory=True, on the tensor or the DataLoader) and copy with "
         "non_blocking=True; on a second stream it also overlaps compute."
@@ -79,7 +79,7 @@ def exposed_copies(scope: Scope) -> Iterator[Finding]:
     stake_ns = scope.on_the_clock(copies.exposed_ns)
     if stake_ns < LEAST_PINNED_SHARE * scope.span_ns:
         return
-    advice = "The memory is pinned already. Move less: keep on the GPU what is used again, or copy a smaller type."
+    advice = "The memory is pinned already. Copy less: keep reused data on the GPU, or use a smaller dtype."
     if 2 * scope.launches.duration[scope.launches.is_compute].sum() >= copies.exposed_ns:
         advice += " Or overlap them with kernels: non_blocking=True, on a second stream."
     yield Finding(
@@ -161,7 +161,7 @@ def _exposed_communication(scope: Scope, rank: Rank, *, is_only_rank: bool) -> F
     advice = f"Overlap it: {overlap}. Or send less: {send_less}."
     free_compute_ns = rank.compute_ns - (rank.communication_ns - rank.exposed_ns)
     if free_compute_ns < rank.exposed_ns:
-        evidence += f" There is compute to hide only {text.duration(free_compute_ns)} of that."
+        evidence += f" There is enough compute to hide only {text.duration(free_compute_ns)} of that."
     if 2 * free_compute_ns < rank.exposed_ns:
         advice = f"Send less: {send_less}. Check that the ranks use the fastest link between their GPUs."
     if is_only_rank:
@@ -174,12 +174,12 @@ def _remedies(kernel_name: str) -> tuple[str, str]:
     """How to overlap this kernel's kind of communication, and how to send less of it."""
     if is_all_to_all(kernel_name):
         return (
-            "split the batch in two, so that one half computes while the other's tokens travel",
-            "keep expert parallelism within a node, send a narrower type, and balance the experts' load",
+            "split the batch in two, so that one half computes while the other's tokens are sent",
+            "keep expert parallelism within a node, send a smaller dtype, and balance the experts' load",
         )
     if "ccl" not in kernel_name:
         return (
-            "split the batch in two, or fuse the collective with the product before it",
+            "split the batch in two, or fuse the collective with the preceding matmul",
             "use fewer tensor-parallel ranks, and more replicas or pipeline stages",
         )
     return (
@@ -204,7 +204,7 @@ def _straggler(scope: Scope, slowest: Rank, others: list[Rank], explained_ns: in
     )
     yield Finding(
         "straggler",
-        f"The others wait for {who}",
+        f"Straggler: the others wait for {who}",
         f"It spends {text.duration(slowest.communication_ns)} in communication and "
         f"{text.duration(slowest.compute_ns)} in compute; the others typically spend "
         f"{text.duration(communication_ns)} and {text.duration(compute_ns)}.",

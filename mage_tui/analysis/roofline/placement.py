@@ -17,7 +17,7 @@ LATENCY_FLOOR_NS = 2_000
 NEAR_THE_ROOF = 0.5
 """A kernel that reaches this share is held by its roof, however small its work or its grid."""
 _MOST_WORK = 1e30
-OF_ITS_OP = "The rates, share and bound are those of its whole op, which launches other kernels too."
+OF_ITS_OP = "Throughput, % of peak and bound are those of its whole op, which launches other kernels too."
 
 _WITHIN_THE_CARD = re.compile(r"\b[AD]to[AD]\b(?!.*Managed)")
 _STAND_INS = {
@@ -83,7 +83,10 @@ def place(
     leaves_the_card = kernel.kind == "memcpy" and not _WITHIN_THE_CARD.search(kernel.full_name)
     # A copy's own cost is only a size. One with FLOPs is an op's, whose formula has counted both sides already.
     if kernel.kind == "memcpy" and not leaves_the_card and moved and flops is None:
-        moved, notes = 2 * moved, ("A copy within the GPU reads and writes its size, so twice that crosses DRAM.",)
+        moved, notes = (
+            2 * moved,
+            ("A copy within the GPU reads and writes its size, so its DRAM traffic is twice that.",),
+        )
     if doubt := _doubt_about_time(kernel, mean_ns):
         mean_ns, notes = None, notes if predicted else (*notes, doubt)
     rates = (moved, flops) if mean_ns else (None, None)
@@ -93,10 +96,10 @@ def place(
     if roofs is None:
         if not clocks.traits(kernel.clock).on_gpu:
             return Placement(notes=(*notes, "`--gpu h100` predicts its best time on a GPU."))
-        return Placement(*rates, notes=(*notes, "This GPU's roofs are unknown; `doctor --calibrate` measures them."))
+        return Placement(*rates, notes=(*notes, "This GPU's peaks are unknown; `doctor --calibrate` measures them."))
     if moved is None or (flops is None and not is_copy):
         missing = "bytes" if moved is None else "FLOPs"
-        return Placement(*rates, notes=(*notes, f"Its {missing} are unknown, and so is the roof that holds it."))
+        return Placement(*rates, notes=(*notes, f"Its {missing} are unknown, so its % of peak is too."))
 
     if predicted:
         mean_ns = None
@@ -114,7 +117,7 @@ def place(
         # The interpreter can only run small sizes, at which every kernel would be bound by latency.
         bound, notes = "latency" if clocks.traits(kernel.clock).on_gpu else bound, (*notes, reason)
     if cost.source == "upper_bound":
-        meaning = "at most this share of the roof, and at least this time to win back" if share else "at most this time"
+        meaning = "at most this % of peak, and at least this potential saving" if share else "at most this time"
         notes += (f"Its cost is an upper bound: {meaning}.",)
     elif share and mean_ns and share > 1:
         notes += (_why_above(best.roof, moved, mean_ns, roofs),)
@@ -123,11 +126,11 @@ def place(
 
 def why_no_figures(kernel: Kernel, cost: Cost) -> str | None:
     if kernel.kind == "communication":
-        return "A communication kernel spins while it waits for its peers, so it has no roof and no time to win back."
+        return "A communication kernel spins while it waits for its peers, so it has no % of peak or potential saving."
     if cost.source is None:
         return cost.note or "Its cost is unknown."
     if cost.source == "estimate":
-        return "Its cost is only an estimate, too rough to hold against a roof."
+        return "Its cost is only an estimate, too rough to compare with a peak."
     # A program may declare any number.
     if not (0 <= (cost.flops or 0) < _MOST_WORK and 0 <= (cost.bytes or 0) < _MOST_WORK):
         return "Its cost is out of range."
@@ -136,11 +139,13 @@ def why_no_figures(kernel: Kernel, cost: Cost) -> str | None:
 
 def _doubt_about_time(kernel: Kernel, mean_ns: float | None) -> str | None:
     if not clocks.traits(kernel.clock).on_gpu:
-        return "The interpreter's times say nothing of a GPU."
+        return "The interpreter's times say nothing about a GPU."
     if not mean_ns:
         return "It has no GPU time outside tuning."
     if mean_ns < (least_ns := clocks.traits(kernel.clock).least_trusted_ns):
-        return f"Under {text.duration(least_ns)} a call, CUDA events add too much for a rate or a share."
+        return (
+            f"Under {text.duration(least_ns)} per call, the overhead of CUDA events is too high to compute throughput."
+        )
     return None
 
 
@@ -156,10 +161,10 @@ def _best(flops_by_type: Rates, moved: float, roofs: Roofs) -> _Best:
         roof = label
         while roof not in rates:
             if roof not in _STAND_INS:
-                return _Best(None, None, None, (f"This GPU's {label} roof is unknown.",))
+                return _Best(None, None, None, (f"This GPU's {label} peak is unknown.",))
             roof = _STAND_INS[roof]
         if roof != label and label.endswith("tensor"):
-            notes.append(f"With no {label} roof on this GPU, that work is held against {roof}.")
+            notes.append(f"This GPU has no {label} peak, so that work is compared with {roof}.")
         times = units[roof.endswith("tensor")]
         times[roof] = times.get(roof, 0) + flops / rates[roof] * 1e9
     busiest = max(units.values(), key=lambda times: sum(times.values()))
@@ -185,7 +190,7 @@ def _possible_roofs(kernel: Kernel, variant: Variant, roofs: Roofs) -> Rates:
 def _best_of_unknown_types(flops: float, moved: float, possible: Rates, roofs: Roofs, mean_ns: float | None) -> _Best:
     """Against a time, the lowest roof that it does not beat, which claims the least; otherwise the highest."""
     if not possible:
-        return _Best(None, None, None, ("This GPU's roofs for arithmetic are unknown.",))
+        return _Best(None, None, None, ("This GPU's peak compute throughput is unknown.",))
     if mean_ns:
         possible = tuple(item for item in possible if item[1] >= flops / mean_ns * 1e9) or possible[-1:]
     lowest, highest = (_best(((label, flops),), moved, roofs) for label, _ in (possible[0], possible[-1]))
@@ -193,15 +198,17 @@ def _best_of_unknown_types(flops: float, moved: float, possible: Rates, roofs: R
         return highest
     bound = bound_of(flops, moved, replace(roofs, compute=possible)) if moved else "compute"
     if mean_ns:
-        meaning = f"{LOWEST_ROOF}, {possible[0][0]}, gives at most this share and at least this win-back"
+        meaning = f"{LOWEST_ROOF}, {possible[0][0]}, gives at most this % of peak and at least this saving"
     else:
-        meaning = f"Its operand types are unknown: this is the time under the highest roof that fits, {possible[-1][0]}"
+        meaning = (
+            f"Its operand types are unknown: this is the time at the highest peak that could apply, {possible[-1][0]}"
+        )
     return (lowest if mean_ns else highest)._replace(bound=bound, notes=(f"{meaning}.",))
 
 
 def _why_latency(best_ns: float, variant: Variant, sm_count: int | None) -> str | None:
     if best_ns < LATENCY_FLOOR_NS:
-        return "It has too little work to outweigh the fixed cost of a launch: fuse it, or give it more."
+        return "It has too little work to outweigh the launch overhead: fuse it, or give it more work."
     # Below this, even SMs that are flat out cannot bring it near a compute roof.
     if variant.grid and sm_count and not variant.cost.is_shared and math.prod(variant.grid) < sm_count * NEAR_THE_ROOF:
         return f"Its grid leaves most of the GPU's {sm_count} SMs without a block."
@@ -209,17 +216,20 @@ def _why_latency(best_ns: float, variant: Variant, sm_count: int | None) -> str 
 
 
 def _why_above(roof: str | None, moved: float, mean_ns: float, roofs: Roofs) -> str:
-    slack = "the calibrated roof is low" if roofs.origin == "measured" else None
+    slack = "the calibrated peak is too low" if roofs.origin == "measured" else None
     if roof != DRAM:
         slack = slack or "the GPU runs above its nominal clock"
-        return f"Above the {roof} roof: {slack}, or it does less or cheaper work than its cost says."
+        return f"Above the {roof} peak: {slack}, or it does less or cheaper work than its cost says."
     if roofs.l2_bytes is None:
-        return "Above the DRAM roof: its data stay in L2, or its cost is off."
+        return "Above the DRAM peak: its data stay in L2, or its byte count is too high."
     cache = f"L2 ({text.capacity(roofs.l2_bytes)})"
     if moved <= roofs.l2_bytes:
-        rate = f", which moves {text.byte_rate(roofs.l2_bytes_per_s)}" if roofs.l2_bytes_per_s else ""
-        return f"Above the DRAM roof: its working set fits {cache}{rate}."
+        rate = f", whose bandwidth is {text.byte_rate(roofs.l2_bytes_per_s)}" if roofs.l2_bytes_per_s else ""
+        return f"Above the DRAM peak: its working set fits in {cache}{rate}."
     # L2 can spare DRAM its size twice over: in reads of what is there already, and in writes that are still there.
     if (moved - 2 * roofs.l2_bytes) / roofs.dram_bytes_per_s * 1e9 <= mean_ns:
-        return f"Above the DRAM roof: part of its working set stays in {cache}."
-    return f"Above the DRAM roof by more than {cache} explains: its cost must be off{f', or {slack}' if slack else ''}."
+        return f"Above the DRAM peak: part of its working set stays in {cache}."
+    return (
+        f"Above the DRAM peak by more than {cache} explains: its byte count must be too "
+        f"high{f', or {slack}' if slack else ''}."
+    )

@@ -102,11 +102,11 @@ def _leading_first(trace: Trace, launches: Columns) -> list[int]:
 
 def _why_none(trace: Trace, step: str | None, has_marks: bool) -> str:
     if has_marks:
-        return "No steps: the time chosen holds no whole step that launched anything."
+        return "No steps: the selected interval has no complete step that launched anything."
     if step is None:
-        return "No steps: neither an optimizer's step nor a graph's replay repeats. --step RANGE names your own."
+        return "No steps: no optimizer step or CUDA graph replay repeats. --step RANGE names your own."
     if matching(trace.range_names, step):
-        return f"No steps: no range '{step}' has ended in the time chosen."
+        return f"No steps: no range '{step}' has ended in the selected interval."
     return f"No steps: no range is named '{step}'."
 
 
@@ -163,12 +163,12 @@ def _measure(
     notes = []
     if late := int(prepares[counted].sum()):
         notes.append(
-            f"Compiling or tuning goes on in {text.count(late)} of the {text.count(steps.count)} steps counted."
+            f"Compilation or autotuning continues in {text.count(late)} of the {text.count(steps.count)} steps counted."
         )
     if len(lacking):
-        notes.append(f"Steps from which launches are missing are left out: {text.count(len(lacking))}.")
+        notes.append(f"Steps with missing launches are excluded: {text.count(len(lacking))}.")
     if not is_complete:
-        notes.append("Launches are missing from the steps, so their figures may be wrong.")
+        notes.append("Launches are missing from the steps, so their metrics may be wrong.")
     return Measured(pid, steps, tuple(notes), launched, ranges, starts, ends, durations, left_out, is_complete)
 
 

@@ -43,7 +43,7 @@ def timeline_of(trace: Trace, span_ns: tuple[int, int] | None, columns: int, ext
     ]
     busy_share = None
     if not shown:
-        notes.append("Nothing ran in this time.")
+        notes.append("Nothing ran in this interval.")
     elif not has_true_clock(trace, launches):
         notes.append("This clock cannot tell when the GPU was idle.")
     else:

@@ -21,7 +21,7 @@ def idleness_of(trace: Trace, window_ns: tuple[int, int], *, singly: bool = Fals
     """The trace must have every launch that reaches into the window."""
     everything = Columns.of(trace)
     if not len(everything):
-        raise MageError("Nothing ran in this time, so there are no gaps between launches.")
+        raise MageError("Nothing ran in this interval, so there are no gaps between launches.")
     if not has_true_clock(trace, everything):
         clocks = ", ".join(sorted({kernel.clock for kernel in kernels_of(trace).values()}))
         raise MageError(f"This session's clock ({clocks}) cannot tell when the GPU was idle.")
@@ -30,13 +30,13 @@ def idleness_of(trace: Trace, window_ns: tuple[int, int], *, singly: bool = Fals
         recorded = without(trace.spans, missing_time(trace.gaps))
         if trace.gaps and length(clipped(recorded, *window_ns)):
             trace = replace(trace, spans=recorded)
-            warnings.append("The time from which launches are missing is left out.")
+            warnings.append("Intervals with missing launches are excluded.")
         else:
             warnings.append("Some launches are missing, so the GPU may have been busy in these gaps.")
     found = [_of_card(trace, everything.where(everything.card == card), window_ns) for card in cards]
     if not (span_ns := sum(ns for _, ns in found)):
         first_s, last_s = everything.start[0] / 1e9, everything.end.max() / 1e9
-        raise MageError(f"Nothing ran in this time. The launches lie between {first_s:.6f} and {last_s:.6f} s.")
+        raise MageError(f"Nothing ran in this interval. The launches lie between {first_s:.6f} and {last_s:.6f} s.")
     gaps = np.concatenate([each for each, _ in found], axis=1)
     listed, notes = _ranked(trace, gaps, singly)
     return Idleness(len(cards), span_ns, int(gaps[-1].sum()), listed, (*trace.notes, *notes, *warnings))

@@ -129,7 +129,7 @@ class CandidateRun:
             self._oracle.hold(self.case, trial)
             self._ask("time", trials=[trial.request()], with_spots=True)
             if failure := self._judge(self._ask("read", settle=False), trial).failure:
-                message = f"It is right when it is tested, and wrong when it is timed: {failure.message}"
+                message = f"It is correct when tested, but incorrect when timed: {failure.message}"
                 self.drop(replace(failure, cause="timing", message=message, hint=diagnosis.WRONG_WHEN_TIMED), "timing")
 
     def drop_for_spots(self, failure: Failure) -> None:
@@ -226,7 +226,7 @@ class CandidateRun:
     def _assess(self, answer: Answer, trial: Trial, *, is_guarded: bool) -> Failure | None:
         """Judges one call's outputs, and diagnoses a failure. The oracle must hold the trial."""
         if "unguardable" in answer:
-            self.note(f"Writes past the end of its own tensors were not looked for: {answer['unguardable']}.")
+            self.note(f"Writes past the end of its own tensors were not checked: {answer['unguardable']}.")
             return None
         self.neighbours, self._entry = answer["neighbours"], replace(self._entry, device=answer["device"])
         self._entry = replace(self._entry, output_sha256=self._entry.output_sha256 or tuple(answer["sha256"]))

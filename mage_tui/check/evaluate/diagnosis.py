@@ -11,16 +11,20 @@ from mage_tui.check.task.cases import Array, Trial
 from mage_tui.verdicts import Cause, Failure
 
 OTHER_WEIGHTS = (
-    "Its weights differ from the reference's. Both are built after one seed, so make the same layers in the same order."
+    "Its weights differ from the reference's. Both are built with the same seed, so create the same layers in the "
+    "same order."
 )
 RANDOM_WEIGHTS = "Weights and statistics that would start as constants, as a norm's do, have random values here."
 WRONG_WHEN_TIMED = (
-    "Each timed call gets new values at other addresses. Look for a kept answer or argument, a count of calls, "
+    "Each timed call gets new values at new addresses. Look for a cached result or argument, a call counter, "
     "or a stream that does not wait for the current one."
 )
-STALE = "Each call gets new values at other addresses. Keep no argument, and copy the inputs into a CUDA graph's own."
+STALE = (
+    "Each call gets new values at new addresses. Do not keep arguments between calls, and copy the inputs into a "
+    "CUDA graph's static tensors."
+)
 UNUSUAL_INPUTS = (
-    "It is right on the task's own inputs. If these cannot occur, list the input under `fixed` in a TOML task."
+    "It is correct on the task's own inputs. If these cannot occur, list the input under `fixed` in a TOML task."
 )
 HIDDEN_WORK = Failure(
     "hidden_work",
@@ -62,14 +66,17 @@ def paired(outputs: Sequence[Array], trial: Trial) -> Pairing | Failure:
 def explained(failure: Failure, trial: Trial, hint: str | None, *, is_stale: bool, fingerprints: list[str]) -> Failure:
     """Adds the likely cause. `hint` is for the usual inputs, and `fingerprints` are of the candidate's inputs."""
     if fingerprints != trial.fingerprints:
-        message = "In its process get_inputs gave other values than in the reference's, for the same seed."
-        return Failure("tampering", message, hint="Leave alone what get_inputs uses, such as torch's functions.")
+        message = "In its process get_inputs gave different values than in the reference's, for the same seed."
+        return Failure("tampering", message, hint="Do not patch what get_inputs uses, such as torch's functions.")
     if is_stale and failure.cause != "unwritten":
         return replace(
-            failure, cause="cached", message="It gave the answer of an earlier call, for other inputs.", hint=STALE
+            failure,
+            cause="cached",
+            message="It returned the result of an earlier call, which had different inputs.",
+            hint=STALE,
         )
     if trial.strictness.outliers == 1:
-        return replace(failure, hint="These inputs are too large for float16. Does it round them to that?")
+        return replace(failure, hint="These inputs are too large for float16. Does it cast them to float16?")
     return replace(failure, hint=hint if trial.recipe.kind == "usual" else failure.hint or UNUSUAL_INPUTS)
 
 

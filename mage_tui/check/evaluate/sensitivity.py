@@ -61,28 +61,28 @@ class Sensitivity:
             return _doubt(
                 f"A candidate that ignores these weights would pass, since they are all 0 or all 1: {names}.",
                 "Give them random values, or build them in the `__init__` of a torch `Model`, where that is done for "
-                "you. If they are no weights, set `random_weights = false` in a TOML task.",
+                "you. If they are not weights, set `random_weights = false` in a TOML task.",
             )
         if self._is_noise():
             return _doubt(
-                "In float64 the answer is all but zero, so the reference gives only rounding noise.",
+                "In float64 the result is nearly zero, so the reference gives only rounding noise.",
                 "Choose inputs on which it does not cancel out.",
             )
         if self._is_flat():
             return _doubt(
-                "The answer does not depend on the inputs, so a constant would pass.",
-                "Have get_inputs draw random values, in a range where the answer changes.",
+                "The result does not depend on the inputs, so a constant would pass.",
+                "Have get_inputs draw random values, in a range where the result changes.",
             )
         if hidden := self.hidden_inputs():
             return _doubt(
-                f"Other values of {first_of(hidden, MOST_NAMED)} change the answer by less than the tolerance in "
+                f"Other values of {first_of(hidden, MOST_NAMED)} change the result by less than the tolerance in "
                 "every trial, so a candidate that ignores them would pass.",
                 "Draw them larger, leave them out of `fixed`, or use a wider dtype.",
             )
         blind = [name for name, found in self._by_output.items() if _is_hidden(found)]
         if blind or not self._has_shown():
             return _doubt(
-                f"{first_of(blind, MOST_NAMED) or 'The answer'} depends so little on each element that a candidate "
+                f"{first_of(blind, MOST_NAMED) or 'The result'} depends so little on each element that a candidate "
                 "which reads only part of the inputs would pass.",
                 "Use fewer elements or a wider dtype, leave the inputs out of `fixed`, or return partial results too.",
             )

@@ -93,7 +93,7 @@ class Trials:
             # State often starts as zeros, which a candidate need not read.
             yield Recipe(next(seeds), is_second_call=True), Strictness()
         if self._pool.gradients and not any("float" in each.dtype or "complex" in each.dtype for each in first.outputs):
-            self._pool.note("No output is floating, so there are no gradients to check.")
+            self._pool.note("No output is floating-point, so there are no gradients to check.")
         elif self._pool.gradients:
             self._pool.note("The trials include gradients. Times are of the forward call alone.")
             yield from ((Recipe(next(seeds), gradients=True), Strictness()) for _ in range(2))
@@ -139,7 +139,7 @@ class Trials:
             if each.passes_zeros and not self._may_be_small_by_chance(each):
                 limit = f"atol {each.tolerance.atol:.2g}, {each.tolerance.reason}"
                 raise MageError(
-                    f"{where}: zeros would pass for {each.name} ({limit}). Tighten it, or enlarge the inputs."
+                    f"{where}: zeros would pass for {each.name} ({limit}).", "Tighten it, or enlarge the inputs."
                 )
         for name in (each.output for each in self._pool.task.allowances):
             if name and name not in names and not name.endswith(".grad"):
@@ -167,7 +167,7 @@ class Trials:
                 return trial
         if recipe.kind != "one" and (recipe.kind != "scale" or recipe.scale in self._settings.scales):
             self._pool.note(
-                f"The trial with {recipe.kind_label} was left out, since the reference itself fails or overflows there."
+                f"The trial with {recipe.kind_label} was skipped, since the reference itself fails or overflows there."
             )
         return None
 

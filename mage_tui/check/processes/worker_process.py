@@ -199,7 +199,7 @@ class Worker:
         time.sleep(POLL_S)
         status, printed = self._end(), _tail(self.folder / "log")
         if status >= 0:
-            raise Fault("exit", f"Its process exited with {status} before it had answered.", printed)
+            raise Fault("exit", f"Its process exited with {status} before it returned a result.", printed)
         hint = ", as when memory runs out" if status == -signal.SIGKILL else ""
         name = next((each.name for each in signal.Signals if each == -status), f"signal {-status}")
         raise Fault("crash", f"Its process was killed by {name}{hint}.", printed)
@@ -211,7 +211,7 @@ class Worker:
             os.kill(self._pid, signal.SIGUSR1)
         time.sleep(2 * POLL_S)
         self._end()
-        return Fault("timeout", f"It gave no answer in {limit_s:g} s.", _tail(self.folder / "log"))
+        return Fault("timeout", f"It did not respond in {limit_s:g} s.", _tail(self.folder / "log"))
 
     def _signal(self, number: int) -> None:
         if self._status is None:

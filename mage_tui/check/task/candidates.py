@@ -113,4 +113,4 @@ def _backend_of(name: str, source: Source, options: Options, imports: frozenset[
     if options.build or os.access(source.path, os.X_OK):
         return COMMAND_BACKEND
     suffixes = ", ".join(each for traits in BACKENDS.values() for each in traits.suffixes)
-    raise MageError(f"No backend runs {name}. A candidate ends in {suffixes}, or is executable.")
+    raise MageError(f"No backend runs {name}.", f"A candidate ends in {suffixes}, or is executable.")

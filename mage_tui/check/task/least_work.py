@@ -14,7 +14,7 @@ from mage_tui.errors import MageError
 from mage_tui.records import Cost, Kernel, Roofs, Variant
 from mage_tui.verdicts import Work
 
-TOO_SMALL = "At this size the fixed cost of a launch decides the times. Larger inputs say more."
+TOO_SMALL = "At this size launch overhead dominates the times. Use larger inputs."
 _FASTEST_UNITS = {"float64": "fp64 tensor", "float16": "fp16 tensor", "bfloat16": "bf16 tensor"}
 
 
@@ -57,5 +57,5 @@ def _declared(task: Task, case: Case, name: str) -> float | None:
     known = constants_in(task.reference.text, is_python=True) | constants_in(task.inputs.text, is_python=True)
     figure = evaluate(stated, known | case.values, name)
     if not isinstance(figure, int | float) or not 0 <= figure < 1e30:
-        raise MageError(f"{name} = {stated!r} gives {figure!r}, which is no amount of work.")
+        raise MageError(f"{name} = {stated!r} gives {figure!r}, which is not a valid amount of work.")
     return float(figure)

@@ -113,7 +113,7 @@ def evaluate(expression: str, values: dict[str, Value], what: str) -> Any:
     try:
         return eval(expression, {"__builtins__": {}, "min": min, "max": max, "log2": math.log2, **values})
     except Exception as error:
-        raise MageError(f"Cannot work out {what} = {expression!r}: {error}.") from error
+        raise MageError(f"Cannot evaluate {what} = {expression!r}: {error}.") from error
 
 
 def table_in(text: str, where: str) -> dict[str, Any]:

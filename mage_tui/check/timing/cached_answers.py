@@ -10,7 +10,7 @@ ROUNDS = 10
 SPARE_ROUNDS = 3
 """They replace rounds with only one fast call on known values, since a busy machine can stall any call."""
 LEAST_RATIO = 2
-HINT = "Keep nothing that is computed from the inputs from one call to the next."
+HINT = "Do not cache anything computed from the inputs between calls."
 
 Timer = Callable[[Sequence[int]], Sequence[float]]
 """Times one call for each seed."""

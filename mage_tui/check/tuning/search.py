@@ -114,9 +114,9 @@ class Searcher:
 
     def _say_if_not_resumable(self) -> None:
         if not self._journal.is_kept:
-            self._pool.note("The search could not be written down, so it cannot be resumed.")
+            self._pool.note("The search could not be saved, so it cannot be resumed.")
         elif readers := sorted({each for reads in self._reads.values() for each in reads.unwatched}):
             self._pool.note(
-                f"It cannot be known which files are read by {', '.join(readers)}. So the next run takes none of "
-                "those results on trust: it tries the best again, then the untried, then the rest."
+                f"It is unknown which files are read by {', '.join(readers)}, so the next run will not reuse these "
+                "results: it retries the best, then tries the untried, then the rest."
             )

@@ -39,13 +39,13 @@ def fault_of(error: BaseException, cause: str) -> Fault:
     fault = error if isinstance(error, Fault) else _described(error, cause)
     if not is_bad_address(error):
         return fault
-    lead = "A kernel touched a bad address. Check its indices, masks and alignment."
+    lead = "A kernel accessed an invalid address. Check its indices, masks and alignment."
     return Fault("error", f"{lead} {fault.message}", fault.detail)
 
 
 def _described(error: BaseException, cause: str) -> Fault:
     if isinstance(error, SystemExit):
-        return Fault("exit", f"It called exit({error.code!r}) before it had answered.")
+        return Fault("exit", f"It called exit({error.code!r}) before it returned a result.")
     if type(error).__name__ in ("CompilationError", "OutOfResources", "PTXASError", "TypingError"):
         cause = "compile"
     frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(_OURS)]

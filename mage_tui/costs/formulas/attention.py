@@ -84,7 +84,7 @@ def _attention(call: Call) -> Cost:
     written = call.outputs if is_backward else call.outputs[:2]
     read = (call.read_bytes() if is_backward else call.read_bytes("out")) - unread_share * distinct_bytes([key, value])
     return cost(
-        f"2 × {shape} × {depth} ({by_key + by_value} products a pair)",
+        f"2 × {shape} × {depth} ({by_key + by_value} products per pair)",
         round(read) + sum(each.bytes for each in written),
         2 * rows * pairs * depth,
         # The efficient kernel builds its fp32 products out of tf32 ones, whatever torch's settings.

@@ -155,7 +155,7 @@ def per_element(call: Call, each: float, over: Tensor, *unread: str, is_bound: b
     """An op that does about `each` FLOPs for each element of `over`, and touches all of its tensors."""
     floats = [tensor for tensor in (over, *call.inputs, *call.outputs) if tensor.is_float and tensor.on_gpu]
     flops = each * over.count if floats else 0
-    work = f"{each:g} FLOP{'' if each == 1 else 's'} an element" if flops else "no floating-point arithmetic"
+    work = f"{each:g} FLOP{'' if each == 1 else 's'} per element" if flops else "no floating-point arithmetic"
     unit = floats[0].unit if floats else "fp32"
     note = f"{work}; each tensor moves {'at most ' if is_bound else ''}once"
     return cost(note, call.moved_bytes(*unread), flops, unit, is_bound=is_bound, strided=call.strided(*unread))

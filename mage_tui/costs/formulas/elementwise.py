@@ -68,7 +68,7 @@ def _foreach(call: Call) -> Cost:
         # Gradients are written back only when they are unscaled.
         moved_bytes -= sum(tensor.bytes for tensor in call.outputs if tensor.name == "grads")
     flops = each * sum(tensor.count for tensor in first if tensor.is_float)
-    note = f"{each} FLOP{'' if each == 1 else 's'} an element of {len(first)} tensors; each tensor moves once"
+    note = f"{each} FLOP{'' if each == 1 else 's'} per element of {len(first)} tensors; each tensor moves once"
     return cost(note, moved_bytes, flops, first[0].unit)
 
 

@@ -46,7 +46,7 @@ def _vector_product(call: Call) -> Cost:
     if left.dtype.startswith("complex"):
         raise NoFormula(f"there is no formula for products of {left.dtype}")
     unread = () if call.arguments.get("beta", True) else ("self",)
-    note = f"2 × {' × '.join(map(str, left.shape))}, which tensor cores cannot help"
+    note = f"2 × {' × '.join(map(str, left.shape))}, which cannot use tensor cores"
     return cost(note, call.moved_bytes(*unread), 2 * left.count, left.unit)
 
 
@@ -80,7 +80,7 @@ def _convolution_cost(call: Call, image: Tensor, result: Tensor, passes: int, un
         sides = zip(image.shape[2:], result.shape[2:], weight.shape[2:], strict=True)
         moved_bytes -= image.bytes * (1 - math.prod(min(1, steps * taps / side) for side, steps, taps in sides if side))
     if not passes:
-        return cost("the bias's gradient: 1 FLOP an element", moved_bytes, result.count, result.unit)
+        return cost("the bias's gradient: 1 FLOP per element", moved_bytes, result.count, result.unit)
     note = f"2 × {sizes[0]} {'inputs' if is_transposed else 'outputs'} × {sizes[1]} weights each"
     note += ", for each of two gradients" if passes == 2 else ""
     flops = 2 * passes * math.prod(sizes)

@@ -41,7 +41,7 @@ def _batch_norm(call: Call) -> Cost:
     written = [each for each in call.results if each.is_float] + statistics
     each = 7 if is_training else 4
     moved_bytes = call.read_bytes() + sum(tensor.bytes for tensor in written)
-    return cost(f"{each} FLOPs an element; each tensor moves once", moved_bytes, each * image.count, image.unit)
+    return cost(f"{each} FLOPs per element; each tensor moves once", moved_bytes, each * image.count, image.unit)
 
 
 def _pool(call: Call) -> Cost:

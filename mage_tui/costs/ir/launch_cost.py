@@ -28,7 +28,7 @@ def cost_of(launch: TritonLaunch, *, budget_s: float = 1.0) -> Cost:
     except Uncountable as reason:
         return Cost(note=str(reason))
     except (MemoryError, RecursionError, TooLarge):
-        return Cost(note="Its indexing is too involved to be counted.")
+        return Cost(note="Its indexing is too complex to be counted.")
     except Exception as error:
         return Cost(note=f"Its TTIR could not be followed ({type(error).__name__}).")
 

@@ -63,7 +63,7 @@ def kernels() -> ModuleType:
 
 def beyond_l2(gpu: Gpu) -> torch.Tensor:
     if gpu.buffer_bytes < 8 * (gpu.l2_bytes or 32 << 20):
-        raise RuntimeError("too little memory is free for data that dwarf L2")
+        raise RuntimeError("too little memory is free for data much larger than L2")
     return torch.rand(gpu.buffer_bytes // 4, device=gpu.device)
 
 

@@ -64,7 +64,9 @@ class Assembly:
 
     def add(self, capture: Capture, progress: Progress) -> None:
         if self._clock not in (None, capture.clock):
-            raise MageError(f"{capture.path} is another profiler's than {self._pieces[0].name}.", "Import each alone.")
+            raise MageError(
+                f"{capture.path} is from a different profiler than {self._pieces[0].name}.", "Import each alone."
+            )
         joined, writer = Joined(capture, progress), self.writer
         if not len(joined.launches):
             joined.launches.close()
@@ -177,7 +179,7 @@ class Assembly:
         if (stretches := len(union(begins, lasts)[0])) > 1:
             for interval in np.array(union(firsts, lasts)).T.tolist():
                 writer.add_recorded(RecordedInterval(*interval))
-            writer.add_note(f"The files cover {stretches:,} separate stretches of time, so idle time is not judged.")
+            writer.add_note(f"The files cover {stretches:,} separate intervals, so idle time is not analysed.")
 
     def _write_ranges(self, piece: _Piece, shift_ns: int) -> None:
         """Each file keeps its latest, or the first file's would all be pushed out by the last one's."""

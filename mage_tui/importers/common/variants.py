@@ -101,7 +101,7 @@ class Variants:
         if config.what == "graph":
             return WHOLE_GRAPH
         if config.bytes is not None:
-            return Cost(None, float(config.bytes), "exact", "The bytes copied or filled.")
+            return Cost(None, float(config.bytes), "exact", "The bytes copied or set.")
         if config.is_overflow or use.is_overflow:
             return OVERFLOW
         if config.what != "kernel":

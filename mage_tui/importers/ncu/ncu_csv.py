@@ -25,11 +25,11 @@ from mage_tui.records import Counters, Device, Dim3, Kernel, Variant
 from mage_tui.store.write.writer import SessionWriter
 
 LONGEST_NS = 10**13
-ROUNDED = "ncu wrote these figures in scaled units, so they are rounded. `--print-units base` gives them whole."
+ROUNDED = "ncu wrote these metrics in scaled units, so they are rounded. `--print-units base` gives full precision."
 ROUNDING = 0.005
 CUT_OFF = "The last launch has fewer metrics than the others, so the file may be cut off, and lack later launches."
 FLAT_SHAPES = "This version of ncu gives only the sizes of grids and blocks, so they are shown in one dimension."
-NO_CARD = "ncu's details page does not name the GPU, so its roofs are unknown. The raw page and the .ncu-rep do."
+NO_CARD = "ncu's details page does not name the GPU, so its peaks are unknown. The raw page and the .ncu-rep do."
 
 
 _METRIC_TITLES = re.compile(r'(?![{\[])(?>[^\n]{0,300}?\w__[\w.]+"?[,;\t]){3}')

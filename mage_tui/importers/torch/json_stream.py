@@ -116,7 +116,9 @@ class TraceFile:
                     self._rest, self._buffer = data[: at + 1], data[at + 1 :]
                     return
             if data and ((depths == 0).any() or len(data) > MOST_EVENT_BYTES):
-                raise NotAProfile(f"{self._path} is JSON, but no torch.profiler trace: it has no list `traceEvents`.")
+                raise NotAProfile(
+                    f"{self._path} is JSON, but not a torch.profiler trace: it has no list `traceEvents`."
+                )
 
     def _guessed_batch(self, decoder: "msgspec.json.Decoder[list[Value]]") -> list[Value] | None:
         """Cuts at what looks like the last gap between events. If that is no gap, what precedes it is no list."""
@@ -190,8 +192,8 @@ class TraceFile:
             raise self._too_large()
         if self._read_bytes > max(FREE_BYTES, MOST_RATIO * self._file.tell()):
             raise MageError(
-                f"{self._path} unpacks to over {MOST_RATIO} times its size, which is past the limit. "
-                "If it really is a trace, unpack it with gunzip first."
+                f"{self._path} unpacks to over {MOST_RATIO} times its size, which is past the limit.",
+                "If it really is a trace, unpack it with gunzip first.",
             )
         self._progress(self._file.tell() / self._size)
         return bool(block)

@@ -24,7 +24,7 @@ class Diffing(Windowed, kw_only=True):
     old: Annotated[Word, Meta(description="A session. Default: the previous run of `new`'s command.")] | None = None
     new: SessionName = "last"
     step: Step | None = None
-    by: Annotated[Metric, Meta(description="The headline's time. Default: step, if there are steps.")] | None = None
+    by: Annotated[Metric, Meta(description="The headline's metric. Default: step, if there are steps.")] | None = None
     with_noise: Annotated[bool, Meta(description="Also list the kernels whose change is within noise.")] = False
 
 

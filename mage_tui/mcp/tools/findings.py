@@ -12,7 +12,7 @@ from mage_tui.mcp.shapes import Shape, paged
 from mage_tui.mcp.tool import Call, tool
 from mage_tui.snapshot.idle_time import IdleGap
 
-_NOTHING = "No rule found anything. read_session, sorted by win_back, shows which kernels are far from their roof."
+_NOTHING = "No rule found anything. read_session, sorted by win_back, shows which kernels are far below peak."
 _FINDINGS: Shape = {"session": dict, "analysed_us": float, "steps": dict, "notes": list, **paged("findings")}
 _GAPS: Shape = {
     "session": dict,
@@ -29,8 +29,8 @@ class Judging(Windowed, kw_only=True):
 
 @tool("reads", gives=_FINDINGS)
 def findings(given: Judging, _: Call) -> Fields:
-    """What to fix first in a run, with evidence and advice, most time at stake first. A stake is the most that the fix
-    could save, and stakes may overlap. Also the length of a step."""
+    """What to fix first in a run, with evidence and advice, by potential saving (`at_stake_us`): the most that the fix
+    could save. Savings may overlap. Also gives the step time."""
     query = replace(given.query, step=given.step)
     with open_session(given.session) as session:
         session.check_ranges(query)
@@ -53,7 +53,7 @@ class Idling(Timed, kw_only=True):
 
 @tool("reads", gives=_GAPS)
 def idle_gaps(given: Idling, _: Call) -> Fields:
-    """Where the GPU ran nothing of the program's, in a run or a trace file. Gaps between the same two kernels are
+    """Where the GPU ran none of the program's work, in a run or a trace file. Gaps between the same two kernels are
     counted together, most time first. If the run has steps, the default is those after the warm-up."""
     with open_session(given.session) as session:
         steps = session.analysis().steps if given.window_ns is None else None

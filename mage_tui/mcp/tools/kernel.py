@@ -38,12 +38,14 @@ class Asking(Windowed, kw_only=True):
     kernel: Annotated[Word, Meta(description="Its name, or its `key` where the list gives one.")]
     session: SessionName = "last"
     part: Literal["variants", "source", "tuning", "ttir", "ttgir", "ptx"] = "variants"
-    variant: Annotated[int, Meta(ge=1, description="Whose source or compiled code. 1 is the costliest.")] = 1
+    variant: Annotated[
+        int, Meta(ge=1, description="The variant whose source or compiled code to give. 1 has the most GPU time.")
+    ] = 1
 
 
 @tool("reads", gives=_DETAIL)
 def kernel_detail(given: Asking, _: Call) -> Fields:
-    """One kernel of a run: its FLOPs and bytes a call, and each variant's shapes, grid, registers, occupancy and
+    """One kernel of a run: its FLOPs and bytes per call, and each variant's shapes, grid, registers, occupancy and
     caller. `part` gives a Triton kernel's source, autotuning trials or compiled code instead."""
     with open_session(given.session) as session:
         session.check_ranges(given.query)

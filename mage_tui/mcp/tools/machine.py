@@ -20,7 +20,7 @@ class Looking(Paged, kw_only=True):
 
 @tool("reads", gives={"note": str, **paged("cards")})
 def hardware(given: Looking, _: Call) -> Fields:
-    """This machine's GPUs, with their limits (roofs) and how busy they are now; or the GPUs that ran a session."""
+    """This machine's GPUs, with their peaks (`roofs`) and current utilisation; or the GPUs that ran a session."""
     if given.session is None:
         gpus, note = present_gpus()
     else:

@@ -43,21 +43,28 @@ class Profiling(Running, kw_only=True):
         Meta(min_length=1, description='Such as ["python", "train.py", "--steps", "50"]. No shell runs it.'),
     ]
     name: Annotated[Word, Meta(description="A name to read the session by, such as `before`.")] | None = None
-    ops: Annotated[bool, Meta(description="Find the PyTorch op, line and cost of library kernels. Slows each op.")] = (
-        False
-    )
+    ops: Annotated[
+        bool, Meta(description="Find the PyTorch op, line and cost of library kernels. Adds overhead per op.")
+    ] = False
     stop_after_s: Annotated[Seconds, Meta(description="Interrupt it after this long. Default: never.")] | None = None
-    grace_s: Annotated[Seconds, Meta(description="From SIGINT to SIGTERM, when it is stopped or cancelled.")] = GRACE_S
+    grace_s: Annotated[
+        Seconds, Meta(description="The wait from SIGINT to SIGTERM, when it is stopped or cancelled.")
+    ] = GRACE_S
     backend: Annotated[Name, Meta(description=_BACKENDS)] = DEFAULT
     kernel: Annotated[Word, Meta(description="With ncu: only kernels whose symbols match this regex.")] | None = None
-    launch_limit: Annotated[Launches, Meta(description=f"With ncu. Default: {LAUNCH_LIMIT}; 0 is all.")] | None = None
-    launch_skip: Annotated[Launches, Meta(description="With ncu: launches to pass over first.")] = 0
+    launch_limit: (
+        Annotated[
+            Launches, Meta(description=f"With ncu: the most launches to measure. Default: {LAUNCH_LIMIT}; 0 is all.")
+        ]
+        | None
+    ) = None
+    launch_skip: Annotated[Launches, Meta(description="With ncu: launches to skip first.")] = 0
 
 
 @tool("runs code", heeds_cancelling=True, gives=_PROFILE)
 def profile(given: Profiling, call: Call) -> Fields:
     """Runs a command to its end and records its GPU kernels, with no change to its code. Returns the session's id, the
-    costliest kernels, the top findings and the end of its output. Without a GPU, set TRITON_INTERPRET=1 in `env`."""
+    top kernels, the top findings and the end of its output. Without a GPU, set TRITON_INTERPRET=1 in `env`."""
     program, backend = _program(given), _backend(given)
     if call.cancelled.is_set():
         raise KeyboardInterrupt

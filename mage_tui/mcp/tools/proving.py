@@ -21,20 +21,22 @@ class Proving(Running, kw_only=True):
     inputs: Annotated[Word, Meta(description="The file.py:function to use for get_inputs.")] | None = None
     gradients: bool = False
     seed: int = 0
-    timeout_s: Annotated[Seconds, Meta(description="For each build and call. Default: 180.")] | None = None
+    timeout_s: Annotated[Seconds, Meta(description="The time limit for each build and call. Default: 180.")] | None = (
+        None
+    )
     device: Annotated[Word, Meta(description="A GPU's index, or `cpu`. Default: the most idle GPU.")] | None = None
     name: Annotated[Word, Meta(description="The verdict's name in the history.")] | None = None
 
 
 class Checking(Proving, kw_only=True):
     candidate: Candidate
-    timed: Annotated[bool, Meta(description="False only compiles and tests it.")] = True
+    timed: Annotated[bool, Meta(description="False checks correctness only.")] = True
 
 
 @tool("runs code", heeds_cancelling=True, gives=VERDICT)
 def check(given: Checking, call: Call) -> Fields:
-    """Is a rewritten kernel right, and faster? Compiles it, tests it against the task's reference, and times it. A
-    wrong candidate is an answer with `passed` false, which says where it is wrong."""
+    """Is a rewritten kernel correct, and faster? Compiles it, tests it against the task's reference, and times it. A
+    failing candidate is not an error: the answer has `passed` false, and says what is incorrect."""
     return _judged(given, call, lambda setup: proving.check(given.task, given.candidate, setup, timed=given.timed))
 
 
@@ -42,7 +44,7 @@ class Comparing(Proving, kw_only=True):
     candidates: Annotated[list[Word], Meta(description="As for check. Default: those of a .toml task.")] = field(
         default_factory=list
     )
-    timed: Annotated[bool, Meta(description="False only compiles and tests them.")] = True
+    timed: Annotated[bool, Meta(description="False checks correctness only.")] = True
 
 
 @tool("runs code", heeds_cancelling=True, gives=VERDICT)
@@ -57,16 +59,16 @@ class Tuning(Proving, kw_only=True):
     space: Annotated[
         dict[str, list[Value]], Meta(description='Values for its top-level constants: {"BLOCK": [64, 128]}.')
     ] = field(default_factory=dict)
-    budget_s: Annotated[Seconds, Meta(description="For the search. A last comparison follows.")] = (
+    budget_s: Annotated[Seconds, Meta(description="The time limit for the search. A final comparison follows.")] = (
         proving.DEFAULT_BUDGET_S
     )
-    restart: Annotated[bool, Meta(description="Forget what earlier calls have tried.")] = False
+    restart: Annotated[bool, Meta(description="Discard the results of earlier calls.")] = False
 
 
 @tool("runs code", heeds_cancelling=True, gives=VERDICT)
 def tune(given: Tuning, call: Call) -> Fields:
     """Searches for the fastest values of a candidate's constants. The winner has passed every trial. It never edits
-    the file: paste the winner's lines. The same call goes on where an earlier one stopped."""
+    the file: paste the winner's lines. The same call resumes where an earlier one stopped."""
     search = partial(proving.tune, given.task, given.candidate, space=given.space, budget_s=given.budget_s)
     return _judged(given, call, lambda setup: search(setup, resume=not given.restart))
 

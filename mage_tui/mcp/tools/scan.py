@@ -41,7 +41,7 @@ class Creating(Arguments, kw_only=True):
     output: Annotated[Word, Meta(description="The file to write, such as task.py.")]
     candidate: Annotated[Word, Meta(description="The candidate's file; by default beside the task.")] | None = None
     session: Annotated[Word, Meta(description="Repeat a launch of this session, with its shapes.")] | None = None
-    variant: Annotated[int, Meta(ge=1, description="With `session`: 1 is the costliest, and the default.")] | None = (
+    variant: Annotated[int, Meta(ge=1, description="With `session`: 1, the default, has the most GPU time.")] | None = (
         None
     )
     path: Annotated[Word, Meta(description="The file or folder with the kernel's source.")] | None = None

@@ -60,8 +60,8 @@ class Reading(Windowed, kw_only=True):
 
 @tool("reads", gives=_SESSION)
 def read_session(given: Reading, _: Call) -> Fields:
-    """A run's kernels, costliest first, with their share of the hardware's limit (`roof_share`) and the time that
-    reaching it would save (`win_back_us`). Given a verdict's or a scan's id, it pages through that."""
+    """A run's kernels, by GPU time, with their fraction of the GPU's peak (`roof_share`) and the potential saving from
+    reaching it (`win_back_us`). Given a verdict's or a scan's id, it pages through that."""
     if given.session != "last" and (found := find_result(given.session)):
         result, _path = found
         if given.query != Query() or given.gpu or given.rank is not None or given.name_contains or given.sort != "time":

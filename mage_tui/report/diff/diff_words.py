@@ -114,10 +114,14 @@ def remarks(comparison: Comparison) -> list[str]:
     return [each for each in (scope(comparison), *comparison.notes) if each]
 
 
+def change_label(change: Change) -> str:
+    return "calls per step" if change.what == "calls a step" else change.what
+
+
 def change_words(change: Change) -> str:
     if change.old is None or change.new is None:
         return text.printable(f"{change.what} {change.old or change.new} {'gone' if change.new is None else 'added'}")
-    return text.printable(f"{change.what} {change.old} → {change.new}")
+    return text.printable(f"{change_label(change)} {change.old} → {change.new}")
 
 
 def what_changed(kernel: KernelChange) -> list[str]:

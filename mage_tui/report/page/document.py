@@ -31,7 +31,7 @@ def render_html(
         "Kernels": table.markup(),
         "Steps": sections.steps(analysis.steps, table.entries),
         "Communication": sections.communication(analysis.ranks),
-        "Cards": sections.gpus(snapshot),
+        "GPUs": sections.gpus(snapshot),
     }
     shown = {title: part for title, part in parts.items() if part}
     script = asset("page.js")
@@ -61,7 +61,7 @@ def _header(snapshot: Snapshot, analysis: Analysis) -> Markup:
     ]
     about = [
         ("status", tag("span", text.state(session), class_=f"status {session.status}")),
-        ("card", ", ".join(session_facts.cards_of(snapshot))),
+        ("GPU", ", ".join(session_facts.cards_of(snapshot))),
         ("clock", session.clock),
         ("counted", ", ".join(session_facts.scope_of(snapshot.query))),
         ("prediction for", snapshot.prediction.card if snapshot.prediction else None),

@@ -80,7 +80,9 @@ class KernelTable:
         bodies = (self._body(entry, at < FULLY_SHOWN) for at, entry in enumerate(entries))
         table = tag("table", tag("thead", tag("tr", titles)), bodies, id="table")
         legend = [f"{text.UNKNOWN} is unknown. Open a row for the reason, and for its variants."]
-        legend += [each.replace("--group variant parts them", "its variants part them") for each in self._legend()]
+        legend += [
+            each.replace("--group variant separates them", "its variants show each value") for each in self._legend()
+        ]
         if self._hidden:
             total = text.duration(sum(row.total_ns for row in self._hidden))
             legend.insert(0, f"{text.count(len(self._hidden))} more rows, {total} in all, are left out. See `--limit`.")
@@ -142,7 +144,7 @@ class KernelTable:
             for name in known_columns([row], *known, *["tuning"] * bool(row.autotune_calls))
         ]
         yield definitions(
-            [*figures, ("Variants only tried", str(tried or "")), ("Clock", row.clock), ("Roof", row.roof)]
+            [*figures, ("Variants only tried", str(tried or "")), ("Clock", row.clock), ("Peak", row.roof)]
         )
         place = caller(row) if row.op and (row.op.module or self._has_source) else None
         winners = [each.winner for each in detail.tunings if each.winner]
@@ -150,13 +152,13 @@ class KernelTable:
             ("Full name", tag("code", row.full_name) if row.full_name != row.name else None),
             ("Op", tag("code", " from ".join(filter(None, [row.op.name, place]))) if row.op else None),
             (
-                "Costliest variant" if len(entry.variants) > 1 else "Arguments",
+                "Top variant" if len(entry.variants) > 1 else "Arguments",
                 _signature(first) and tag("code", _signature(first)),
             ),
             ("Tuned to", tag("code", "; ".join(list(dict.fromkeys(winners))[:FEW_VARIANTS])) if winners else None),
             ("Raw span", phrases.raw_span(detail.overlap) if detail.overlap else None),
             ("Cost", row.cost.note and prose(row.cost.note)),
-            ("Roof", prose(row.roof_note) if row.roof_note and row.roof_note != row.cost.note else None),
+            ("Peak", prose(row.roof_note) if row.roof_note and row.roof_note != row.cost.note else None),
         ]
         yield definitions(words, "words")
         yield _counters(entry)
@@ -180,7 +182,7 @@ def _counters(entry: Entry) -> Iterator[Content]:
     measured = [(f" for {_variant_name(each, entry.row)}", each.variant.counters) for each in entry.variants]
     for scope, counters in [("", entry.detail.counters)] if entry.detail.counters else measured:
         if counters is not None:
-            yield tag("h4", f"Measured by Nsight Compute{scope}, a launch at a time and alone on the GPU")
+            yield tag("h4", f"Measured by Nsight Compute{scope}, one launch at a time and alone on the GPU")
             yield definitions(session_facts.counter_facts(counters))
 
 

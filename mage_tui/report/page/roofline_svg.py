@@ -71,14 +71,18 @@ def roofline(snapshot: Snapshot, entries: Sequence[Entry]) -> Markup | None:
         return tag("p", prose(f"Nothing to plot. {reason}"), class_="aid")
     hint = tag(
         "p",
-        "Point at a kernel to read it, and click to hold it and show its variants. A second click opens its row.",
+        "Hover over a kernel for its metrics, and click to select it and show its variants. A second click opens its "
+        "row.",
         class_="aid",
     )
     readout = tag("aside", hint, id="readout", aria_live="polite", hidden=True)
-    remarks = "A larger point took more time. A hollow one has a rough cost. Data in L2 can take one above the roof."
+    remarks = (
+        "A larger point took more time. A hollow one is an estimate or a bound. Data in L2 can put a point above the "
+        "roofline."
+    )
     if left_out := [entry.row for entry in entries if entry.id not in plotted]:
         share = text.percent(sum(row.share or 0 for row in left_out))
-        why = "do no arithmetic, have no known cost, or are too slight"
+        why = "do no arithmetic, have no known cost, or take too little time"
         remarks += f" Not plotted: {text.count(len(left_out))} of the rows, with {share} of the time, which {why}."
     return joined(tag("div", tag("div", plots), readout, class_="roofline"), tag("p", remarks, class_="aid"))
 
@@ -143,7 +147,7 @@ def _figure(gpu_name: str, roofs: Roofs | None, points: Sequence[Point], is_pred
         others = [_box(axes, each, size + 5) for each, size in sized[: len(major)] if each is not point]
         labels.append(_label(axes, point, radius, taken, others))
     marks = [_mark(axes, point, radius, roofs, is_predicted) for point, radius in sized]
-    title = f"{gpu_name} · {roofs.origin} roofs" if roofs else f"{gpu_name} · roofs unknown"
+    title = f"{gpu_name} · {roofs.origin} peaks" if roofs else f"{gpu_name} · peaks unknown"
     kinds = (tag("span", kind, class_=f"key {kind}") for kind in sorted({point.row.kind for point in major}))
     svg = tag(
         "svg", _grid(axes), lines, labels, marks, viewBox=f"0 0 {WIDTH} {HEIGHT}", aria_label=f"Roofline: {title}"
@@ -208,7 +212,7 @@ def _mark(axes: Axes, point: Point, radius: float, roofs: Roofs | None, is_predi
     is_rough = bool(cost_mark(row.cost))
     names = [name for name in _READOUT if not is_predicted or name in ("intensity", "bound", "best", "source")]
     figures = [f"{COLUMNS[name].document_title}: {COLUMNS[name].cell(row)}" for name in known_columns([row], *names)]
-    figures += [f"Roof: {row.roof}"] * bool(row.roof) + [f"Clock: {row.clock}"] * (not is_predicted)
+    figures += [f"Peak: {row.roof}"] * bool(row.roof) + [f"Clock: {row.clock}"] * (not is_predicted)
     title = Markup("\n".join(joined(line) for line in [session_facts.name_of(row), *figures]))
     rate = _own_roof(row, roofs) if roofs else None
     style = " ".join(["point", row.kind, *["rough"] * is_rough, *["minor"] * point.is_minor])

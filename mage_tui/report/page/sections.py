@@ -38,9 +38,9 @@ def findings(analysis: Analysis, snapshot: Snapshot, entries: Sequence[Entry]) -
     ]
     notes = [note for note in analysis.notes if note not in snapshot.notes]
     if any(each.at_stake_ns is not None for each in analysis.findings):
-        notes.insert(0, f"Stakes are parts of the {text.duration(analysis.span_ns)} analysed.")
+        notes.insert(0, f"Potential savings are out of the {text.duration(analysis.span_ns)} analysed.")
     if snapshot.prediction:
-        notes.insert(0, "Findings and steps are of the run as it was recorded, not a prediction.")
+        notes.insert(0, "Findings and steps are measured from the recorded run, not predicted.")
     listed = tag("ol", items, class_="findings") if items else tag("p", "No findings.")
     return joined(listed, tag("p", prose(" ".join(notes)), class_="aid") if notes else None)
 
@@ -62,7 +62,7 @@ def steps(found: Steps | None, entries: Sequence[Entry]) -> Markup | None:
     return joined(
         tag("p", f"By {found.origin}: {' · '.join(session_facts.step_facts(found))}"),
         _durations(found) if found.durations_ns else None,
-        plain_table(("Kernel", "Calls a step", "Time a step", "Of a step"), rows),
+        plain_table(("Kernel", "Calls per step", "Time per step", "% of step"), rows),
     )
 
 

@@ -90,7 +90,7 @@ def record(verdict: Verdict) -> list[Block]:
         ("command", verdict.command),
         ("started", text.moment(verdict.started_at)),
         ("seed", str(verdict.seed)),
-        ("card", words.machine_words(machine) if machine.card else ""),
+        ("GPU", words.machine_words(machine) if machine.card else ""),
         ("CPU", machine.cpu),
         *(("adapter", device) for device in dict.fromkeys(each.device for each in verdict.entries) if device),
         ("versions", ", ".join(f"{name} {version}" for name, version in sorted(machine.versions.items()))),
@@ -151,7 +151,7 @@ def _search(verdict: Verdict, search: Search, whole: bool) -> Iterator[Block]:
         f"{len(passed):,} were timed briefly and {len(failed):,} failed.",
         f"{len(search.attempts) - len(shown):,} more are in the JSON." * (len(shown) < len(search.attempts)),
         f"{search.resumed:,} were tried by an earlier run." * bool(search.resumed),
-        "The budget ran out; the same command goes on from here." * (search.ending == "budget"),
+        "The budget ran out; the same command resumes from here." * (search.ending == "budget"),
         "The best were then given every trial and timed again, below." * bool(search.winner),
         "Times are geometric means over the cases." * (len(verdict.cases) > 1),
     ]
@@ -173,24 +173,24 @@ def _ranking(ranking: Ranking) -> Iterator[Block]:
     timings = ranking.timings
     columns = {
         "Rank": [words.rank_words(each, ranking) if len(timings) > 1 else text.UNKNOWN for each in timings],
-        "Contender": [each.name for each in timings],
+        "Candidate": [each.name for each in timings],
         "Time": [text.duration(each.time_ns.value) for each in timings],
         "95% interval": [words.time_range(each.time_ns) for each in timings],
-        "Speedup on reference": [words.ratio(each.speedup) for each in timings],
-        "Time over fastest": [
+        "Speedup vs reference": [words.ratio(each.speedup) for each in timings],
+        "Time vs fastest": [
             words.ratio(each.against_best if len(timings) > 2 or not _has_speedup(ranking) else None)
             for each in timings
         ],
         "Peak memory": [text.capacity(each.peak_bytes) for each in timings],
         "Score": [words.ratio(each.score if ranking.objective.time else None) for each in timings],
-        "Of roof": [text.percent(each.roof_share, 0) for each in timings],
+        "% of peak": [text.percent(each.roof_share, 0) for each in timings],
     }
     shown = {title: cells for title, cells in columns.items() if set(cells) != {text.UNKNOWN}}
-    figures = [title for title in shown if title not in ("Rank", "Contender")]
+    figures = [title for title in shown if title not in ("Rank", "Candidate")]
     tones: list[Tone] = ["good" if each.rank == 1 and len(timings) > 1 else "" for each in timings]
     yield Grid(list(shown), list(zip(*shown.values(), strict=True)), figures, tones)
     if kernels := [(each.name, words.kernel_words(each)) for each in timings if each.kernels]:
-        yield Grid(("Contender", "Kernels"), kernels)
+        yield Grid(("Candidate", "Kernels"), kernels)
     yield from (Sentence(each, "warning") for each in words.doubts(ranking))
     yield Sentence(words.method(ranking), "muted")
 

@@ -10,7 +10,7 @@ from mage_tui.report.verdict.blocks import Block, Code, Facts, Grid, Heading, Se
 from mage_tui.text import printable
 from mage_tui.verdicts import Verdict
 
-LEAST_NEEDED_FIRST = ("Backend", "Time over fastest", "95% interval")
+LEAST_NEEDED_FIRST = ("Backend", "Time vs fastest", "95% interval")
 LEAST_WIDTH = 16
 
 Toned = tuple[str, str]
@@ -55,7 +55,7 @@ def _grid(grid: Grid, width: int) -> Iterator[Toned]:
     ]
     prose = columns.pop() if not columns[-1].right_aligned else None
     wanted = min(prose.width, 2 * LEAST_WIDTH) if prose else -2
-    for title in (*LEAST_NEEDED_FIRST, *["Speedup on reference"] * ("Score" in grid.titles)):
+    for title in (*LEAST_NEEDED_FIRST, *["Speedup vs reference"] * ("Score" in grid.titles)):
         if room_beside(columns, width) < wanted:
             columns = [each for each in columns if each.title != title]
     if (short := wanted - room_beside(columns, width)) > 0:

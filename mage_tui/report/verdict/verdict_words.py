@@ -26,19 +26,19 @@ CAUSES: dict[Cause, str] = {
     "timeout": "runs out of time",
     "shape": "wrong shape",
     "dtype": "wrong dtype",
-    "values": "wrong values",
+    "values": "incorrect values",
     "nan": "NaN or infinity",
     "unwritten": "output unwritten",
     "inputs_changed": "changes its inputs",
     "out_of_bounds": "out of bounds",
-    "cached": "cached answer",
-    "timing": "wrong when timed",
+    "cached": "cached result",
+    "timing": "incorrect when timed",
     "hidden_work": "hidden work",
     "tampering": "tampers with timing",
     "unavailable": "cannot run here",
-    "inconclusive": "the task cannot tell right from wrong",
+    "inconclusive": "the task cannot tell correct from incorrect",
 }
-PEAKS = "Peaks within 1% are equal, and leave out what is kept between calls."
+PEAKS = "Peak memory within 1% counts as equal, and excludes memory kept between calls."
 OUTCOMES = {"failed": "FAIL", "skipped": "SKIP", "inconclusive": "INCONCLUSIVE"}
 
 
@@ -125,9 +125,9 @@ def ratio(interval: Interval | None) -> str:
 
 def method(ranking: Ranking) -> str:
     again = ", some by fresh processes" * (ranking.sittings > 1)
-    tie = f"A win must be by over {text.percent(ranking.margin, 0)}, at 95% confidence." * (len(ranking.timings) > 1)
+    tie = f"A win must exceed {text.percent(ranking.margin, 0)}, at 95% confidence." * (len(ranking.timings) > 1)
     if (goal := ranking.objective).memory and tie:
-        score = f"Ranked by time^{goal.time:.2g} × peak memory^{goal.memory:.2g}; the score is that over the first's."
+        score = f"Ranked by time^{goal.time:.2g} × peak memory^{goal.memory:.2g}; the score is relative to the first's."
         in_time = f"A win must be worth over {text.percent(ranking.margin, 0)} of time, at 95% confidence."
         tie = f"{f'{score} {in_time}' if goal.time else 'Ranked by peak memory.'} {PEAKS}"
     return f"Medians of {ranking.rounds} rounds{again}: {CLOCKS[ranking.clock].description}. {tie}".strip()
@@ -135,7 +135,7 @@ def method(ranking: Ranking) -> str:
 
 def doubts(ranking: Ranking) -> list[str]:
     found = [
-        f"{each.name} waits for the GPU inside its call, so its time includes the host's part."
+        f"{each.name} synchronises inside its call, so its time includes host overhead."
         for each in ranking.timings
         if each.includes_host_time
     ]
@@ -147,7 +147,7 @@ def doubts(ranking: Ranking) -> list[str]:
         if each.rank is None:
             found.append(f"{each.name} is not ranked, since its peak memory cannot be measured.")
     if any((each.roof_share or 0) > 1 for each in ranking.timings):
-        found.append("A share over 100% means less or cheaper work than the reference's, or writes that stay in L2.")
+        found.append("Over 100% of peak means less or cheaper work than the reference's, or writes that stay in L2.")
     return found
 
 
@@ -155,7 +155,7 @@ def work_words(work: Work) -> str:
     if work.best_ns is None:
         return work.note or ""
     amounts = f"{text.size(work.bytes)} and {text.flops(work.flops)}"
-    return f"The task needs {amounts}: {text.duration(work.best_ns)} at the {work.roof} roof. {work.note or ''}".strip()
+    return f"The task needs {amounts}: {text.duration(work.best_ns)} at the {work.roof} peak. {work.note or ''}".strip()
 
 
 def kernel_words(timing: Timing) -> str:
@@ -172,7 +172,7 @@ def outcome_words(entry: Entry) -> str:
         return CAUSES[entry.failure.cause]
     share = text.percent(entry.worst_error, 1)
     error = f"using {share} of the tolerance" if entry.worst_error else "equal to the reference"
-    return f"right in {plural(entry.calls, 'call')}, {error}"
+    return f"correct in {plural(entry.calls, 'call')}, {error}"
 
 
 def attempt_words(attempt: Attempt) -> str:

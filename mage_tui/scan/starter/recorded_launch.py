@@ -58,7 +58,7 @@ def _variants(session: SessionReader, kernel: str) -> list[VariantDetail]:
     details = filter(None, (session.detail(Query(), row.key) for row in named))
     found = [each for detail in details for each in detail.variants if each.row.calls]
     if not found:
-        raise MageError(f"{kernel} only ran in a tuner's trials, so there is no launch to repeat.")
+        raise MageError(f"{kernel} only ran in autotuning trials, so there is no launch to repeat.")
     return sorted(found, key=lambda each: -each.row.total_ns)
 
 
@@ -74,7 +74,7 @@ def _native_task(chosen: VariantDetail, path: Path | None, exclude: Sequence[str
     if path is None:
         advice = "If it is your own, give the PATH of its source too."
         raise MageError(
-            f"{name} is no Triton kernel, so the session has neither its source nor its arguments.",
+            f"{name} is not a Triton kernel, so the session has neither its source nor its arguments.",
             advice,
             "needs_source",
         )

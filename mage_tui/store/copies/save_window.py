@@ -26,7 +26,7 @@ from mage_tui.store.read.selection import Selection
 
 PROFILED = "The program's cudaProfilerStart"
 """Begins each note of a run about the windows saved from it, which those windows leave out."""
-STRETCHES = "The time between its {count:,} stretches is left out, so idle time is not judged."
+STRETCHES = "The time between its {count:,} intervals is left out, so idle time is not analysed."
 DROPPED = "Dropped launches are counted for each gap that touches this window, and may lie outside it."
 
 
@@ -74,7 +74,7 @@ def window_of(
         launches, notes = selection.launches(), [*selection.notes(), *notes]
         starts, ends = spans = selection.spans(launches, state.header.first_stored_ns)
         if not len(launches) or not len(starts):
-            raise EmptyWindow(" ".join(["The window holds no launches, so nothing was saved.", *notes]))
+            raise EmptyWindow(" ".join(["The window has no launches, so nothing was saved.", *notes]))
         start_ns, end_ns, parent = int(starts[0]), int(ends[-1]), state.header.info
         # A launch that ends in the window may have begun before it.
         origin_ns = min(start_ns, int(launches["start"][0]))

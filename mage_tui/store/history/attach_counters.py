@@ -24,7 +24,7 @@ from mage_tui.store.read.state import State
 
 MOST_NAMED = 3
 UNLIKE_CALLS = (
-    "Its calls differ too much in time for the first ones' counters to stand for all. `run --ops` parts them."
+    "Its calls differ too much in time for the first ones' counters to represent all. `run --ops` separates them."
 )
 _WEAK_SOURCES = (None, "estimate", "upper_bound", "counters")
 """Any other cost tells the least that must cross DRAM, which a wasteful kernel's measured traffic would hide."""
@@ -109,7 +109,7 @@ def _matches(state: State, launches: Sequence[Profiled], *, is_in_order: bool) -
             )
     if not found:
         raise MageError(
-            f"No counters were attached. {problem} `mage-tui run --backend ncu` records them by themselves."
+            f"No counters were attached. {problem}", "`mage-tui run --backend ncu` records them by themselves."
         )
     return found
 

@@ -47,7 +47,7 @@ def _removal_for(reference: str) -> Removal:
         raise MageError(f"{path} is a folder.", f"Name the sessions in it: `mage-tui rm {path / '*'}{SUFFIX}`.")
     is_listed = _is_in_history(path)
     if path.is_symlink() and not is_listed:
-        raise MageError(f"{path} is a link. To delete the session itself, name {os.path.realpath(path)}.")
+        raise MageError(f"{path} is a link.", f"To delete the session itself, name {os.path.realpath(path)}.")
     entry = history.read_entry(path if is_listed else path.resolve())
     if entry is None:
         raise NotFound(f"There is no session at {path}.", "`mage-tui list` shows the sessions.")

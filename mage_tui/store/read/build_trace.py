@@ -18,7 +18,7 @@ def trace(state: State, query: Query, most: int = MOST_TRACED) -> tuple[Trace, b
     first_ns, notes = state.header.first_stored_ns, selection.notes()
     if is_cut and len(launches):
         first_ns = int(launches["start"][0])
-        notes = [f"Only the latest {len(launches):,} launches, from {first_ns / 1e9:.3f} s on, are looked at."]
+        notes = [f"Only the latest {len(launches):,} launches, from {first_ns / 1e9:.3f} s on, are analysed."]
     starts, ends = spans = selection.spans(launches, first_ns)
     start_ns, end_ns = (int(starts[0]), int(ends[-1])) if len(starts) else (0, 0)
     is_whole = not is_cut and state.header.info.parent is None and query == Query(pid=query.pid)

@@ -72,7 +72,7 @@ class Members:
         if not self.all:
             contents = problems[:MOST_NAMED] or [f"It has {strangers}." if others else "It is empty."]
             raise MageError(" ".join([f"The folder {self._folder} holds no session that can be opened.", *contents]))
-        self._left_out = attempts + [f"Left out of every figure: {problem}" for problem in problems]
+        self._left_out = attempts + [f"Excluded from every metric: {problem}" for problem in problems]
         self._left_out += [f"Not sessions, and so left out: {strangers}."] if others else []
 
     def notes(self) -> Iterator[str]:
@@ -80,7 +80,9 @@ class Members:
         yield from self._left_out
         yield f"Sessions counted together, each from the time at which it started: {_names(members)}."
         if len(hosts) > 1:
-            yield f"They are from {len(hosts)} hosts, whose clocks may differ. Compare moments across hosts with care."
+            yield (
+                f"They are from {len(hosts)} hosts, whose clocks may differ. Compare timestamps across hosts with care."
+            )
         if len({member.info.command for member in members}) > 1:
             yield f"Their commands differ. The one shown is that of {members[0].path.name}."
         if min(each.info.elapsed_ns + each.moved.shift_ns for each in members) < max(
@@ -88,7 +90,7 @@ class Members:
         ):
             yield "Some ended before others began, so the time between them counts as idle."
         if any(old != new for member in members for old, new in member.moved.pids.items()):
-            yield "Some processes have the pid of another, and go by a new number here."
+            yield "Some processes have the pid of another, and are renumbered here."
         by_status, by_note = defaultdict(list), defaultdict(list)
         for member in members:
             by_status[text.state(member.info)].append(member)

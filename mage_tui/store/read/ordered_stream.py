@@ -15,7 +15,7 @@ BATCH = 250_000
 MOST_HELD_BACK = 1_000_000
 """Launches that wait for earlier ones of a later chunk. Past this, they go out of order."""
 PAGE = 8192
-OVERTAKEN = "Some launches are missing: the cap on single launches took them while they were being read."
+OVERTAKEN = "Some launches are missing: the cap on stored launches removed them while they were being read."
 
 
 class OrderedStream:

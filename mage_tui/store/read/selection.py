@@ -28,7 +28,7 @@ from mage_tui.store.write.edge_writer import FULL_CHUNK
 CLOCK_SLACK_NS = 10**7
 """The GPU's clock is only roughly the host's."""
 MOST_NAMES_LISTED = 12
-CUT_WINDOW = "The oldest launches of this window are past the cap on raw launches, and are missing from it."
+CUT_WINDOW = "The oldest launches of this window are past the cap on stored launches, and are missing from it."
 
 
 @dataclass(frozen=True, eq=False)

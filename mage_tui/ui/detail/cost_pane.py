@@ -19,8 +19,8 @@ def _roof_entries(row: Row, prediction: Prediction | None) -> list[Entry]:
     cost = row.cost
     best: Line = []
     if row.best_ns is not None:
-        best = [(COLUMNS["best"].cell(row), "bold" if prediction else ""), (" a call", "muted")]
-        best += [(f" at the {text.printable(row.roof or '')} roof", "muted")]
+        best = [(COLUMNS["best"].cell(row), "bold" if prediction else ""), (" per call", "muted")]
+        best += [(f" at the {text.printable(row.roof or '')} peak", "muted")]
     bound: Line = [(f"{row.bound} bound", "")] if row.bound else []
     if prediction:
         gpu_label: Line = [(f"on {text.printable(prediction.card)}", "warning")]
@@ -28,18 +28,18 @@ def _roof_entries(row: Row, prediction: Prediction | None) -> list[Entry]:
     entries: list[Entry] = []
     if row.roof_share is not None:
         share: Line = [(f"{short_roof_share(row)} ", "bold"), *gauge(row.roof_share, 20)]
-        entries.append(("of roof", joined([share, bound], blank(2))))
+        entries.append(("% of peak", joined([share, bound], blank(2))))
     else:
-        entries.append(("of roof", joined([[("unknown", "")], bound])))
+        entries.append(("% of peak", joined([[("unknown", "")], bound])))
     if best and row.calls:
         best += [(f"; it takes {text.duration(row.total_ns / row.calls)}", "muted")]
     entries.append(("best", best))
     if row.win_back_ns is not None:
         entries.append(
-            ("win back", [(COLUMNS["winback"].cell(row), "bold"), (f" of {text.duration(row.total_ns)}", "muted")])
+            ("saving", [(COLUMNS["winback"].cell(row), "bold"), (f" of {text.duration(row.total_ns)}", "muted")])
         )
     rates = (text.byte_rate(row.bytes_per_s), text.flop_rate(row.flops_per_s))
-    entries.append(("speed", joined([(marked(rate, cost), "")] for rate in rates if rate != text.UNKNOWN)))
+    entries.append(("achieved", joined([(marked(rate, cost), "")] for rate in rates if rate != text.UNKNOWN)))
     return [*entries, ("", _prose(row.roof_note) if row.roof_note != cost.note else [])]
 
 
@@ -51,7 +51,7 @@ def _work_entries(cost: Cost) -> list[Entry]:
     if [count for _, count in by_type] == [cost.flops]:
         work = [*_prose(f"{by_type.pop()[0]} "), *work]
     if cost.matmul_flops and cost.flops:
-        work += [(f" · {text.percent(cost.matmul_flops / cost.flops, 0)} in matrix products", "muted")]
+        work += [(f" · {text.percent(cost.matmul_flops / cost.flops, 0)} in matmuls", "muted")]
     meaning = " through DRAM" if cost.source == "counters" else " distinct"
     traffic: Line = [(marked(text.size(cost.bytes), cost), ""), (meaning, "muted")]
     if cost.requested_bytes is not None:
@@ -90,5 +90,5 @@ class CostPane(TextPane):
         row = self._shown.row
         entries = [*_roof_entries(row, self._prediction), *_work_entries(row.cost)]
         if self._note_on_all != row.roof_note:
-            entries.append(("whole row", _prose(self._note_on_all)))
+            entries.append(("overall", _prose(self._note_on_all)))
         return entry_lines(entries, width)

@@ -81,7 +81,7 @@ def _entries(shown: VariantDetail, counters: Counters) -> list[Entry]:
     )
     busy = _known(("SMs", text.percent(counters.sm_throughput, 0)), ("DRAM", text.percent(counters.dram_throughput, 0)))
     hits = _known(("L1", text.percent(counters.l1_hit_rate, 0)), ("L2", text.percent(counters.l2_hit_rate, 0)))
-    apart = "" if clocks.traits(shown.kernel.clock).has_counters else "; in no other figure"
+    apart = "" if clocks.traits(shown.kernel.clock).has_counters else "; in no other metric"
     return [
         ("DRAM", dram),
         ("FLOPs", work),

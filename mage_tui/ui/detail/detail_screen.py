@@ -26,7 +26,7 @@ class DetailScreen(PolledScreen):
         Binding("l", "language", "Compiled code", tooltip="TTIR, TTGIR and PTX, in turn", id="detail.code"),
         Binding("8", "pane(7)", "Go to the counters", False, id="pane.8"),
         Binding("enter", "linked", "Next code that came from this source line", False, id="detail.linked"),
-        Binding("p,space", "pause", "Pause", tooltip="Pause the figures", id="session.pause"),
+        Binding("p,space", "pause", "Pause", tooltip="Pause the display", id="session.pause"),
         *WINDOW_BINDINGS,
         Binding("n", "notes", "Notes and warnings in full", False, id="session.notes"),
     ]

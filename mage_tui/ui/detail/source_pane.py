@@ -66,4 +66,4 @@ class SourcePane(LinkedLinesPane):
             return []
         if self._kernel.kind in ("triton", "inductor"):
             return paragraph("Its source was not recorded.", width, "muted")
-        return paragraph("Only Triton kernels bring their source.", width, "muted")
+        return paragraph("Source is recorded only for Triton kernels.", width, "muted")

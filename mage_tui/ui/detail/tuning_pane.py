@@ -70,7 +70,7 @@ def _compilations(compilations: Sequence[Compilation], width: int) -> list[Line]
 def _write(tunings: Sequence[Tuning], compilations: Sequence[Compilation], width: int) -> list[Line]:
     counts = {"for tuning": sum(c.tuning for c in compilations), "from the cache": sum(c.cached for c in compilations)}
     remarks = [f"{text.count(count)} {meaning}" for meaning, count in counts.items() if count]
-    tuned = _summary(tunings, ["with the compiling that it caused"])
+    tuned = _summary(tunings, ["including compilation"])
     lines = entry_lines([("tuned", tuned), ("compiled", _summary(compilations, remarks))], width)
     for tuning in reversed(tunings[-_MOST_LISTED:]):
         lines += _search(tuning, width)

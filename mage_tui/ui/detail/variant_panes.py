@@ -47,16 +47,18 @@ class DurationsPane(Pane):
         line += [blank(2), *facts(("share", text.percent(row.share)))]
         if row.autotune_calls:
             tuning = f"{text.count(row.autotune_calls)} in {text.duration(row.autotune_ns)}"
-            line += [blank(2), *facts(("tuning, apart", tuning))]
+            line += [blank(2), *facts(("tuning (excluded)", tuning))]
         return line
 
     def body(self, width: int, height: int) -> list[Line]:
         if self._detail is None:
-            gone = ("No calls to show", "It did not run in the chosen window.")
+            gone = ("No calls to show", "It did not run in the selected window.")
             return centered_message(*(gone if self._is_read else ("Reading…", "")), width, height)
         row = self._detail.row
         if not self._detail.durations:
-            why = "It ran only in tuning trials or cache flushes, which are counted apart." if not row.calls else ""
+            why = (
+                "It ran only in tuning trials or cache flushes, which are counted separately." if not row.calls else ""
+            )
             return centered_message("No durations to show", why, width, height)
         times = (("min", row.min_ns), ("median", row.median_ns), ("p99", row.p99_ns), ("max", row.max_ns))
         bins, low, high = log_bins(self._detail.durations, width // _BIN_CELLS)
@@ -123,7 +125,7 @@ def _cost(cost: Cost) -> Line:
 def _occupancy(occupancy: Occupancy | None) -> Line:
     if occupancy is None:
         return []
-    blocks = f"{occupancy.blocks_per_sm} {'block' if occupancy.blocks_per_sm == 1 else 'blocks'} an SM"
+    blocks = f"{occupancy.blocks_per_sm} {'block' if occupancy.blocks_per_sm == 1 else 'blocks'} per SM"
     waves: Line = [] if occupancy.waves is None else [(f"{max(0.01, occupancy.waves):,.2f}", ""), (" waves", "muted")]
     share: Line = [(text.percent(occupancy.share, 0), ""), (f", limited by {occupancy.limiter}", "muted")]
     return joined([share, [(blocks, "muted")], waves])

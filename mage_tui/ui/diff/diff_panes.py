@@ -38,7 +38,7 @@ _MOST_SHAPES = 200
 _MEANINGS: dict[Verdict, str] = {
     "new": "Only the new run has it.",
     "gone": "Only the old run has it.",
-    "reshaped": "It ran on other shapes, so its times do not say whether it got faster.",
+    "reshaped": "It ran on different shapes, so its times do not say whether it got faster.",
     "unranked": "Its times cannot be compared.",
 }
 
@@ -117,7 +117,7 @@ def _columns(comparison: Comparison) -> list[Column[KernelChange]]:
         return [(shorten(text.printable(kernel.name), width), "triton" if kernel.kind == "triton" else "")]
 
     def changed(kernel: KernelChange, _: int) -> Line:
-        topics = [*(["source"] if kernel.source else []), *(change.what for change in kernel.changes)]
+        topics = [*(["source"] if kernel.source else []), *map(words.change_label, kernel.changes)]
         return [(text.printable(", ".join(topics)), "accent")]
 
     unit = "/step" if comparison.basis == "step" else ""
@@ -194,7 +194,7 @@ class ChangesPane(TextPane):
         entries = [*self._times(kernel)]
         for change in kernel.changes:
             old, new = (text.printable(each or "none") for each in (change.old, change.new))
-            entries.append((text.printable(change.what), [(old, ""), (" → ", "muted"), (new, "bold")]))
+            entries.append((text.printable(words.change_label(change)), [(old, ""), (" → ", "muted"), (new, "bold")]))
         if kernel.source:
             entries.append(("source", [(words.what_changed(kernel)[0].removeprefix("source "), "bold")]))
         indent = min(max(len(label) for label, _ in entries) + 2, 20)

@@ -27,8 +27,8 @@ class DiffScreen(PanedScreen):
         Binding("s", "sort", "Sort", tooltip="Sort by the next column", id="diff.sort"),
         Binding("r", "reverse", "Reverse the order", False, id="session.reverse"),
         Binding("a", "whole_source", "All of the source, or what changed", False, id="diff.whole_source"),
-        Binding("b", "by", "Step/GPU", tooltip="Go by step time, or by GPU time", id="diff.by"),
-        Binding("n", "notes", "Notes", tooltip="Warnings, and how the runs were lined up", id="diff.notes"),
+        Binding("b", "by", "Step/GPU", tooltip="Compare step time or GPU time", id="diff.by"),
+        Binding("n", "notes", "Notes", tooltip="Warnings, and how the runs were matched", id="diff.notes"),
         Binding("escape", "back", "Back", tooltip="Leave the zoom, clear the filter, or go back", id="diff.back"),
     ]
 

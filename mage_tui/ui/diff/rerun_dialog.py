@@ -28,7 +28,7 @@ class RerunDialog(TextDialog):
         """The command is shown whole, since the session may be someone else's."""
         consequence = "It gets this terminal's environment, and may overwrite what it wrote before."
         return [
-            *paragraph("Run this again, and compare it at its end?", width, "bold"),
+            *paragraph("Run this again, and compare when it ends?", width, "bold"),
             [],
             *fold([(text.printable(shlex.join(self._argv)), "accent")], width),
             *fold([("in ", "muted"), (text.printable(self._folder), "")], width),

@@ -57,7 +57,7 @@ class SourceDiffPane(TextPane):
 
 def _why_none(kernel: KernelChange) -> str:
     if kernel.kind not in ("triton", "inductor"):
-        return "Only Triton kernels bring their source."
+        return "Source is recorded only for Triton kernels."
     if kernel.verdict in ("new", "gone"):
         return "Only one run has this kernel."
     return "No change was recorded in its source. That does not cover the functions that it calls."

@@ -32,7 +32,7 @@ class DeleteDialog(TextDialog):
         what = "this session" if count == 1 else f"these {count:,} sessions"
         question = f"Delete {what} ({size})? That cannot be undone."
         if all(each.is_link for each in self._removals):
-            question = f"Take {what} out of the history?"
+            question = f"Remove {what} from the history?"
         lines = [[], *paragraph(question, width, "bold"), []]
         for removal in self._removals:
             session = removal.entry.session

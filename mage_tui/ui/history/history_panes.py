@@ -208,7 +208,7 @@ def _facts(entry: HistoryEntry, preview: Preview | str | None) -> list[Fact]:
     known = preview if isinstance(preview, Preview) else Preview(())
     work = f"{text.count(session.calls)} calls in {text.duration(session.total_ns)}" if session.calls else "no kernels"
     machine = [_gpu_name(entry), known.driver and f"driver {known.driver}", session.clock and f"clock {session.clock}"]
-    changes = {True: "with uncommitted changes", False: "clean", None: "not known to be clean"}[made.git_dirty]
+    changes = {True: "with uncommitted changes", False: "clean", None: "may have uncommitted changes"}[made.git_dirty]
     versions = sorted(made.versions, key=lambda each: (*_LEADING, each[0]).index(each[0]))
     facts = [
         ("problem", preview if isinstance(preview, str) else None, "error"),

@@ -33,8 +33,8 @@ class KernelHistoryScreen(Screen[None], inherit_bindings=False):
     """
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape,p", "app.pop_screen", "Back", tooltip="Back to the history", id="across.back"),
-        Binding("left,h", "run(1)", "Older", tooltip="The run before", id="across.older"),
-        Binding("right,l", "run(-1)", "Newer", tooltip="The run after", id="across.newer"),
+        Binding("left,h", "run(1)", "Older", tooltip="The previous run", id="across.older"),
+        Binding("right,l", "run(-1)", "Newer", tooltip="The next run", id="across.newer"),
         Binding("v", "scope", "Which runs", tooltip="This command's runs, or all that are listed", id="across.scope"),
         Binding("enter", "go", "Go to run", tooltip="Show the run in the history", id="across.go"),
         Binding("tab,shift+tab", "app.focus_next", "Next pane", False, id="across.pane"),

@@ -43,8 +43,8 @@ def _share(item: Ranked, width: int) -> Line:
 
 def _explanation(finding: Finding, width: int, room: int = FAR) -> list[Line]:
     """The evidence gives way before the next step does."""
-    evidence = labelled([("seen", "muted")], [(text.printable(finding.evidence), "")], _LABEL, width)
-    advice = labelled([("next", "good bold")], [(text.printable(finding.advice), "")], _LABEL, width)
+    evidence = labelled([("why", "muted")], [(text.printable(finding.evidence), "")], _LABEL, width)
+    advice = labelled([("fix", "good bold")], [(text.printable(finding.advice), "")], _LABEL, width)
     return clip(evidence, max(1, room - len(advice)), width) + advice
 
 
@@ -52,8 +52,8 @@ class FindingsPane(AnalysisTable[Ranked]):
     def __init__(self) -> None:
         columns = [
             Column[Ranked]("what to fix", 40, _title, numeric=False, elastic=True, stretch=40),
-            Column[Ranked]("at stake", 8, _saving, priority=1),
-            Column[Ranked]("of the time", 11, _share, stretch=4),
+            Column[Ranked]("saving", 8, _saving, priority=1),
+            Column[Ranked]("% of time", 11, _share, stretch=4),
         ]
         super().__init__("findings", columns, lambda item: item.key)
 
@@ -71,8 +71,8 @@ class FindingsPane(AnalysisTable[Ranked]):
         notes = " ".join(analysis.notes)
         if not analysis.span_ns:
             return centered_message("Nothing to analyse", notes, width, height)
-        caution = "The rules know only common faults, so the run may still be slow."
-        headline = f"No rule fired in the {text.duration(analysis.span_ns)} analysed"
+        caution = "The rules cover only common problems, so the run may still be slow."
+        headline = f"No findings in the {text.duration(analysis.span_ns)} analysed"
         return centered_message(headline, f"{caution} {notes}".strip(), width, height)
 
     def heading(self) -> Line:

@@ -114,19 +114,19 @@ class GpuPane(Pane):
         if not self._gpus:
             return []
         gpu = self._gpus[self._chosen]
-        return joined([[(gpu_name(gpu), "")], [("peak values", "warning")] if gpu.samples and not self._live else []])
+        return joined([[(gpu_name(gpu), "")], [("maximums", "warning")] if gpu.samples and not self._live else []])
 
     def footing(self) -> Line:
         return [(f"GPU {self._chosen + 1}/{len(self._gpus)} ↑↓", "muted")] if len(self._gpus) > 1 else []
 
     def body(self, width: int, height: int) -> list[Line]:
         if not self._gpus:
-            return centered_message("No GPU readings", self._note or "", width, height)
+            return centered_message("No GPU samples", self._note or "", width, height)
         listed = self._gpu_list(width, height)
         gpu, height = self._gpus[self._chosen], height - len(listed)
         if not gpu.samples:
             return listed + centered_message(
-                "No readings yet" if self._live and not self._note else "No readings", self._note or "", width, height
+                "No samples yet" if self._live and not self._note else "No samples", self._note or "", width, height
             )
         gauges = read_gauges(gpu, self._live)
         rows = self._gauge_rows(gauges, width, side_by_side=height < len(gauges) + 2)

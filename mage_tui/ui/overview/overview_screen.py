@@ -45,10 +45,8 @@ class OverviewScreen(PolledScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "back", "Back", tooltip="Leave the zoom, clear the filter, or go back", id="session.back"),
         Binding("enter", "details", "Details", tooltip="Details of the kernel", id="session.details"),
-        Binding("f", "fix_first", "Fix first", tooltip="Sort by time to win back, or by share", id="session.fix_first"),
-        Binding(
-            "T", "timeline", "Timeline", tooltip="Timeline; from a finding, its place there", id="session.timeline"
-        ),
+        Binding("f", "fix_first", "Fix first", tooltip="Sort by potential saving, or by share", id="session.fix_first"),
+        Binding("T", "timeline", "Timeline", tooltip="Timeline; from a finding, at its time", id="session.timeline"),
         # With priority, the prompt is open before the next key is dealt out, however fast that comes.
         Binding("slash", "filter", "Filter", tooltip="Filter kernels by name", priority=True, id="session.filter"),
         Binding("s,greater_than_sign", "sort(1)", "Sort", tooltip="Sort by the next column", id="session.sort"),
@@ -60,9 +58,11 @@ class OverviewScreen(PolledScreen):
         Binding("w", "window", "Window", tooltip=f"Whole run, or the last {RECENT_S:g} s", id="session.window"),
         *WINDOW_BINDINGS,
         Binding("W", "steady_steps", "Count only the steps after the warm-up", False, id="session.steady_steps"),
-        Binding("p,space", "pause", "Pause", tooltip="Pause the figures; the program runs on", id="session.pause"),
+        Binding(
+            "p,space", "pause", "Pause", tooltip="Pause the display; the program keeps running", id="session.pause"
+        ),
         Binding("c", "columns", "Columns", tooltip="Choose columns", id="session.columns"),
-        Binding("i", "type", "Input", tooltip="Type lines to the program", priority=True, id="session.input"),
+        Binding("i", "type", "Input", tooltip="Type input to the program", priority=True, id="session.input"),
         Binding("h", "app.history", "History", tooltip="History of sessions", id="session.history"),
         Binding("n", "notes", "Notes and warnings in full", False, id="session.notes"),
     ]

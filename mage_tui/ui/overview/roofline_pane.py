@@ -1,4 +1,4 @@
-"""The roofline: each kernel's arithmetic intensity and speed, under the GPU's limits."""
+"""The roofline: each kernel's arithmetic intensity and throughput, under the GPU's peaks."""
 
 import math
 import time
@@ -37,7 +37,7 @@ _MANY_ROWS, _LAG_S = 1000, 1.2
 _LABEL_CELLS = 20
 _READOUT_LINES = 2
 _NO_POINTS = "No kernel here has a known cost"
-ABOVE_ROOF = "Above the roof: data in L2, or a rough cost, can do that."
+ABOVE_ROOF = "Above peak: its data may be in L2, or its cost inexact."
 
 
 class Point(NamedTuple):
@@ -48,9 +48,9 @@ class Point(NamedTuple):
 
 def why_no_point(row: Row) -> str:
     if not row.calls:
-        return "It ran only in tuning, which is counted apart."
+        return "It ran only in tuning, which is counted separately."
     if row.kind == "communication":
-        return "It is communication, which has no roof."
+        return "It is communication, which has no peak."
     if row.cost.flops == 0 or row.kind in ("memcpy", "memset"):
         return "It does no arithmetic."
     if row.cost.flops is None or row.cost.bytes is None:
@@ -125,12 +125,12 @@ class RooflinePane(Pane):
     def heading(self) -> Line:
         if self._interpreted or not (self._points or self._roofs):
             return []
-        origin = f"{self._roofs.origin} roofs" if self._roofs else "roofs unknown"
+        origin = f"{self._roofs.origin} peaks" if self._roofs else "peaks unknown"
         gpu_label: Line = (
             [(f"prediction for {self._gpu_name}", "warning bold")] if self._predicted else [(self._gpu_name, "")]
         )
         parts: list[Line] = [gpu_label if self._gpu_name else [], [(origin, "muted" if self._roofs else "warning")]]
-        axes: Line = [("FLOP/s against FLOP/B", "muted")]
+        axes: Line = [("FLOP/s vs FLOP/B", "muted")]
         # The header has the origin of a prediction's roofs, and the gpu pane has the GPU.
         shortest = parts[0] if self._predicted else parts[1]
         fitting = (line for line in (joined([axes, *parts]), joined(parts)) if width_of(line) <= self.size.width - 19)
@@ -187,16 +187,16 @@ class RooflinePane(Pane):
         cost, note = row.cost, text.printable(row.roof_note or "")
         bound = f"{row.bound} bound" if row.bound else ""
         if self._predicted and row.best_ns is not None:
-            best = f"at best {COLUMNS['best'].cell(row)} a call"
-            return _two_parts(name, [best, marked_intensity(cost)], [bound, f"{row.roof} roof", note], width)
+            best = f"at best {COLUMNS['best'].cell(row)} per call"
+            return _two_parts(name, [best, marked_intensity(cost)], [bound, f"{row.roof} peak", note], width)
         if (self._interpreted or not clocks.traits(row.clock).on_gpu) and cost.flops and cost.bytes:
             figures = [
                 marked_intensity(cost),
                 marked(text.flops(cost.flops), cost),
                 marked(text.size(cost.bytes), cost),
             ]
-            return _two_parts(name, figures, [f"a call ({text.cost_source(cost)})", note], width)
-        share = f"{short_roof_share(row)} of the {row.roof} roof" if row.roof_share is not None else ""
+            return _two_parts(name, figures, [f"per call ({text.cost_source(cost)})", note], width)
+        share = f"{short_roof_share(row)} of the {row.roof} peak" if row.roof_share is not None else ""
         if (position := position_of(row, predicted=self._predicted)) is None:
             reason = f"Not plotted. {note if self._predicted and note else text.printable(why_no_point(row))}"
             if row.bytes_per_s is None:

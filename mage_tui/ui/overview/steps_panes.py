@@ -40,12 +40,12 @@ def _trend(steps: Steps, width: int, height: int) -> list[Line]:
 class StepsPane(AnalysisTable[StepKernel]):
     def __init__(self) -> None:
         columns = [
-            Column[StepKernel]("a step runs", 22, _name, numeric=False, elastic=True, stretch=22),
+            Column[StepKernel]("each step runs", 22, _name, numeric=False, elastic=True, stretch=22),
             Column[StepKernel]("calls", 8, _calls, lambda kernel: kernel.calls, priority=1),
             Column[StepKernel](
                 "time", 7, lambda kernel, _: [(text.duration(kernel.time_ns), "")], lambda k: k.time_ns, priority=2
             ),
-            Column[StepKernel]("of a step", 13, self._share, stretch=10),
+            Column[StepKernel]("% of step", 13, self._share, stretch=10),
         ]
         super().__init__("steps", columns, lambda kernel: kernel.key)
 
@@ -63,7 +63,7 @@ class StepsPane(AnalysisTable[StepKernel]):
         if analysis.steps:
             return self.above(width, height)
         advice = (
-            f"To take a range for the step, press {key_for('window.range', 'R')}, then {key_for('ranges.step', 's')}."
+            f"To use a range as the step, press {key_for('window.range', 'R')}, then {key_for('ranges.step', 's')}."
         )
         return centered_message("No steps were found", " ".join([advice, *analysis.notes]), width, height)
 
@@ -128,7 +128,7 @@ class RanksPane(AnalysisTable[Rank]):
         return joined([*slowest, [(f"{text.count(len(self.items))} in all", "muted")], hint])
 
     def why_empty(self, analysis: Analysis, width: int, height: int) -> list[Line]:
-        return centered_message("No communication", "No communication kernel ran in this time.", width, height)
+        return centered_message("No communication", "No communication kernel ran in this interval.", width, height)
 
     def below(self, width: int, height: int) -> list[Line]:
         words = "Exposed is the communication that no compute overlaps. Such kernels spin while they wait"

@@ -23,7 +23,7 @@ class ReplayApp(MageApp, inherit_bindings=False):
     CSS_PATH = "../app.tcss"
     BINDINGS: ClassVar[list[BindingType]] = [
         *MageApp.BINDINGS,
-        Binding("space,p", "replay_pause", "Pause, go on, or play again", False, id="replay.pause"),
+        Binding("space,p", "replay_pause", "Pause, resume, or play again", False, id="replay.pause"),
         Binding("right,full_stop", "replay_seek(1)", "Forward by 5%", False, id="replay.forward"),
         Binding("left,comma", "replay_seek(-1)", "Back by 5%", False, id="replay.back"),
         Binding("plus,equals_sign", "replay_speed(1)", "Faster", False, id="replay.faster"),

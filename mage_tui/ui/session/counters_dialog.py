@@ -105,7 +105,7 @@ class CountersDialog(TextDialog):
             self.pane.neighbours = key_hints((close_key(), "close"))
         else:
             self.pane.neighbours = key_hints(
-                (key_for("counters.stop", "s"), "stop it"), (close_key(), "hide; it runs on")
+                (key_for("counters.stop", "s"), "stop it"), (close_key(), "hide; it keeps running")
             )
 
     def _lines(self, width: int) -> list[Line]:
@@ -171,6 +171,6 @@ def _offered(
     detail = poller.view.detail(query, key)
     kernels = {each.kernel for each in detail.variants} if detail else set()
     if len(kernels) != 1:
-        raise MageError("Choose one kernel first. If rows are kinds, v groups them by name.")
+        raise MageError("No single kernel is selected.", "Choose one. If rows are kinds, v groups them by name.")
     profiler, kernel = make_profiler(), kernels.pop()
     return CounterRerun(poller, profiler, session, kernel, profiler.offer(poller.view, session, kernel))

@@ -35,7 +35,7 @@ def scope_lines(poller: SessionPoller, width: int) -> list[Line]:
         gpu_label = text.printable(prediction.card)
         words = f" for {gpu_label}, not measured there"
         line: Line = [blank(1), (" prediction ", "warning bold reverse"), (words, "warning")]
-        lines.append(drop_parts(joined([line, [(f"{prediction.roofs.origin} roofs", "warning")]]), width))
+        lines.append(drop_parts(joined([line, [(f"{prediction.roofs.origin} peaks", "warning")]]), width))
     if poller.session and poller.session.status == "running" and poller.session.progress:
         badge = f" {poller.session.clock} "
         lines.append([blank(1), (badge, "accent bold reverse"), (f" {text.printable(poller.session.progress)}", "")])

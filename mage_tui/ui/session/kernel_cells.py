@@ -85,7 +85,7 @@ def on_screen(column: KernelColumn) -> Column[Row]:
         case "trend":
             return replace(plain, cell=_trend, order=None, stretch=8)
         case "roof":
-            return replace(plain, cell=_roof, title="", stretch=10)
+            return replace(plain, cell=_roof, stretch=7)
         case "winback":
             return replace(plain, cell=_win_back)
         case "occupancy":

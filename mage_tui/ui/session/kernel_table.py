@@ -19,7 +19,7 @@ _LEGEND = {AT_MOST: "at most", AT_LEAST: "at least", ROUGH: "estimate"}
 
 _BEST_IN_ALL = replace(
     SCREEN_COLUMNS["best"],
-    name="best in all",
+    name="best total",
     title="calls × best",
     order=lambda row: row.best_ns and row.best_ns * row.calls,
 )
@@ -33,12 +33,12 @@ def _remark(row: Row) -> Line:
     """Why its figures are unknown, or what they rest on."""
     cost = row.cost
     if not row.calls:
-        return [("It ran only in tuning, which is counted apart.", "muted")]
+        return [("It ran only in tuning, which is counted separately.", "muted")]
     if row.best_ns is None and (row.roof_note or cost.source is None):
         return [(text.printable(row.roof_note or cost.note or "Its cost is unknown."), "muted")]
     work = [marked(figure, cost) for figure in (text.flops(cost.flops or None), text.size(cost.bytes))]
-    words = f"{', '.join(figure for figure in work if figure != text.UNKNOWN)} a call ({text.cost_source(cost)})"
-    parts = [words, f"{row.roof} roof" if row.roof else "", row.roof_note or ""]
+    words = f"{', '.join(figure for figure in work if figure != text.UNKNOWN)} per call ({text.cost_source(cost)})"
+    parts = [words, f"{row.roof} peak" if row.roof else "", row.roof_note or ""]
     if cost.source == "upper_bound":
         parts.append(cost.note or "")
     return joined([(text.printable(part), "muted")] for part in parts if part)
@@ -72,7 +72,7 @@ class KernelPane(Table[Row]):
         self._row_lines = {}
         tuned = list(filter(attrgetter("autotune_calls"), snapshot.rows))
         trials, spent = sum(row.autotune_calls for row in tuned), text.duration(sum(row.autotune_ns for row in tuned))
-        self._tuning = [(f"tuning counted apart: {text.count(trials)} in {spent}", "muted")] if trials else []
+        self._tuning = [(f"tuning counted separately: {text.count(trials)} in {spent}", "muted")] if trials else []
         self._largest_share = (snapshot.rows[0].share if snapshot.rows else None) or 1.0
         if any(row.roof_share is not None for row in leading_rows(snapshot)):
             # So many columns would leave long names no room. It only grows, so that they do not come and go.
@@ -122,7 +122,7 @@ class KernelPane(Table[Row]):
         """Sort by time to win back, with the cursor on the first, or by share again."""
         there = self.sort_column is not None and self.sort_column.name == "winback" and self.descending
         if not there and all(row.win_back_ns is None for row in self.items):
-            self.notify("No time to win back is known here: it takes a cost, a roof and times from a GPU.")
+            self.notify("No potential saving is known: it needs FLOPs, bytes, the GPU's peaks and GPU times.")
             return
         if not there and "winback" not in self.names:
             self.toggle_column("winback")

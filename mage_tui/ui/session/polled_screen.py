@@ -33,7 +33,7 @@ WINDOW_BINDINGS: list[BindingType] = [
 
 async def _save(app: App[object], poller: SessionPoller, query: Query) -> None:
     """The app's work, so that the id is told wherever the user has gone meanwhile."""
-    what = "what is counted" if query.recent_s is None else f"the last {query.recent_s:g} s"
+    what = "the selection" if query.recent_s is None else f"the last {query.recent_s:g} s"
     app.notify(f"Saving {what}…", timeout=LONG_NOTICE_S)
     try:
         saved = (await asyncio.to_thread(poller.view.capture, query)).session

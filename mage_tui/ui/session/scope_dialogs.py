@@ -107,8 +107,8 @@ class ProcessDialog(_ChoiceDialog[_Process]):
 
 class RangeDialog(_ChoiceDialog[RangeName]):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "count", "Count only this range, or stop that", False, id="ranges.count"),
-        Binding("s", "step", "Take this range for the step, or stop that", False, id="ranges.step"),
+        Binding("enter", "count", "Count only this range, or undo that", False, id="ranges.count"),
+        Binding("s", "step", "Use this range as the step, or undo that", False, id="ranges.step"),
     ]
 
     def __init__(self, view: SessionView, query: Query, ask: Callable[[Query], None]) -> None:
@@ -129,7 +129,7 @@ class RangeDialog(_ChoiceDialog[RangeName]):
 
     def on_mount(self) -> None:
         none = "No ranges were recorded", "Mark parts of the program with torch.cuda.nvtx.range or record_function."
-        hints = (key_for("ranges.count", "enter"), "count only this"), (key_for("ranges.step", "s"), "take as the step")
+        hints = (key_for("ranges.count", "enter"), "count only this"), (key_for("ranges.step", "s"), "use as the step")
         self.run_worker(self.load_choices(self._names, self._asked.range, none, *hints))
 
     def on_table_chosen(self, event: Table.Chosen) -> None:

@@ -76,7 +76,7 @@ class Navigator(Pane):
             found, timeline = answer.result.found, answer.result.timeline
             self._seek, self.span_ns = None, (timeline.start_ns, timeline.end_ns)
             if found is None:
-                self.notify("There is no more that way.", timeout=2)
+                self.notify("Nothing further in that direction.", timeout=2)
             else:
                 # Its first column may be a neighbour's.
                 length_ns = min(found.end_ns - found.start_ns, (timeline.end_ns - timeline.start_ns) // 2)

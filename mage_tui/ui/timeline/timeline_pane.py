@@ -95,7 +95,7 @@ class TimelinePane(Navigator):
         if (timeline := self.timeline) is None:
             return centered_message("Reading the launches…", "", width, height, "muted")
         if not timeline.lanes:
-            return centered_message("No timeline", timeline.note or "Nothing ran in this time.", width, height)
+            return centered_message("No timeline", timeline.note or "Nothing ran in this interval.", width, height)
         labels, ticks = ruler(timeline, self._columns)
         head = [overview(timeline, self._columns), labels, self._on_ruler(timeline, ticks)]
         lines = [

@@ -17,7 +17,7 @@ from mage_tui.ui.timeline.timeline_pane import TimelinePane
 
 class TimelineScreen(PolledScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("escape,T", "back", "Back", tooltip="Drop the mark, or go back", id="timeline.back"),
+        Binding("escape,T", "back", "Back", tooltip="Clear the mark, or go back", id="timeline.back"),
         Binding("plus,equals_sign", "scale(0.5)", "In", tooltip="Zoom in at the cursor", id="timeline.in"),
         Binding("minus", "scale(2)", "Out", tooltip="Zoom out", id="timeline.out"),
         Binding("right_square_bracket", "jump(1)", "Next", tooltip="Next bar of the lane", id="timeline.next"),
@@ -26,7 +26,7 @@ class TimelineScreen(PolledScreen):
         Binding("left_curly_bracket", "gap(-1)", "Previous idle gap", False, id="timeline.previous_gap"),
         Binding("m", "mark", "Mark", tooltip="Mark one end of a window", id="timeline.mark"),
         Binding("w", "window", "Window", tooltip="Count only what is marked, or in view", id="timeline.window"),
-        Binding("0", "all", "All", tooltip="Show all that is counted", id="timeline.all"),
+        Binding("0", "all", "All", tooltip="Show the whole selection", id="timeline.all"),
         Binding("right,l", "step(1)", "Cursor to the right", False, id="timeline.right"),
         Binding("left,h", "step(-1)", "Cursor to the left", False, id="timeline.left"),
         Binding("L,shift+right", "pan(0.25)", "Pan", tooltip="Pan to the right", id="timeline.later"),
@@ -35,7 +35,7 @@ class TimelineScreen(PolledScreen):
         Binding("G,end", "edge(1)", "To the end, and follow a live run", False, priority=True, id="timeline.end"),
         Binding("enter", "details", "Details", tooltip="Details of the kernel", id="timeline.details"),
         *WINDOW_BINDINGS,
-        Binding("p,space", "pause", "Pause", tooltip="Pause the figures", id="session.pause"),
+        Binding("p,space", "pause", "Pause", tooltip="Pause the display", id="session.pause"),
         Binding("n", "notes", "Notes and warnings in full", False, id="session.notes"),
     ]
 

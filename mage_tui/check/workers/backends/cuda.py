@@ -51,7 +51,7 @@ class Kernel(NamedTuple):
 
 def checked(answer: tuple[Any, ...]) -> Any:
     if int(answer[0]):
-        raise Fault("error", f"CUDA answered {getattr(answer[0], 'name', answer[0])}.")
+        raise Fault("error", f"CUDA returned {getattr(answer[0], 'name', answer[0])}.")
     return answer[1] if len(answer) == 2 else answer[1:]
 
 

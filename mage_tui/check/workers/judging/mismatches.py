@@ -23,7 +23,7 @@ LOW_PRECISION = (
 )
 BIASED = "Look for a wrong constant or count, a loop that stops short, or rounding toward zero."
 NOISY = (
-    "Look for a missing small term, or for sums and intermediate values in a narrower type than the reference's. "
+    "Look for a missing small term, or for sums and intermediate values in a lower precision than the reference's. "
     "If that is intended, declare a tolerance in a TOML task."
 )
 
@@ -71,7 +71,7 @@ def judge_spots(seen: bytes, places: np.ndarray, expected: Expected) -> Failure 
         return None
     index = _words(_index(int(places[wrong[0]]), own.shape))
     example = f"{name}{index} is {_number(got[wrong[0]])} and should be {_number(exact[wrong[0]])}"
-    return {"cause": "timing", "message": f"It is right when it is tested, and wrong when it is timed: {example}."}
+    return {"cause": "timing", "message": f"It is correct when tested, but incorrect when timed: {example}."}
 
 
 def _findings(output: Values, expected: Expected, piece: slice) -> _Findings:
@@ -99,11 +99,11 @@ def _judge_together(expected: Expected, moments: Moments) -> Judgement:
     """The errors that are each within the tolerance."""
     name, bias, spread = expected.answer.name, moments.bias, moments.spread
     if expected.bias is not None and abs(bias) > expected.bias:
-        amount = f"{100 * abs(bias):.2g}% too {'large' if bias > 0 else 'small'} on the whole"
+        amount = f"{100 * abs(bias):.2g}% too {'large' if bias > 0 else 'small'} on average"
         message = f"{name} is {amount}, where rounding explains {100 * expected.bias:.2g}%."
         return Judgement({"cause": "values", "message": message, "hint": BIASED})
     if expected.spread is not None and spread > expected.spread:
-        message = f"The errors of {name} have a spread of {spread:.2g}, where rounding explains {expected.spread:.2g}."
+        message = f"The errors of {name} have an RMS of {spread:.2g}, where rounding explains {expected.spread:.2g}."
         return Judgement({"cause": "values", "message": message, "hint": NOISY})
     return Judgement(None, max(abs(bias) / (expected.bias or math.inf), spread / (expected.spread or math.inf)))
 
@@ -127,7 +127,7 @@ def _wrong_elements(got: Values, expected: Expected, found: Sequence[_Findings])
     is_unwritten = unwritten == count or (unwritten > 0 and stored_as(own.dtype).itemsize > 1)
     cause = "unwritten" if is_unwritten else "nan" if not_finite else "values"
     number, state = {"unwritten": (unwritten, "never written"), "nan": (not_finite, "NaN or infinite")}.get(
-        cause, (count, "wrong")
+        cause, (count, "incorrect")
     )
     message = f"{number:,} of {own.size:,} elements of {name} {'is' if number == 1 else 'are'} {state}"
     if tile or (count > 1 and lowest + highest != (*(0 for _ in own.shape), *(side - 1 for side in own.shape))):

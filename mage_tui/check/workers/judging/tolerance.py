@@ -188,16 +188,16 @@ def derive(answer: Answer, spares: Sequence[Answer] = (), strictness: Strictness
     measured = factor * (worst if is_widened else min(worst, 4 * bulk, WIDEST / factor))
     rtol = min(max(floor, measured, strictness.least_rtol), 1e6)
     if rtol == strictness.least_rtol:
-        reason = "the least for this trial"
+        reason = "the minimum for this trial"
     elif answer.exact is None and measured > floor:
-        reason = f"{factor} times the effect of rounding the inputs otherwise, {measured / factor:.1e}"
+        reason = f"{factor} times the effect of rounding the inputs differently, {measured / factor:.1e}"
     elif answer.exact is None or dtype in ("float64", "complex128"):
-        reason = f"the least for {dtype}"
+        reason = f"the minimum for {dtype}"
     elif measured > floor:
         reason = f"{factor} times the reference's own error against float64, {measured / factor:.1e}"
     else:
-        own_error = f"{measured / factor:.1e}" if measured else "within a rounding"
-        reason = f"the least for {dtype}; the reference's own error is {own_error}"
+        own_error = f"{measured / factor:.1e}" if measured else "within rounding error"
+        reason = f"the minimum for {dtype}; the reference's own error is {own_error}"
     return _with_limits(Expected(answer, rtol, rtol * typical + tiny, reason, typical), compared, strictness)
 
 
@@ -258,10 +258,10 @@ def declared(expected: Expected, allowances: Sequence[dict[str, Any]], plain: Se
 def _without_float64(answer: Answer, own: np.ndarray, exact: np.ndarray, typical: float) -> Expected:
     precision = PRECISIONS[answer.own.dtype]
     if _typical(exact) < typical / 100:
-        remark = f"In float64, {answer.name} is all but zero, so only its size is checked."
+        remark = f"In float64, {answer.name} is nearly zero, so only its magnitude is checked."
         noise = precision.factor * float(np.abs(own[np.isfinite(own)]).max())
         return Expected(answer, precision.floor, noise, "it is rounding noise", typical, remark=remark, is_noise=True)
-    remark = f"In float64 the reference gives another {answer.name}, as if it were random, so its error is unknown."
+    remark = f"In float64 the reference gives a different {answer.name}, as if it were random, so its error is unknown."
     return replace(derive(answer._replace(exact=None)), remark=remark)
 
 

@@ -253,7 +253,7 @@ class Oracle:
     def _judge_spots(self, seen: list[dict[str, Any]]) -> Failure | None:
         layouts = [(stored_as(each.answer.own.dtype).name, list(each.answer.own.shape)) for each in self._expected]
         if [(each["stored_as"], each["shape"]) for each in seen] != layouts:
-            return {"cause": "timing", "message": "Its outputs have other shapes or dtypes while it is timed."}
+            return {"cause": "timing", "message": "Its outputs change shape or dtype while it is timed."}
         for each, expected in zip(seen, self._expected):
             own, places, data = expected.answer.own, np.array(each["places"], np.int64), bytes.fromhex(each["data"])
             # A few indices cannot show whether the rest are tied, so only most of them must be equal.

@@ -24,8 +24,8 @@ from ..triton_hooks import round_interpreted_tf32
 from . import memory_fit
 
 UNREPEATABLE = (
-    "get_inputs gives other values for the same seed, so no verdict could be repeated. Draw from the global generators "
-    "of torch, NumPy or `random`, or from generators that they seed."
+    "get_inputs gives different values for the same seed, so no verdict could be repeated. Draw from the global "
+    "generators of torch, NumPy or `random`, or from generators that they seed."
 )
 
 
