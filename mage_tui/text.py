@@ -72,7 +72,7 @@ def kernel_suggestion(wanted: str, known: Iterable[str], most: int = 5) -> str:
     return f"It has {first_of(names, most)}." if names else "It has no kernels."
 
 
-def kinds_of_card(names: Iterable[str]) -> tuple[str, ...]:
+def gpu_models(names: Iterable[str]) -> tuple[str, ...]:
     """Each name once, with its number where there are several."""
     return tuple(name if many == 1 else f"{many}× {name}" for name, many in sorted(Counter(names).items()))
 

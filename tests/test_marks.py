@@ -6,7 +6,7 @@ import pytest
 
 from mage_tui.analysis.roofline.placement import place
 from mage_tui.devices.peaks import prediction_for
-from mage_tui.mcp.session_answers import row_figures
+from mage_tui.mcp.session_answers import row_metrics
 from mage_tui.records import Cost, Kernel, Variant
 from mage_tui.report.columns import COLUMNS
 from mage_tui.snapshot import Row
@@ -39,4 +39,4 @@ def marks_of(cells):
 def test_the_screen_the_reports_and_mcp_agree(row, marks):
     assert marks_of(COLUMNS[name].cell(row) for name in NAMES) == marks
     assert marks_of("".join(words for words, _ in SCREEN_COLUMNS[name].cell(row, 16)) for name in NAMES) == marks
-    assert {f"roof_share{SUFFIXES[marks[3]]}", f"win_back_us{SUFFIXES[marks[4]]}"} <= row_figures(row).keys()
+    assert {f"roof_share{SUFFIXES[marks[3]]}", f"win_back_us{SUFFIXES[marks[4]]}"} <= row_metrics(row).keys()

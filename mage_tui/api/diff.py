@@ -61,7 +61,7 @@ def diff_report(comparison: Comparison, form: DiffFormat, gate: Gate | None = No
 
 
 def find_previous(session: SessionInfo) -> Path | None:
-    """It is mostly among the newest files, and then a long history need not be read."""
+    """Finds the previous run of the session's command, newest files first, to avoid reading a long history."""
     found = previous_run(session, _newest())
     if found is None or not is_sound(found.session, session):
         found = previous_run(session, history.entries())

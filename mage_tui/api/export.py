@@ -51,7 +51,7 @@ def export(
     force: bool = False,
     progress: Callable[[float], None] = lambda _: None,
 ) -> Exported:
-    """Without `form`, the suffix of `output` tells it. `progress` is told of a trace's, from 0 to 1."""
+    """Exports a session as `form`, or as `output`'s suffix says. For a trace, `progress` gets values from 0 to 1."""
     path, keep = Path(output), NOTHING if anonymous else Keep(with_source, with_output)
     form, query = format_of(path, form), replace(query, group="name", step=None, gpu=None)
     with whole_file(path, inputs_of(session), force=force) as temporary:

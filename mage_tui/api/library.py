@@ -17,7 +17,7 @@ Progress = Callable[[float], None]
 
 
 def demo(progress: Progress = lambda share: None) -> tuple[str, list[Accuracy]]:
-    """Where the kernels ran, and each op's errors in each dtype."""
+    """Checks every op, and returns where the kernels ran and each op's error in each dtype."""
     check_installed()
     import torch
 

@@ -35,14 +35,14 @@ class Session:
         self.close()
 
     def close(self) -> None:
-        """Also closes its windows. Records that it has given stay valid."""
+        """Closes the session and its windows. Records that it has returned stay valid."""
         if not self._closed[0]:
             self._closed[0] = True
             self._open_reader.close()
 
     @property
     def info(self) -> SessionInfo:
-        """Of the whole run, also in a window."""
+        """Describes the whole run, even when called on a window."""
         return self._reader.info()
 
     def window(
@@ -73,7 +73,7 @@ class Session:
         return self._reader.snapshot(self._grouped(group))
 
     def kernels(self, group: Grouping = "name") -> tuple[Row, ...]:
-        """The table's rows, costliest first."""
+        """The table's rows, most GPU time first."""
         return self.snapshot(group).rows
 
     def kernel(self, name: str | Row) -> Detail:
@@ -90,7 +90,7 @@ class Session:
         return detail
 
     def findings(self) -> tuple[Finding, ...]:
-        """Most time at stake first."""
+        """Largest potential saving first."""
         return self._reader.analysis(self._query).findings
 
     def steps(self, range: str | None = None) -> Steps | None:
@@ -99,18 +99,18 @@ class Session:
         return self._reader.analysis(query).steps
 
     def notes(self) -> list[str]:
-        """What you must know to trust the figures."""
+        """What you must know to trust the metrics."""
         return reservations(self.snapshot())
 
     def processes(self) -> tuple[Process, ...]:
         return self._reader.processes()
 
     def launches(self, *, autotune: bool = False) -> Iterator[KernelMetric]:
-        """Each stored launch by start, read as it is needed. `autotune` adds tuning trials and cache flushes."""
+        """Yields each stored launch by start time, lazily. `autotune` adds tuning trials and cache flushes."""
         return self._reader.launches(autotune=autotune, query=self._query)
 
     def get_metrics(self, *, autotune: bool = False) -> list[KernelMetric]:
-        """All of `launches` at once, as a Profile gives them."""
+        """Returns all of `launches` as a list, as a Profile does."""
         return list(self.launches(autotune=autotune))
 
     def to_dict(self) -> dict[str, Any]:
@@ -141,7 +141,7 @@ class Session:
         anonymous: bool = False,
         force: bool = False,
     ) -> "Exported":
-        """As `mage-tui export`. `source=False` and `output=False` leave those out."""
+        """Exports the session, like `mage-tui export`. `source=False` and `output=False` leave those out."""
         from mage_tui.api.export import export
 
         keep: dict[str, Any] = {"with_source": source, "with_output": output, "anonymous": anonymous}

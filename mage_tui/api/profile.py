@@ -91,7 +91,7 @@ class Profile:
             import_module("IPython.display").display(self)
 
     def get_metrics(self, *, autotune: bool = False) -> list[KernelMetric]:
-        """Each kernel, copy and memset so far, in order. Tuning trials and cache flushes come only with `autotune`."""
+        """Returns each kernel, copy and memset so far, in order. `autotune` adds tuning trials and cache flushes."""
         with self._open_session() as session:
             return session.metrics(autotune=autotune, query=self._query)
 

@@ -41,7 +41,7 @@ def resolve(reference: str | os.PathLike[str], *, with_results: bool = False) ->
 
 
 def holds_sessions(path: Path) -> bool:
-    """Also true of what cannot be read at all, for which opening it as a session has the best error."""
+    """Tells whether to open the path as a session. An unreadable one counts, since that gives the best error."""
     try:
         if path.is_dir():
             return any(each.is_file() and holds_sessions(each) for each in path.iterdir())

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 def find_result(reference: str) -> "tuple[Verdict | Scan, Path] | None":
-    """None where `reference`, which is what `open` takes, is something else."""
+    """Finds the verdict or scan that `reference` names, as `open` would, or None if it names something else."""
     found = resolve(reference, with_results=True)
     if found.file is not None and not found.is_result:
         found.file.close()
@@ -40,7 +40,7 @@ def headline_of(result: "Verdict | Scan") -> str:
 
 
 def result_report(result: "Verdict | Scan", form: str, *, width: int = 120) -> str:
-    """All of it, also as a table."""
+    """Renders a verdict or a scan in full, even as a table."""
     from mage_tui.scanned import Scan
 
     if isinstance(result, Scan):

@@ -85,11 +85,11 @@ class Run:
             raise MageError(f"Cannot start {tool.backend}: {error}") from error
 
     def in_foreground(self) -> int:
-        """On our descriptors, to its end. Returns its return code, negative for a signal."""
+        """Runs the program to its end on our file descriptors. Returns its return code, negative for a signal."""
         return run_in_foreground(self._program, self._environment, self.recording, self._words)
 
     def under_supervisor(self, *, has_input: bool = True) -> SupervisedProgram:
-        """On a terminal of its own, which outlives ours. It reads a redirected input of ours, if `has_input`."""
+        """Starts the program on its own terminal, which outlives ours. With `has_input`, it reads our stdin."""
         return SupervisedProgram(self._program, self._environment, self.recording, has_input=has_input)
 
     def ctrl_c(self) -> CtrlC:

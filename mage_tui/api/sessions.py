@@ -53,7 +53,7 @@ def open_session(session: str | os.PathLike[str] | Opened) -> OpenSession:
 
 
 def _source_of(path: Path) -> Source:
-    """Of a folder, or of another profiler's file."""
+    """Opens a folder, or another profiler's file, as a source."""
     if holds_sessions(path):
         return open_source(path)
     from mage_tui.importers.convert import ImportedSource

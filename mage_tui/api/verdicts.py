@@ -26,7 +26,7 @@ def open_verdict(reference: str | os.PathLike[str] = "last") -> "Verdict":
 
 
 def verdict_report(verdict: "Verdict", form: str = "table", *, width: int = 120, whole: bool = True) -> str:
-    """Only the table can be less than `whole`."""
+    """Renders a verdict. Without `whole`, the table is abridged; the other formats never are."""
     if form not in FORMATS:
         raise MageError(f"A verdict has no format {form!r}.", f"Choose from: {', '.join(FORMATS)}.")
     if form == "table":

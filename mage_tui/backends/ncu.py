@@ -100,7 +100,7 @@ class Ncu(NsightTool):
         ncu_csv.write(profile, output.writer)
         if plan.attach_to is not None:
             launches = [
-                Profiled(each.full_name, each.shape, each.counters, each.card[1].name) for each in profile.launches
+                Profiled(each.full_name, each.shape, each.counters, each.gpu[1].name) for each in profile.launches
             ]
             is_in_order = not plan.launch_skip and len({each.pid for each in profile.launches}) == 1
             output.note(attach(Path(plan.attach_to), launches, kept, from_the_first=is_in_order, trouble=trouble))

@@ -53,7 +53,7 @@ def width_of(stream: TextIO | None) -> int:
 
 
 def write(text: str, stream: TextIO | None) -> None:
-    """For people to read. A stream that is closed or gone must not change the exit status."""
+    """Writes text for people. A stream that is closed or gone must not change the exit status."""
     if stream is None:
         return
     try:
@@ -69,7 +69,7 @@ def write(text: str, stream: TextIO | None) -> None:
 
 
 def write_document(text: str, what: str) -> None:
-    """For programs to read, so in UTF-8 whatever the locale."""
+    """Writes output for programs, in UTF-8 whatever the locale."""
     try:
         click.echo(text.encode(errors="backslashreplace"))
     except BrokenPipeError:

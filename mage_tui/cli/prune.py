@@ -12,7 +12,7 @@ _SECONDS = {"h": 3600, "d": 86_400, "w": 7 * 86_400}
 
 
 def _age_s(age: str) -> float:
-    """There is no `m`: who meant months and got minutes would lose everything."""
+    """Parses an age. There is no `m`: a user who meant months and got minutes would lose everything."""
     if match := re.fullmatch(r"([0-9]+(?:\.[0-9]+)?) ?(h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?)", age.strip().lower()):
         return float(match[1]) * _SECONDS[match[2][0]]
     raise MageError(f"--older-than takes hours, days or weeks, such as 12h, 30d or 8w, not {age!r}.")

@@ -18,7 +18,7 @@ MOST_CPU_S, MOST_WAIT_S = 0.4, 2.0
 
 
 def since_previous(session: SessionInfo, path: Path, reference: str, query: Query, width: int) -> str | None:
-    """None without a previous run. A comparison that would hold up the shell gives way to the command that makes it."""
+    """Summarises the change since the previous run, if any. If comparing is slow, it gives the command instead."""
     way_there = shlex.join(["mage-tui", "diff", reference, *(() if query.step is None else ("--step", query.step))])
     answers: list[str | None] = [None]
 

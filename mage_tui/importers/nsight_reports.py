@@ -114,6 +114,6 @@ def _export(tool: Tool, command: list[str], path: Path, log: IO[bytes], progress
 
 
 def _tail(log: IO[bytes]) -> str:
-    """Without moving the position at which the tool writes."""
+    """Reads the end of the log without moving the position at which the tool writes."""
     size = os.fstat(log.fileno()).st_size
     return os.pread(log.fileno(), 4096, max(size - 4096, 0)).decode(errors="replace")

@@ -110,7 +110,7 @@ def cure_for(said: str) -> str | None:
 
 
 def last_words(said: str) -> str:
-    """Its errors, or else its last lines, without progress bars."""
+    """Extracts a tool's errors, or else its last lines, without progress bars."""
     lines = [line.strip() for line in said.splitlines() if line.strip() and not re.search(r"\[=*\d+% *\]", line)]
     errors = [line.removeprefix("==ERROR== ") for line in lines if "error" in line.lower()]
     return (

@@ -8,4 +8,4 @@ class NotAProfile(InvalidFile):
 
 
 class NoLaunches(InvalidFile):
-    """It is a profile, but of nothing that ran on a GPU."""
+    """The file is a profile, but has no GPU work."""

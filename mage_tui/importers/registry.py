@@ -82,7 +82,7 @@ def importer_of(head: bytes) -> Importer | None:
 
 
 def inputs_in(paths: Sequence[Path]) -> list[Input]:
-    """Each file once, and a folder's in the order of their ranks. Raises unless they can make one session."""
+    """Lists each file once, and a folder's in rank order. Raises unless they can form one session."""
     found: dict[str, Input] = {}
     for path in paths:
         is_folder = os.path.isdir(path)

@@ -72,7 +72,7 @@ def _compiled(pattern: str) -> re.Pattern[str]:
 
 
 def find(text: str) -> Iterator[Span]:
-    """Where the secrets are, in no order. They may overlap."""
+    """Yields the spans of secrets, unordered. They may overlap."""
     for literal, pattern in _PLACES:
         if literal in text:
             yield from (each.span(1) for each in _compiled(pattern).finditer(text) if not is_stand_in(each[1]))
@@ -157,7 +157,7 @@ def _end(pattern: str, text: str, start: int, limit: int) -> int:
 
 
 def _is_code_or_prose(name: str, sign: str, value: str, after: str) -> bool:
-    """For a value without quotes: `api_key=load()`, `password=password)`, `secret = other`, `password: try again`."""
+    """Spots unquoted non-secrets: `api_key=load()`, `password=password)`, `secret = other`, `password: try again`."""
     if _compiled(_CODE).match(value):
         return True
     if is_made_up(value):
@@ -168,6 +168,6 @@ def _is_code_or_prose(name: str, sign: str, value: str, after: str) -> bool:
 
 
 def _is_usage(name: str, value: str, kind: str) -> bool:
-    """As `--help` prints it: `--api-key API_KEY`, or a word of `pass --token to log in`."""
+    """Spots usage text, such as `--api-key API_KEY` or `pass --token to log in`."""
     is_short_word = kind != "password" and value.isalpha() and value.islower() and len(value) <= 4
     return is_short_word or (value.isupper() and name.upper().replace("-", "_").endswith(value))

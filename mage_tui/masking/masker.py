@@ -39,7 +39,7 @@ class Masker:
         return self if (known := self.known.union(values)) == self.known else Masker(known)
 
     def spans(self, text: str) -> list[Span]:
-        """Where the secrets are, in order and apart. Colour codes within one do not hide it."""
+        """Returns the spans of secrets, sorted and disjoint. Colour codes within a secret do not hide it."""
         plain = without_escapes(text)
         spans: list[Span] = []
         for start, end in sorted([*find(plain), *self._known_in(plain)]):
@@ -213,7 +213,7 @@ def _is_given(name: str, value: str) -> bool:
 
 
 def _spellings(value: str) -> set[str]:
-    """As a program may print it: quoted, in JSON, in a URL, or as bytes that are read one by one."""
+    """Lists the ways a program may print a value: quoted, in JSON, in a URL, or as bytes read one by one."""
     forms = {value, *(line for line in value.splitlines() if len(line) >= 16 and not line.startswith("-----"))}
     if not (value.isascii() and value.replace("_", "").replace("-", "").isalnum()):
         from urllib.parse import quote, unquote

@@ -48,13 +48,13 @@ class MaskedStream:
         starts = [start for value in self._masker.spellings if (start := _start_of_prefix(plain, value)) is not None]
         for more in ("", *_CONTINUATIONS):
             reaching = (start for start, end in self._masker.spans(plain + more) if start < len(plain) <= end)
-            # A port or a progress bar's last figure would otherwise wait for the next line.
+            # A port or a progress bar's last digit would otherwise wait for the next line.
             starts += [start for start in reaching if not (more and re.fullmatch(r"[\d.]+", plain[start:]))]
         return offset + with_escapes(tail, [(min(starts), len(plain))])[0][0] if starts else len(text)
 
 
 def _start_of_prefix(text: str, value: str) -> int | None:
-    """Where `text` ends with the first part of `value`. A few letters within a word are chance."""
+    """Finds where `text` ends with a prefix of `value`. A few letters within a word count as coincidence."""
     start = max(0, len(text) - len(value))
     while (start := text.find(value[0], start)) >= 0:
         if value.startswith(text[start:]) and (len(text) - start >= 4 or not text[start - 1 : start].isalnum()):

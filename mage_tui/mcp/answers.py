@@ -36,7 +36,7 @@ def _tidied(value: object) -> object:
 
 
 def rounded(value: float | None, scale: float = 1) -> float | None:
-    """To four digits, in units of `scale`. Whole digits are all kept."""
+    """Rounds to four significant digits, in units of `scale`, keeping all digits before the point."""
     if value is None or not math.isfinite(value):
         return None
     value /= scale
@@ -49,7 +49,7 @@ def microseconds(ns: float | None) -> float | None:
 
 
 def clipped(text: str | None, most: int = LONGEST_NAME) -> str | None:
-    """Both ends stay: a compiler puts its error first, and a traceback last."""
+    """Shortens text in the middle: a compiler puts its error first, and a traceback last."""
     if text is None or len(text) <= most:
         return text
     kept = (most - 30) // 2

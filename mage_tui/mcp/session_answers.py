@@ -10,7 +10,7 @@ from mage_tui.mcp.shapes import Shape, as_costed
 from mage_tui.records import Op, SessionInfo
 from mage_tui.report import session_facts
 from mage_tui.snapshot import Finding, Row, Snapshot, Steps, phrases
-from mage_tui.snapshot.estimate_marks import AT_LEAST, Mark, cost_mark, roof_mark, win_back_mark
+from mage_tui.snapshot.estimate_marks import AT_LEAST, Mark, cost_mark, roof_mark, saving_mark
 
 LIVE = "The program is still running, so the metrics are partial."
 LONGEST_SENTENCES = 900
@@ -21,7 +21,7 @@ OVERVIEW: Shape = {
         ("gpu_busy_share", "gpu_busy_share_at_least", "gpu_busy_share_with_startup", "startup_ends_s"), float
     ),
 }
-ROW_FIGURES: Shape = {
+ROW_METRICS: Shape = {
     **dict.fromkeys(("calls", "tuning_calls"), int),
     **dict.fromkeys(
         ("share", "total_us", "median_us", "win_back_us", "win_back_us_at_least", "win_back_us_estimate"), float
@@ -68,7 +68,7 @@ def overview(snapshot: Snapshot, asked_for: str | None = None) -> Fields:
     unfinished = (f"{each.name}, stream {each.stream}, grid {text.dim3(each.grid)}" for each in snapshot.unfinished)
     return {
         "session": session_fields(snapshot.session, asked_for),
-        "cards": session_facts.cards_of(snapshot),
+        "cards": session_facts.gpu_names(snapshot),
         "counted": session_facts.scope_of(snapshot.query),
         **_busy_fields(snapshot),
         "notes": notes_of(snapshot),
@@ -93,12 +93,12 @@ def row_describer(rows: Sequence[Row]) -> Callable[[Row], Fields]:
         key = row.key if uses[row.name] > 1 or len(row.name) > LONGEST_NAME else None
         names = {"name": clipped(row.name), "key": key, "label": clipped(row.label) or None, "kind": row.kind}
         op = row.op.name if row.op and "op" not in row.mixed else None
-        return names | row_figures(row) | {"op": clipped(op), "clock": row.clock if has_several_clocks else None}
+        return names | row_metrics(row) | {"op": clipped(op), "clock": row.clock if has_several_clocks else None}
 
     return describe
 
 
-def row_figures(row: Row) -> Fields:
+def row_metrics(row: Row) -> Fields:
     if not row.calls:
         return {"calls": 0, "tuning_calls": row.autotune_calls}
     return {
@@ -109,13 +109,13 @@ def row_figures(row: Row) -> Fields:
         "variants_differ": "median_ns" in row.mixed or None,
         "bound": row.bound,
         named("roof_share", roof_mark(row)): rounded(row.roof_share),
-        named("win_back_us", win_back_mark(row)): microseconds(row.win_back_ns),
+        named("win_back_us", saving_mark(row)): microseconds(row.win_back_ns),
         "roof_note": clipped(row.roof_note, 300) if (row.roof_share or 0) > 1 else None,
     }
 
 
 def named(name: str, mark: Mark) -> str:
-    """A figure's name says how far it holds, as its mark does in a table."""
+    """A metric's name says how far it holds, as its mark does in a table."""
     return name + {"": "", "≤": "_at_most", "≥": "_at_least", "~": "_estimate"}[mark]
 
 
@@ -136,13 +136,13 @@ def op_fields(op: Op | None) -> Fields | None:
 
 
 def finding_fields(finding: Finding, span_ns: int) -> Fields:
-    stake_ns, window = finding.at_stake_ns, finding.window_ns
+    saving_ns, window = finding.at_stake_ns, finding.window_ns
     return {
         "rule": finding.rule,
         "title": clipped(finding.title),
         "kernel": clipped(finding.kernel),
-        "at_stake_us": microseconds(stake_ns),
-        "at_stake_share": rounded(stake_ns, span_ns) if span_ns else None,
+        "at_stake_us": microseconds(saving_ns),
+        "at_stake_share": rounded(saving_ns, span_ns) if span_ns else None,
         "evidence": clipped(finding.evidence, LONGEST_SENTENCES),
         "advice": clipped(finding.advice, LONGEST_SENTENCES),
         "example": window and {"from_s": window[0] / 1e9, "to_s": window[1] / 1e9},

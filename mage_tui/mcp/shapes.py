@@ -16,7 +16,7 @@ def paged(name: str) -> Shape:
 
 
 def as_costed(*names: str) -> Shape:
-    """The names that `figures.costed` may give these figures."""
+    """The names that `session_answers.costed` may give these metrics."""
     return {name + suffix: float for name in names for suffix in ("", "_at_most", "_estimate")}
 
 

@@ -39,7 +39,7 @@ class Tool(Generic[Given]):
 
     @property
     def schema(self) -> Fields:
-        """Without references and unions with null, which some clients refuse."""
+        """Builds the JSON schema without references or unions with null, which some clients refuse."""
         (definition,) = msgspec.json.schema(self._type)["$defs"].values()
         properties = {name: _plain(each) for name, each in definition["properties"].items()}
         return {key: definition[key] for key in ("type", "required", "additionalProperties")} | {

@@ -14,7 +14,7 @@ CostSource = Literal["exact", "sampled", "declared", "formula", "estimate", "upp
 Bound = Literal["memory", "compute", "latency"]
 Dim3 = tuple[int, int, int]
 Rates = tuple[tuple[str, float], ...]
-"""Figures by the unit and operand type that does the work: "fp64", "fp32", "fp16" and "bf16" on the ordinary cores;
+"""Values by the unit and operand type that does the work: "fp64", "fp32", "fp16" and "bf16" on the CUDA cores;
 "fp64 tensor", "tf32 tensor", "fp16 tensor", "bf16 tensor", "fp8 tensor", "int8 tensor" and "fp4 tensor"."""
 SessionKind = Literal["run", "import", "check", "scan"]
 """What made a session. "check" is the verdict of `check`, `compare` or `tune`."""
@@ -53,7 +53,7 @@ class Provenance:
 
 @dataclass(frozen=True, slots=True)
 class Gap:
-    """A stretch of time in which launches are, or may be, missing from the recording."""
+    """An interval in which launches are, or may be, missing from the recording."""
 
     start_ns: int
     end_ns: int | None
@@ -103,7 +103,7 @@ class SessionInfo:
     """None until something that can time kernels has started."""
     elapsed_ns: int = 0
     dropped: int = 0
-    """Launches that ran but are missing from every figure."""
+    """Launches that ran but are missing from every metric."""
     calls: int = 0
     total_ns: int = 0
     parent: str | None = None
@@ -171,7 +171,7 @@ class Cost:
     """Distinct bytes read plus distinct bytes written: the least that must cross the memory bus."""
     source: CostSource | None = None
     note: str | None = None
-    """How the figures were reached, or why they are unknown."""
+    """How the metrics were reached, or why they are unknown."""
     flops_by_type: Rates = ()
     """Sums to `flops`, or is empty where the types are unknown."""
     matmul_flops: float | None = None
@@ -331,7 +331,7 @@ class Unfinished:
 
 @dataclass(frozen=True, slots=True)
 class KernelMetric:
-    """One launch of a kernel, a copy or a fill."""
+    """One launch of a kernel, a copy or a memset."""
 
     kernel_name: str
     duration_us: float

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mage_tui import text
 from mage_tui.records import Device, Roofs
-from mage_tui.report.session_facts import stake_of, step_facts
+from mage_tui.report.session_facts import saving_text, step_facts
 from mage_tui.report.text_table import Column, fill, room_beside, tabulate, wrap
 from mage_tui.snapshot import Analysis, Finding, Rank, Snapshot, Steps, phrases
 
@@ -115,4 +115,4 @@ def _findings(analysis: Analysis, width: int) -> tuple[str, list[str]]:
 
 def _headline(finding: Finding, span_ns: int) -> str:
     headline = f"{finding.title}: {finding.kernel}" if finding.kernel else finding.title
-    return f"{headline} · {stake_of(finding, span_ns)}"
+    return f"{headline} · {saving_text(finding, span_ns)}"

@@ -63,13 +63,13 @@ def _heading(snapshot: Snapshot, room: int) -> Iterator[str]:
     session = snapshot.session
     yield f"### GPU profile of {markdown_code(_short(session.command or session.id, 2 * _NAME))}"
     calls, total_ns = sum(row.calls for row in snapshot.rows), sum(row.total_ns for row in snapshot.rows)
-    busy = snapshot.busy_share is not None and f"GPU busy {phrases.busy_figure(snapshot)}"
+    busy = snapshot.busy_share is not None and f"GPU busy {phrases.busy_text(snapshot)}"
     parts = [
         session.name,
         f"{text.state(session)}, {text.elapsed(session.elapsed_ns)}",
         calls and f"{text.duration(total_ns)} in {text.count(calls)} calls",
         busy and busy + phrases.busy_scope(snapshot),
-        *facts.cards_of(snapshot)[:4],
+        *facts.gpu_names(snapshot)[:4],
         session.clock and f"clock: {session.clock}",
         *facts.scope_of(snapshot.query),
         snapshot.prediction and f"prediction for {snapshot.prediction.card}",
@@ -131,7 +131,7 @@ def _findings(analysis: Analysis, room: int) -> Iterator[str]:
     for number, finding in enumerate(analysis.findings[:MOST_FINDINGS], 1):
         kernel = f" in {markdown_code(_short(finding.kernel, _NAME))}" if finding.kernel else ""
         headline = (
-            f"**{markdown_text(_short(finding.title, _NAME))}**{kernel}, {facts.stake_of(finding, analysis.span_ns)}"
+            f"**{markdown_text(_short(finding.title, _NAME))}**{kernel}, {facts.saving_text(finding, analysis.span_ns)}"
         )
         evidence, advice = (markdown_prose(_short(part, room)) for part in (finding.evidence, finding.advice))
         lines.append(f"{number}. {headline}. {evidence}\n   *Next:* {advice}")

@@ -65,7 +65,7 @@ def _heading(snapshot: Snapshot, width: int) -> list[str]:
     if session.clock:
         parts.append(f"clock: {session.clock}")
     if snapshot.busy_share is not None:
-        parts.append(f"GPU busy {phrases.busy_figure(snapshot)}{phrases.busy_scope(snapshot)}")
+        parts.append(f"GPU busy {phrases.busy_text(snapshot)}{phrases.busy_scope(snapshot)}")
     parts += dict.fromkeys(gpu.device.name for gpu in snapshot.gpus if gpu.device.used and gpu.device.name)
     parts += session_facts.scope_of(snapshot.query)
     if snapshot.prediction:

@@ -16,7 +16,7 @@ from mage_tui.snapshot.estimate_marks import (
     flops_per_byte,
     intensity_mark,
     roof_mark,
-    win_back_mark,
+    saving_mark,
     with_mark,
 )
 
@@ -146,7 +146,7 @@ COLUMNS = {column.key: column for column in (
     _Column("shared", "Shared memory per block", _field("shared_bytes"), text.capacity, width=9, mixed="shared_bytes"),
     _Column("flops", "Floating-point operations per call", _field("cost.flops"), text.flops, width=11,
             long_title="FLOPs", mark=_of_cost),
-    _Column("bytes", "Distinct bytes read and written per call", _field("cost.bytes"), text.size, width=8, mark=_of_cost),
+    _Column("bytes", "Distinct bytes accessed per call", _field("cost.bytes"), text.size, width=8, mark=_of_cost),
     _Column("bound", "The bottleneck: memory, compute or latency", _field("bound"), width=7, priority=13),
     _Column("gbps", "Achieved memory bandwidth", _field("bytes_per_s"), _in_units_of(1e9), width=6, priority=10,
             title="GB/s", mark=_of_cost),
@@ -158,8 +158,8 @@ COLUMNS = {column.key: column for column in (
             lambda row: row.occupancy and row.occupancy.share,
             lambda occupancy: f"{text.percent(occupancy.share, 0):>4} {occupancy.limiter}",
             width=12, priority=4, shown=_field("occupancy"), mixed="occupancy", left_aligned=True),
-    _Column("winback", "Potential saving, if it ran at peak", _field("win_back_ns"), text.duration, width=8, priority=15,
-            title="saving", mark=win_back_mark),
+    _Column("winback", "Potential saving at peak", _field("win_back_ns"), text.duration, width=8, priority=15,
+            title="saving", mark=saving_mark),
     _Column("intensity", "Arithmetic intensity (FLOP/byte)", intensity, _in_units_of(1), width=8, priority=14,
             title="FLOP/B", mark=lambda row: intensity_mark(row.cost)),
     _Column("best", "Time per call at peak", _field("best_ns"), text.duration, width=8, priority=17,

@@ -85,7 +85,7 @@ def name_of(row: Row) -> str:
     return f"{row.name} {row.label}" if row.label else row.name
 
 
-def cards_of(snapshot: Snapshot) -> list[str]:
+def gpu_names(snapshot: Snapshot) -> list[str]:
     names = [gpu.device.name for gpu in snapshot.gpus if gpu.device.used and gpu.device.name]
     return [name if names.count(name) == 1 else f"{names.count(name)} × {name}" for name in dict.fromkeys(names)]
 
@@ -126,7 +126,7 @@ def step_facts(steps: Steps) -> list[str]:
     return [f"{text.count(steps.count)} counted{warm_up}", *times]
 
 
-def stake_of(finding: Finding, span_ns: int) -> str:
+def saving_text(finding: Finding, span_ns: int) -> str:
     if finding.at_stake_ns is None:
         return "potential saving unknown"
     share = f" ({text.percent(finding.at_stake_ns / span_ns, 0)})" if span_ns else ""

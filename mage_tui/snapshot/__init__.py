@@ -82,7 +82,7 @@ class Row:
     label: str = ""
     """What tells this variant, or this kernel, from others of its name. Often empty."""
     mixed: frozenset[str] = frozenset()
-    """Which of the next four fields differ between its calls; they then hold the costliest variant's value.
+    """Which of the next four fields differ between its calls; they then hold the top variant's value.
     Also "median_ns", where its variants' times are so far apart that one median says little."""
     grid: Dim3 | None = None
     block: Dim3 | None = None
@@ -100,13 +100,13 @@ class Row:
     roof_share: float | None = None
     """Time at the roof over time taken. Never clamped: data that stay in L2 can take it past 1."""
     win_back_ns: int | None = None
-    """Total time less time at the roof."""
+    """Total time less time at peak."""
     roof_note: str | None = None
-    """Why these figures are unknown, or how to read them."""
+    """Why these metrics are unknown, or how to read them."""
     occupancy: Occupancy | None = None
-    """The costliest variant's."""
+    """The top variant's."""
     op: Op | None = None
-    """The costliest variant's. `mixed` holds "op" or "occupancy" where its variants differ in those."""
+    """The top variant's. `mixed` holds "op" or "occupancy" where its variants differ in those."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -138,7 +138,7 @@ class Snapshot:
     session: SessionInfo
     query: Query = Query()
     rows: tuple[Row, ...] = ()
-    """Costliest first."""
+    """Most GPU time first."""
     busy_share: float | None = None
     """Time in which a GPU ran anything, from the first launch on; the mean over the GPUs used."""
     gpus: tuple[Gpu, ...] = ()
@@ -146,7 +146,7 @@ class Snapshot:
     gpu_note: str | None = None
     """Why there are no GPUs or no samples."""
     notes: tuple[str, ...] = ()
-    """What the reader must know to trust the figures: gaps, fallbacks, patches that did not fit."""
+    """What the reader must know to trust the metrics: gaps, fallbacks, patches that did not fit."""
     prediction: Prediction | None = None
     unfinished: tuple[Unfinished, ...] = ()
     """In the order of launching, so a stream's first is the one that hangs or failed. Empty while all goes well."""
@@ -170,7 +170,7 @@ class VariantDetail:
 class Detail:
     row: Row
     variants: tuple[VariantDetail, ...]
-    """Costliest first."""
+    """Most GPU time first."""
     durations: tuple[tuple[float, int], ...]
     """A fine histogram of its calls: (duration in ns, count), shortest first."""
     tunings: tuple[Tuning, ...] = ()
@@ -211,7 +211,7 @@ class StepKernel:
 
 @dataclass(frozen=True, slots=True)
 class Steps:
-    """All but `warm_up` leave the warm-up out. With several processes, they are those of the one in `origin`."""
+    """Step metrics, excluding warm-up except in `warm_up`. With several processes, of the one in `origin`."""
 
     origin: str
     """What marks a step, in words."""
@@ -225,7 +225,7 @@ class Steps:
     durations_ns: tuple[int, ...]
     """Of the latest 240 at most."""
     kernels: tuple[StepKernel, ...]
-    """Costliest first."""
+    """Most GPU time first."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -247,11 +247,11 @@ class Analysis:
     """What the order and spacing of single launches show."""
 
     findings: tuple[Finding, ...] = ()
-    """Most time at stake first."""
+    """Largest potential saving first."""
     steps: Steps | None = None
     ranks: tuple[Rank, ...] = ()
     span_ns: int = 0
-    """The time analysed, of which each finding's stake is a part."""
+    """The time analysed, of which each finding's saving is a part."""
     notes: tuple[str, ...] = ()
     """What was left out of it, such as the warm-up, and why there are no steps."""
 
@@ -305,7 +305,7 @@ class RangeName:
 
 @dataclass(frozen=True, slots=True)
 class Process:
-    """A process that launched something. `Query.pid` chooses it. The figures are the whole run's, less tuning."""
+    """A process that launched something. `Query.pid` chooses it. The metrics are the whole run's, less tuning."""
 
     pid: int
     rank: int | None
@@ -350,10 +350,10 @@ class SessionView(Protocol):
         """`span_ns` is the time to draw; None is all that `query` counts. As slow as `analysis`."""
 
     def range_names(self) -> tuple[RangeName, ...]:
-        """In the order in which they were first recorded."""
+        """Lists the range names in the order in which they were first recorded."""
 
     def processes(self) -> tuple[Process, ...]:
-        """By rank, and then by pid."""
+        """Lists the processes by rank, and then by pid."""
 
     def capture(self, query: Query) -> HistoryEntry:
         """Saves what `query` counts as a new session in the history. As slow as `analysis`."""

@@ -34,7 +34,7 @@ class KernelSum(NamedTuple):
 
 class Preview(NamedTuple):
     kernels: tuple[KernelSum, ...]
-    """Costliest first."""
+    """Most GPU time first."""
     driver: str | None = None
     host: str | None = None
     kept_at: str | None = None
@@ -73,7 +73,7 @@ class Removal(NamedTuple):
 
     @property
     def fates(self) -> list[str]:
-        """In words, of the files that the user might not expect to go, or to stay."""
+        """Describes the files that the user might not expect to be deleted, or to be kept."""
         going = self.files[:1] if self.is_outside else self.files[1:]
         fates = [f"Goes: {file}" for file in going]
         if self.is_link:
@@ -86,12 +86,12 @@ class Archive(History, Protocol):
     """A history that can be looked into and changed. Calls may take a while, and may raise MageError."""
 
     def newest(self) -> tuple[list[HistoryEntry], bool]:
-        """As many of `entries` as can be had at once, and whether that is all."""
+        """Returns the entries that are available at once, and whether that is all of them."""
 
     def preview(self, entry: HistoryEntry) -> Preview: ...
 
     def kernel_runs(self, kernel: KernelSum, entries: Sequence[HistoryEntry]) -> list[KernelRun]:
-        """In those of the sessions that can be read and that called it."""
+        """Finds the kernel in those sessions that are readable and called it."""
 
     def rename(self, entry: HistoryEntry, name: str) -> None: ...
 
@@ -109,7 +109,7 @@ class ResultArchive(Protocol):
 
 
 class Reel(NamedTuple):
-    """The stretch of a session that can be played."""
+    """The interval of a session that can be played."""
 
     start_ns: int
     """0, unless the start-up is most of the session, or the first launches were lost to the cap."""
@@ -122,7 +122,7 @@ class Frame(NamedTuple):
     moment_ns: int
     """Before the one that was asked for, while there are still launches to count."""
     idle_ns: tuple[int, int] | None = None
-    """The stretch around it in which nothing runs."""
+    """The interval around it in which nothing runs."""
 
 
 class Playable(SessionView, Protocol):
@@ -140,7 +140,7 @@ def short_commit(session: SessionInfo) -> str | None:
 
 
 def search(entries: Sequence[HistoryEntry], wanted: str) -> list[HistoryEntry]:
-    """Those that have each of the words. A commit is matched from its start, or any short number would find some."""
+    """Keeps the entries that match every word. A commit matches by prefix, or any short number would match some."""
     words = wanted.casefold().split()
 
     def has_all(entry: HistoryEntry) -> bool:

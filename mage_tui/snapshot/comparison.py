@@ -94,7 +94,7 @@ class KernelChange:
     """Its change, as a share of the old total. The effects add up to the total's change."""
     changes: tuple[Change, ...] = ()
     shapes: tuple[ShapeChange, ...] = ()
-    """Costliest first."""
+    """Most GPU time first."""
     source: tuple[SourceLine, ...] = ()
     """Both versions, line by line. Empty unless they differ."""
 
@@ -163,7 +163,7 @@ class Comparer(Protocol):
     def compare(self, old: HistoryEntry, new: HistoryEntry, query: Query) -> Comparison: ...
 
     def with_previous(self, view: SessionView, query: Query) -> Comparison:
-        """With the previous run of its command."""
+        """Compares a session with the previous run of its command."""
 
     def what_would_run(self, session: SessionInfo) -> tuple[tuple[str, ...], str]:
         """The command and its folder."""

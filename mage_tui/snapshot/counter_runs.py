@@ -23,7 +23,7 @@ class News(NamedTuple):
 
 
 class CounterRun(Protocol):
-    """It goes on, and attaches its counters, whether or not anyone watches."""
+    """A rerun under ncu. It continues, and attaches its counters, whether or not anyone watches."""
 
     def news(self) -> News: ...
 

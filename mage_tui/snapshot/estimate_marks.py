@@ -1,4 +1,4 @@
-"""The one rule by which the screen, the reports and MCP mark a figure as a bound or an estimate."""
+"""The one rule by which the screen, the reports and MCP mark a metric as a bound or an estimate."""
 
 from typing import Literal
 
@@ -12,11 +12,11 @@ AT_LEAST: Mark = "≥"
 ROUGH: Mark = "~"
 
 LOWEST_ROOF = "Its operand types are unknown: the lowest roof that fits"
-"""Begins the note of a row whose time at the roof is only an upper bound, though its cost is exact."""
+"""Begins the note of a row whose time at peak is only an upper bound, though its cost is exact."""
 
 
 def cost_mark(cost: Cost) -> Mark:
-    """For FLOPs, bytes and their rates."""
+    """Returns the mark for FLOPs, bytes, throughput and bandwidth."""
     if cost.source == "upper_bound":
         return AT_MOST
     return ROUGH if cost.source == "estimate" or cost.is_shared else ""
@@ -28,12 +28,12 @@ def intensity_mark(cost: Cost) -> Mark:
 
 
 def roof_mark(row: Row) -> Mark:
-    """For the time at the roof, and the share of the roof."""
+    """Returns the mark for the time at peak and the % of peak."""
     return cost_mark(row.cost) or (AT_MOST if LOWEST_ROOF in (row.roof_note or "") else "")
 
 
-def win_back_mark(row: Row) -> Mark:
-    """Without a share of the roof, the time to win back is over only some of the row's calls."""
+def saving_mark(row: Row) -> Mark:
+    """Returns the mark for the potential saving. Without a % of peak, it covers only some of the row's calls."""
     return AT_LEAST if row.roof_share is None or roof_mark(row) == AT_MOST else roof_mark(row)
 
 
@@ -42,7 +42,7 @@ def with_mark(figure: str, mark: Mark) -> str:
 
 
 def marked(figure: str, cost: Cost) -> str:
-    """A figure that grows with the cost."""
+    """A metric that grows with the cost."""
     return with_mark(figure, cost_mark(cost))
 
 

@@ -9,7 +9,7 @@ Launch = tuple[int, int, int, int | None, int, bool]
 """Start and duration in ns, variant, stream, pid, and whether it is a tuning trial or a cache flush."""
 
 
-class Stretch(NamedTuple):
+class Interval(NamedTuple):
     """A named range, cut to the time that is counted."""
 
     name: str
@@ -32,16 +32,16 @@ class EventStream(Protocol):
     """Nothing that it gives starts before this, which may be below 0."""
 
     def launches(self) -> Iterator[Launch]:
-        """By start."""
+        """Yields the launches by start time."""
 
-    def ranges(self) -> Iterator[Stretch]:
+    def ranges(self) -> Iterator[Interval]:
         """After `launches`, as are the rest. Those of the GPU, then those of the host, each by start, outer first."""
 
     def events(self) -> Sequence[Tuning | Compilation]:
-        """By start, outer first."""
+        """Returns the autotuning searches and compilations by start time, outer first."""
 
     def samples(self) -> Iterator[tuple[int, GpuSample]]:
-        """With the id of their GPU."""
+        """Yields each sample with the id of its GPU."""
 
     def notes(self) -> list[str]:
         """What is missing of the launches that were asked for."""

@@ -23,7 +23,7 @@ class IdleGap:
 
 @dataclass(frozen=True, slots=True)
 class Idleness:
-    """Each GPU counts from its first launch to its last, and the times are sums over the GPUs."""
+    """Idle time, summed over the GPUs. Each GPU counts from its first launch to its last."""
 
     cards: int
     span_ns: int

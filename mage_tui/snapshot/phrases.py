@@ -1,4 +1,4 @@
-"""Figures that the screen, the reports and MCP put in the same words."""
+"""Metrics that the screen, the reports and MCP put in the same words."""
 
 from mage_tui import text
 from mage_tui.records import Overlap, SessionInfo, clocks
@@ -11,13 +11,13 @@ def busy_share(snapshot: Snapshot) -> float | None:
     return snapshot.steady.busy_share if snapshot.steady else snapshot.busy_share
 
 
-def busy_figure(snapshot: Snapshot, decimals: int = 1) -> str:
+def busy_text(snapshot: Snapshot, decimals: int = 1) -> str:
     figure = text.percent(busy_share(snapshot), decimals)
     return with_mark(figure, AT_LEAST if snapshot.gaps and not figure.startswith("100") else "")
 
 
 def busy_scope(snapshot: Snapshot) -> str:
-    """What follows `busy_figure`, where there is room."""
+    """What follows `busy_text`, where there is room."""
     after = f" after {text.duration(snapshot.steady.start_ns)}" if snapshot.steady else ""
     return after + text.mean_of(len(snapshot.gpus))
 

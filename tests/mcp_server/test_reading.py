@@ -11,7 +11,7 @@ from mage_tui.api.idleness import idle_gaps
 from mage_tui.api.sessions import open_session
 from mage_tui.errors import MageError
 from mage_tui.mcp.answers import ROOM, encoded, with_page
-from mage_tui.mcp.session_answers import row_figures
+from mage_tui.mcp.session_answers import row_metrics
 from mage_tui.mcp.setup import CLIENTS, configuration
 from mage_tui.records import Cost
 from mage_tui.snapshot import Row
@@ -122,7 +122,7 @@ def test_gaps_are_where_no_stream_runs(tmp_path):
 def test_a_bound_or_an_unknown_is_never_given_as_a_plain_figure():
     cost = Cost(1.0, 1.0, "upper_bound")
     row = Row("k", "k", "k", "triton", "cupti", 1, 10, 1.0, cost=cost, roof_share=0.5, win_back_ns=5000)
-    figures = json.loads(encoded(row_figures(row)))
+    figures = json.loads(encoded(row_metrics(row)))
     assert (figures["roof_share_at_most"], figures["win_back_us_at_least"]) == (0.5, 5)
     assert not {"roof_share", "win_back_us", "median_us", "bound"} & figures.keys()
 

@@ -11,7 +11,7 @@ _COLLECT = "`run --backend ncu` collects"
 
 
 def mean_counters(parts: Sequence[tuple[Counters, int]]) -> Counters:
-    """Each comes with the number of calls that it stands for. Amounts are weighed by calls, and shares by time."""
+    """Averages counters, each given with its number of calls. Amounts are weighted by calls, and shares by time."""
     if len(parts) == 1:
         return parts[0][0]
     every = [each for each, _ in parts]
@@ -41,7 +41,7 @@ def measured_cost(counters: Counters) -> Cost:
     by_type = () if counters.flops is None else counters.flops_by_type
     if "fp16" in dict(by_type):
         note += " The fp16 count may be too high, since compilers also load constants with that unit's instructions."
-    # Products on the ordinary cores cannot be told from other arithmetic, so only tensor cores show any.
+    # Products on the CUDA cores cannot be told from other arithmetic, so only tensor cores show any.
     matmul_flops = sum(flops for label, flops in by_type if label.endswith("tensor")) or None
     return Cost(counters.flops, counters.dram_bytes, "counters", note, by_type, matmul_flops)
 

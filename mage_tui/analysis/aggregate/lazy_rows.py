@@ -25,7 +25,7 @@ class _LazyField:
 
 
 class LazyRow(Row):
-    """Its dictionary has `_table`, which computes fields, and `_fixed`, the fields that no launch can change."""
+    """A row that computes its fields on demand, through `_table`. `_fixed` has those that no launch can change."""
 
     def __eq__(self, other: object) -> bool:
         return _values(self) == _values(other) if isinstance(other, Row) else NotImplemented

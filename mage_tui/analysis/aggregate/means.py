@@ -1,4 +1,4 @@
-"""A row's cost and roof figures, from those of its variants."""
+"""A row's cost and roofline metrics, from those of its variants."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -21,15 +21,15 @@ MOST_TRUSTED_FIRST: tuple[CostSource, ...] = (
 )
 LEAST_TIME_SHARE = 0.95
 LEAST_CALL_SHARE = 0.9
-"""A figure over fewer of a row's calls, or less of its time, would not belong with the rest of the row."""
+"""A metric over fewer of a row's calls, or less of its time, would not belong with the rest of the row."""
 
 T = TypeVar("T")
 Parts = Sequence[tuple[T, Totals]]
-"""Something of each of a row's variants, costliest first."""
+"""Something of each of a row's variants, most GPU time first."""
 
 
-class RoofFigures(NamedTuple):
-    """As in Row."""
+class RoofMetrics(NamedTuple):
+    """A row's roofline metrics, named as in Row."""
 
     bytes_per_s: float | None
     flops_per_s: float | None
@@ -86,7 +86,7 @@ def row_counters(parts: Parts[Counters | None]) -> Counters | None:
     return mean_counters([(each, totals.calls or totals.autotune_calls) for each, totals in parts if each])
 
 
-def roof_figures(parts: Parts[Placement]) -> RoofFigures:
+def roof_metrics(parts: Parts[Placement]) -> RoofMetrics:
     if len(parts) == 1:
         return _of_one(*parts[0])
     placed = [part for part in parts if part[0].best_ns is not None]
@@ -120,30 +120,30 @@ def roof_figures(parts: Parts[Placement]) -> RoofFigures:
         notes.insert(0, f"{subject} over {scope}.")
     elif best_ns is None and not notes:
         notes = ["Too few of its calls have a known peak; group by variant to see those."]
-    return RoofFigures(
+    return RoofMetrics(
         bytes_per_s=_rate([(each.bytes, totals) for each, totals in parts]),
         flops_per_s=_rate([(each.flops, totals) for each, totals in parts]),
         best_ns=best_ns,
         roof=roof,
         bound=bound,
         roof_share=share,
-        win_back_ns=sum(_win_back_ns(*part) for part in timed) if timed else None,
+        win_back_ns=sum(_saving_ns(*part) for part in timed) if timed else None,
         roof_note=_sentences(notes),
     )
 
 
-def _of_one(placement: Placement, totals: Totals) -> RoofFigures:
+def _of_one(placement: Placement, totals: Totals) -> RoofMetrics:
     """Most rows have one variant, and a table of thousands is built several times a second."""
     moved, flops, best_ns, roof, bound, is_timed, notes = placement
     calls_per_ns = totals.calls / (totals.total_ns or 1)
-    return RoofFigures(
+    return RoofMetrics(
         None if moved is None else moved * calls_per_ns * 1e9,
         None if flops is None else flops * calls_per_ns * 1e9,
         best_ns,
         roof,
         bound,
         best_ns * calls_per_ns if is_timed and best_ns is not None else None,
-        _win_back_ns(placement, totals) if is_timed else None,
+        _saving_ns(placement, totals) if is_timed else None,
         " ".join(notes) or None,
     )
 
@@ -161,7 +161,7 @@ def _roof_ns(parts: Parts[Placement]) -> float:
     return sum((each.best_ns or 0) * (totals.calls or totals.autotune_calls) for each, totals in parts)
 
 
-def _win_back_ns(placement: Placement, totals: Totals) -> int:
+def _saving_ns(placement: Placement, totals: Totals) -> int:
     return max(0, round(totals.total_ns - (placement.best_ns or 0) * totals.calls))
 
 

@@ -42,7 +42,7 @@ def _part_of(cost: Cost, part: float, *, is_shared: bool) -> Cost:
         cost,
         flops=scaled(cost.flops),
         bytes=scaled(cost.bytes),
-        note=f"Its op launches several kernels, which split its cost in proportion to their time. {cost.note or ''}".strip(),
+        note=f"Its op launches several kernels, which split its cost by their time. {cost.note or ''}".strip(),
         is_shared=is_shared,
         flops_by_type=tuple((label, flops * part) for label, flops in cost.flops_by_type),
         matmul_flops=scaled(cost.matmul_flops),

@@ -10,17 +10,17 @@ import numpy as np
 
 from mage_tui.analysis.aggregate.grouping import Groups, key_of
 from mage_tui.analysis.aggregate.lazy_rows import LazyRow
-from mage_tui.analysis.aggregate.means import RoofFigures, mean_cost, roof_figures, row_counters
+from mage_tui.analysis.aggregate.means import RoofMetrics, mean_cost, roof_metrics, row_counters
 from mage_tui.analysis.aggregate.totals import SUMS, Totals, TotalsByVariant, merge
 from mage_tui.analysis.aggregate.variant_labels import variant_labels
 from mage_tui.analysis.roofline.occupancy import occupancy_of
-from mage_tui.analysis.roofline.placement import Placement, place, why_no_figures
+from mage_tui.analysis.roofline.placement import Placement, place, why_no_metrics
 from mage_tui.records import Cost, Kernel, Roofs, Variant, Variants, clocks
 from mage_tui.snapshot import Detail, Gpu, Grouping, Occupancy, Row, VariantDetail
 
 LAUNCH_FIELDS = ("grid", "block", "registers", "shared_bytes")
 _TIME_FIELDS = ("median_ns", "p99_ns", "min_ns", "max_ns")
-_NO_ROOFLINE = {name: None for name in RoofFigures._fields if name != "roof_note"}
+_NO_ROOFLINE = {name: None for name in RoofMetrics._fields if name != "roof_note"}
 
 
 class Member(NamedTuple):
@@ -85,7 +85,7 @@ class Table:
     def fields_with(self, name: str, key: str) -> dict[str, Any]:
         """Computes one field of a lazy row, and those that come along with it."""
         members = self._members(key)
-        if name in RoofFigures._fields:
+        if name in RoofMetrics._fields:
             return self._roofline(members)
         if name == "cost":
             return {"cost": self._cost(members)}
@@ -114,7 +114,7 @@ class Table:
         return VariantDetail(member.kernel, member.variant, row, member.variant_id)
 
     def _sums(self) -> Iterator[tuple[str, int, int, int, int]]:
-        """Each row that ran anything, in order: its key, and then SUMS."""
+        """Yields the key and SUMS of each row that ran anything, in order."""
         groups = self._groups
         owners, keys = groups.number_of_variant[self._totals.ids], list(groups.numbers)
         sums = np.zeros((len(SUMS), len(keys)), np.int64)
@@ -135,7 +135,7 @@ class Table:
         fixed |= {"name": kernel.name, "full_name": kernel.full_name}
         if self._groups.group == "name" and len(self._groups.namesakes[kernel.name]) == 1:
             fixed["label"] = ""
-        if all(why_no_figures(kernel, variant.cost) for variant in variants):
+        if all(why_no_metrics(kernel, variant.cost) for variant in variants):
             fixed |= _NO_ROOFLINE
         columns = {name: [getattr(each, name) for each in variants] for name in (*LAUNCH_FIELDS, "cost", "op")}
         columns["occupancy"] = list(map(self._occupancy, variants))
@@ -184,7 +184,7 @@ class Table:
         return mean_cost([(member.variant.cost, member.totals) for member in _called(members)])
 
     def _roofline(self, members: Sequence[Member]) -> dict[str, Any]:
-        return roof_figures([(self._place(member), member.totals) for member in _called(members)])._asdict()
+        return roof_metrics([(self._place(member), member.totals) for member in _called(members)])._asdict()
 
     def _traits(self, members: Sequence[Member], group: Grouping) -> dict[str, Any]:
         called = _called(members)

@@ -47,7 +47,7 @@ def start_up_end_ns(launches: Array, total_ns: int, first_ns: int, last_ns: int)
 
 
 def _first_launches(chunks: Iterable[Chunk], load: LoadChunk, total_ns: int) -> Array:
-    """By start, all launches up to some moment: enough to hold any start-up."""
+    """Returns the earliest launches, sorted by start: enough to cover any start-up."""
     parts, work_ns = [np.empty(0, ORDERED_LAUNCH)], 0
     for chunk in sorted(chunks, key=lambda each: each.first_start_ns):
         if sum(map(len, parts)) >= MOST_LAUNCHES or work_ns > 1.2 * MOST_WORK_SHARE * total_ns:

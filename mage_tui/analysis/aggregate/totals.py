@@ -19,7 +19,7 @@ _MEDIAN_AND_P99 = np.array([[0.5], [0.99]])
 
 @dataclass(frozen=True, eq=False)
 class Totals:
-    """All but the `autotune_` fields leave tuning out. `trend` is the time in each slice of `trend_step_ns`."""
+    """Running totals, excluding tuning except in the `autotune_` fields. `trend` is the time per `trend_step_ns`."""
 
     calls: int
     total_ns: int

@@ -18,7 +18,7 @@ _COUNTED = ("exact", "declared", "formula")
 
 
 def changes_of(old: Kernel, new: Kernel, parts: Sequence[Part], *, by_step: bool) -> tuple[Change, ...]:
-    """`parts` are the costliest first. Where several changed in one respect, the first speaks for all."""
+    """`parts` are most GPU time first. Where several changed in one respect, the first speaks for all."""
     found = [*_calls(parts, by_step), *_shapes(parts)]
     for part in parts:
         if part.old and part.new and part.old.variant != part.new.variant:
@@ -40,8 +40,8 @@ def source_diff(old: Kernel, new: Kernel) -> tuple[SourceLine, ...]:
     lines: list[SourceLine] = []
     for tag, old_first, old_stop, new_first, new_stop in matcher.get_opcodes():
         for at in range(old_first, old_stop):
-            twin = new.source.line + new_first + at - old_first if tag == "equal" else None
-            lines.append(SourceLine(" " if tag == "equal" else "-", olds[at], old.source.line + at, twin))
+            counterpart = new.source.line + new_first + at - old_first if tag == "equal" else None
+            lines.append(SourceLine(" " if tag == "equal" else "-", olds[at], old.source.line + at, counterpart))
         if tag != "equal":
             lines += (SourceLine("+", news[at], None, new.source.line + at) for at in range(new_first, new_stop))
     return tuple(lines) if any(line.mark != " " for line in lines) else ()

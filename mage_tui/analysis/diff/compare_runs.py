@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from mage_tui import text
-from mage_tui.analysis.diff.conditions import cards_of, cautions, lost_launches, ncu_filters
+from mage_tui.analysis.diff.conditions import cautions, gpu_names, lost_launches, ncu_filters
 from mage_tui.analysis.diff.kernel_change import MOST_UNLIKE, kernel_change, ranked, time_in_both_ns
 from mage_tui.analysis.diff.left_out import left_out_of_calls, left_out_of_steps
 from mage_tui.analysis.diff.matching import match_kernels
@@ -107,7 +107,7 @@ def _common_family(old: Profile, new: Profile) -> Clock | None:
 
 def _side(profile: Profile, samples: Sequence[Sample], steps: Stepped | None) -> Side:
     calls, total_ns = sum(each.calls for each in samples), sum(each.total_ns for each in samples)
-    side = Side(profile.session, cards_of(profile), calls, total_ns)
+    side = Side(profile.session, gpu_names(profile), calls, total_ns)
     return replace(side, steps=steps.count, step_ns=steps.median_ns) if steps else side
 
 
@@ -136,7 +136,7 @@ def _why_unranked(old: Profile, new: Profile, query: Query) -> str:
 
 
 def _unlike_shares(parts: Sequence[Part], *, counted: bool) -> list[float]:
-    """Of each run's time, in kernels that both have but on shapes that the other lacks."""
+    """Returns the share of each run's time in kernels that both have, but on shapes that the other lacks."""
     unlike = [part for part in parts if part.is_shared and not part.is_like]
     unlike = [part for part in unlike if bool(part.old_weight or part.new_weight) == counted]
     return [

@@ -20,8 +20,8 @@ def devices_of(profile: Profile) -> list[Device]:
     return [gpu.device for gpu in profile.gpus if gpu.device.used]
 
 
-def cards_of(profile: Profile) -> tuple[str, ...]:
-    return text.kinds_of_card(device.name for device in devices_of(profile) if device.name)
+def gpu_names(profile: Profile) -> tuple[str, ...]:
+    return text.gpu_models(device.name for device in devices_of(profile) if device.name)
 
 
 def ncu_filters(session: SessionInfo) -> NcuFilters | None:
@@ -29,7 +29,7 @@ def ncu_filters(session: SessionInfo) -> NcuFilters | None:
 
 
 def cautions(old: Profile, new: Profile) -> Iterator[Caution]:
-    yield from _cards(old, new)
+    yield from _gpus(old, new)
     yield from _clocks(old, new)
     yield from _throttling(old, new)
     yield from _versions(old, new)
@@ -73,8 +73,8 @@ def _has_unplaced_gap(profile: Profile) -> bool:
     return profile.has_gaps and is_recorded_whole and not (session.gaps or profile.gaps)
 
 
-def _cards(old: Profile, new: Profile) -> Iterator[Caution]:
-    before, after = cards_of(old), cards_of(new)
+def _gpus(old: Profile, new: Profile) -> Iterator[Caution]:
+    before, after = gpu_names(old), gpu_names(new)
     uuids = [{device.uuid for device in devices_of(each)} for each in (old, new)]
     if before and after and before != after:
         yield Caution("card", f"The GPUs differ: {', '.join(before)} → {', '.join(after)}.")

@@ -54,7 +54,7 @@ def _exceeds(time: Difference, limit: float) -> bool:
 
 
 def _sum(times: Iterable[Difference]) -> Difference:
-    """With the most noise that they could have together."""
+    """Adds the differences, assuming the most noise that they could have together."""
     old_ns = new_ns = noise_ns = 0.0
     for time in times:
         old_ns, new_ns, noise_ns = old_ns + time.old_ns, new_ns + time.new_ns, noise_ns + time.noise_ns

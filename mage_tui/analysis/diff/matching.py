@@ -20,7 +20,7 @@ _NUMBER = re.compile(r"(?:_\d+)+$")
 
 @dataclass(frozen=True, eq=False)
 class Unit:
-    """A kernel as its user thinks of it, with its variants, the costliest first."""
+    """A kernel as its user thinks of it, with its variants, most GPU time first."""
 
     samples: Sequence[Sample]
 
@@ -56,7 +56,7 @@ def match_kernels(old: Sequence[Sample], new: Sequence[Sample]) -> list[tuple[Un
     pairs: list[tuple[Unit | None, Unit | None]] = []
     for key, as_many in _PASSES:
         for old_units, new_units in take_alike(olds, news, key, as_many=as_many):
-            # Twins are told apart by the order in which they run.
+            # Identical kernels are told apart by the order in which they run.
             pairs += zip(old_units, new_units, strict=False)
             olds += old_units[len(new_units) :]
             news += new_units[len(old_units) :]
@@ -64,7 +64,7 @@ def match_kernels(old: Sequence[Sample], new: Sequence[Sample]) -> list[tuple[Un
 
 
 def plain_source(kernel: Kernel) -> str | None:
-    """Without the name that Inductor gave it, whose number says only how many kernels were made before."""
+    """Returns the source without Inductor's name for it, whose number only counts the kernels generated before."""
     if kernel.source is None:
         return None
     return kernel.source.text.replace(kernel.full_name, "triton_") if kernel.kind == "inductor" else kernel.source.text
@@ -80,7 +80,7 @@ def _units(samples: Sequence[Sample]) -> list[Unit]:
 
 
 def _apart(namesakes: list[Sample]) -> Iterable[list[Sample]]:
-    """Without their source, only grids part Inductor's namesakes. Many grids are one kernel with dynamic shapes."""
+    """Splits Inductor's same-named kernels by grid, lacking source. Many grids mean one kernel with dynamic shapes."""
     if any(each.kernel.kind != "inductor" or each.kernel.source for each in namesakes):
         return [namesakes]
     by_grid = grouped(namesakes, lambda each: each.variant.grid)

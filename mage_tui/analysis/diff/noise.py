@@ -57,7 +57,7 @@ def _drift_ns(sample: Sample) -> float:
 
 
 def _residuals(parts: Sequence[Part], by_step: bool) -> tuple[Array, Array]:
-    """Of each run. They are added block by block before they are squared, since a slow stretch slows all kernels."""
+    """Returns each run's residuals, summed per block before squaring, since a slow interval slows all kernels."""
     olds, news = np.zeros(BLOCKS), np.zeros(BLOCKS)
     for part in parts:
         # A change in the number of calls is as uncertain as that number varies from step to step.

@@ -40,7 +40,7 @@ class Stepped:
     between_ns: float
     """The mean time from the end of one of its steps to the start of the next."""
     gaps: Sequence[Gap]
-    """Those that touch these figures."""
+    """Those that touch these metrics."""
     notes: Sequence[str]
     warm_up: int
     after: "Callable[[int], Stepped | None]"

@@ -10,12 +10,12 @@ from mage_tui.analysis.launches.arrays import Array
 from mage_tui.records import Kernel, Variant, Variants
 
 BLOCKS = 8
-"""A run is cut into this many stretches. Their differences show slow wander, which the spread of single calls hides."""
+"""A run is cut into this many intervals. Their differences show slow wander, which the spread of single calls hides."""
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One variant, or several pooled. The kernel and the variant are then the costliest one's."""
+    """One variant, or several pooled. The kernel and the variant are then the top one's."""
 
     kernel: Kernel
     variant: Variant
@@ -34,12 +34,12 @@ class Sample:
 
 
 def pooled(samples: Sequence[Sample]) -> Sample:
-    costliest = max(samples, key=lambda each: each.total_ns)
+    top = max(samples, key=lambda each: each.total_ns)
     if len(samples) == 1:
-        return costliest
+        return top
     edges = sorted(edge for each in samples for edge in each.span or ())
     return replace(
-        costliest,
+        top,
         calls=sum(each.calls for each in samples),
         total_ns=sum(each.total_ns for each in samples),
         call_residuals=np.sum([each.call_residuals for each in samples], axis=0),
@@ -49,7 +49,7 @@ def pooled(samples: Sequence[Sample]) -> Sample:
 
 
 def samples_of(variants: Variants, ids: Array, durations: Array, steps: Array | None = None) -> dict[int, Sample]:
-    """Of launches in order, by variant id. `steps` numbers the step of each from 0, leaving no number out."""
+    """Builds a sample per variant id from ordered launches. `steps` gives each launch's step, from 0 without gaps."""
     if not len(ids):
         return {}
     counts = np.bincount(ids)
@@ -95,7 +95,7 @@ def made_whole(variants: Variants, latest: Mapping[int, Sample], totals: Mapping
 
 
 def block_residuals(times: Array, units: Array) -> Array:
-    """With Bessel's correction for the number of blocks that hold any units."""
+    """Returns each block's residual, with Bessel's correction for the number of non-empty blocks."""
     expected = units * times.sum(axis=1, keepdims=True) / units.sum(axis=1, keepdims=True)
     used = np.count_nonzero(units, axis=1)[:, None]
     residuals: Array = (times - expected) * np.sqrt(used / np.maximum(used - 1, 1))

@@ -13,7 +13,7 @@ LEAST_EXCESS = 0.25
 LEAST_DEVIATIONS = 8
 """Median absolute deviations, so that steps of varying length are no stalls."""
 LONGEST_HICCUP, MOST_HICCUP_SHARE = 3, 0.05
-"""In steps, or as a share of them. A longer stretch of slow steps that does not recur is the run's own course."""
+"""In steps, or as a share of them. A longer interval of slow steps that does not recur is the run's own course."""
 PERIOD_SLACK = 0.1
 """A checkpoint that goes by the clock falls a little earlier or later."""
 PERIODS_TRIED, SIZES_TRIED = 6, 12

@@ -18,14 +18,14 @@ FEWEST_IN_A_LOOP = 3
 PACE_SLACK = 0.05
 """A warm-up of fixed length, or a last round cut short, puts a kernel's calls a little off its loop's pace."""
 LEAST_REACH = 0.25
-"""Of the longest stretch over which any part of a loop is called."""
+"""Of the longest interval over which any part of a loop is called."""
 LEAST_TELLING_SHARE = 0.05
 """Of the time of the kernels that came or went. A smaller one may not run in every round."""
 
 
 class Paces(NamedTuple):
     main: float
-    """That of the costliest loop."""
+    """That of the loop with the most GPU time."""
     guess: tuple[int, int] | None
     """The rounds in each run, where a loop was replaced whole and they differ: no kernel vouches for these."""
     dissenter: Part | None = None
@@ -168,7 +168,7 @@ def _anchors(loop: Sequence[Part]) -> list[_Anchor]:
 
 
 def _rounds(parts: Sequence[Part]) -> tuple[int, int] | None:
-    """Where some kernels replace others, the rarest on each side is taken to run once a round."""
+    """Estimates each run's iterations where kernels were replaced, assuming that the rarest runs once in each."""
 
     def rarest(samples: list[Sample]) -> int:
         least_ns = min(LEAST_TELLING_SHARE, 1 / len(samples)) * sum(each.total_ns for each in samples)
@@ -186,7 +186,7 @@ def _witnesses(anchors: Sequence[_Anchor], loop: Sequence[Part]) -> Iterator[_An
 
 
 def _pace(anchors: Sequence[_Anchor], loop: Sequence[Part]) -> float:
-    """By a vote. The rarest kernel is the likeliest to run once a round, and equal length is likelier than another."""
+    """Estimates the ratio of the runs' lengths by vote, favouring the rarest kernel and equal lengths."""
     rarest = _Anchor(-1, min(each.old_calls for each in anchors), min(each.new_calls for each in anchors), 0)
     witnesses = list(_witnesses(anchors, loop))
 
@@ -194,8 +194,8 @@ def _pace(anchors: Sequence[_Anchor], loop: Sequence[Part]) -> float:
         agreeing = [each for each in witnesses if each.keeps(pace)]
         return len(agreeing) + rarest.keeps(pace) + 1.5 * (pace == 1), sum(each.time_ns for each in agreeing)
 
-    costliest = sorted(witnesses, key=lambda each: -each.time_ns)
-    return max(list(dict.fromkeys(each.new_calls / each.old_calls for each in costliest))[:32], key=support)
+    top = sorted(witnesses, key=lambda each: -each.time_ns)
+    return max(list(dict.fromkeys(each.new_calls / each.old_calls for each in top))[:32], key=support)
 
 
 def _dissenter(anchors: Sequence[_Anchor], loop: Sequence[Part]) -> Part | None:

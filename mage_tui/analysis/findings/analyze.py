@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mage_tui import text
 from mage_tui.analysis.findings.fusion import fusion
-from mage_tui.analysis.findings.gpu_health import card_findings
+from mage_tui.analysis.findings.gpu_health import gpu_findings
 from mage_tui.analysis.findings.idle import idleness
 from mage_tui.analysis.findings.recompiles import outside_ns, repeats
 from mage_tui.analysis.findings.scope import Scope, scope_of
@@ -45,7 +45,7 @@ def analyze(trace: Trace, *, step: str | None = None) -> Analysis:
             *pageable_copies(scope),
             *exposed_copies(scope),
             *communication(scope, ranks, idle.reported_ns),
-            *card_findings(scope),
+            *gpu_findings(scope),
         ]
     extra_ns = outside_ns(scope, repeated)
     span_ns = scope.span_ns + extra_ns
@@ -69,7 +69,7 @@ def _left_out(hidden: Counter[str]) -> list[str]:
 
 
 def _ranked(findings: list[Finding], span_ns: int) -> tuple[tuple[Finding, ...], Counter[str]]:
-    """Also how many of each title are left out. A stake that is unknown comes last."""
+    """Ranks findings by potential saving, unknown last, and counts how many of each title are left out."""
     shown, seen, hidden = [], Counter[str](), Counter[str]()
     for finding in sorted(findings, key=lambda each: -(each.at_stake_ns or 0)):
         seen[finding.rule] += 1

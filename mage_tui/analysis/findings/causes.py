@@ -62,8 +62,8 @@ class Suspect:
             )
         return f" A call takes {text.duration(self.mean_ns)}, at {share} of the {self.row.roof} peak."
 
-    def stake(self, share: float) -> float | None:
-        """That share of its time, but no more than separates it from its roof."""
+    def saving(self, share: float) -> float | None:
+        """Returns that share of the kernel's time, capped at what reaching peak would save."""
         if not self.is_timed:
             return None
         win_back_ns = self.row.win_back_ns
@@ -75,7 +75,7 @@ class Cause(NamedTuple):
     title: str
     evidence: str
     advice: str
-    stake_ns: float | None
+    saving_ns: float | None
 
 
 def cause_of(suspect: Suspect) -> Cause | None:
@@ -86,11 +86,11 @@ def cause_of(suspect: Suspect) -> Cause | None:
         return None
     # These come before spills, which the addresses of strided loads often cause.
     if causes := [cause for rule in (_small_grid, _strided) if (cause := rule(suspect))]:
-        return max(causes, key=lambda cause: cause.stake_ns or 0)
+        return max(causes, key=lambda cause: cause.saving_ns or 0)
     if cause := _spills(suspect):
         return cause
     last_wave, below_roof = _last_wave(suspect), _below_roof(suspect)
-    if last_wave and below_roof and 2 * (last_wave.stake_ns or 0) < (below_roof.stake_ns or 0):
+    if last_wave and below_roof and 2 * (last_wave.saving_ns or 0) < (below_roof.saving_ns or 0):
         return below_roof
     return last_wave or below_roof
 
@@ -117,7 +117,7 @@ def _off_tensor_cores(suspect: Suspect) -> Cause | None:
     else:
         return None
 
-    rates, stake_ns = dict(roofs.compute if roofs else ()), None
+    rates, saving_ns = dict(roofs.compute if roofs else ()), None
     if roofs and "fp32" in rates:
         types = [each for each in types if rates.get(f"{each} tensor", 0) > 1.5 * rates["fp32"]]
         memory_ns = (cost.bytes or 0) / roofs.dram_bytes_per_s * 1e9
@@ -127,9 +127,9 @@ def _off_tensor_cores(suspect: Suspect) -> Cause | None:
         evidence += f" Their peak is {text.flop_rate(rates['fp32'])}, against {text.flop_rate(rates[unit])} for {unit}."
         if suspect.is_timed:
             best_ns = max(suspect.mean_ns * rates["fp32"] / rates[unit], memory_ns)
-            stake_ns = max(suspect.mean_ns - best_ns, 0) * suspect.row.calls
+            saving_ns = max(suspect.mean_ns - best_ns, 0) * suspect.row.calls
     title = "f32 matmul" if is_amd else "f32 matmul without tensor cores"
-    return Cause("f32-matmul", title, evidence + suspect.speed, _precision_advice(suspect, types), stake_ns)
+    return Cause("f32-matmul", title, evidence + suspect.speed, _precision_advice(suspect, types), saving_ns)
 
 
 def _tensor_types(suspect: Suspect) -> list[str]:
@@ -174,9 +174,9 @@ def _strided(suspect: Suspect) -> Cause | None:
         f"Align a block's last axis with the dimension of {strided.argument} whose stride is 1: use a 2D tile, or "
         "store the tensor transposed."
         if suspect.is_editable
-        else "Keep its input contiguous along the dimension that it iterates over: look for a transpose or a stepped slice."
+        else "Keep its input contiguous along the innermost dimension: look for a transpose or a stepped slice."
     )
-    return Cause("strided", "Strided access", evidence + suspect.speed, advice, suspect.stake(wasted_share))
+    return Cause("strided", "Strided access", evidence + suspect.speed, advice, suspect.saving(wasted_share))
 
 
 def _spills(suspect: Suspect) -> Cause | None:
@@ -210,8 +210,8 @@ def _small_grid(suspect: Suspect) -> Cause | None:
         if suspect.is_editable
         else "Give it more rows at once, by batching calls, or run other work concurrently on a second stream."
     )
-    stake_ns = suspect.stake(1 - blocks / sm_count)
-    return Cause("small-grid", "Grid too small for the GPU", evidence + suspect.speed, advice, stake_ns)
+    saving_ns = suspect.saving(1 - blocks / sm_count)
+    return Cause("small-grid", "Grid too small for the GPU", evidence + suspect.speed, advice, saving_ns)
 
 
 def _last_wave(suspect: Suspect) -> Cause | None:
@@ -235,8 +235,8 @@ def _last_wave(suspect: Suspect) -> Cause | None:
         if suspect.is_editable
         else f"Change the sizes so that its grid is at most {text.count(int(full) * at_once)}, or far larger."
     )
-    stake_ns = suspect.stake(1 - occupancy.waves / (full + 1))
-    return Cause("last-wave", "Nearly empty last wave", evidence + suspect.speed, advice, stake_ns)
+    saving_ns = suspect.saving(1 - occupancy.waves / (full + 1))
+    return Cause("last-wave", "Nearly empty last wave", evidence + suspect.speed, advice, saving_ns)
 
 
 def _poor_share(suspect: Suspect) -> float:

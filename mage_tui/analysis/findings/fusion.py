@@ -11,7 +11,7 @@ from mage_tui import text
 from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.findings.idioms import Idiom, idiom_of, plain_name
 from mage_tui.analysis.findings.scope import Scope
-from mage_tui.analysis.findings.source_lines import Stretch, stretches_of
+from mage_tui.analysis.findings.source_lines import SourceSpan, source_spans
 from mage_tui.analysis.launches.arrays import Array, run_starts
 from mage_tui.analysis.trace.launch_columns import Columns, by_variant
 from mage_tui.records import Kernel, Variant
@@ -25,7 +25,7 @@ MOST_FUSED = 8
 MOST_IN_A_LAYER = 32
 """A longer run from a few lines is a loop, as over an optimizer's tensors."""
 LEAST_FULL_PASS = 0.25
-"""Of the longest. A shorter pass works on less than the whole tensor, such as one figure a row."""
+"""Of the longest. A shorter pass works on less than the whole tensor, such as one value per row."""
 SMALL_KERNEL_NS = 10_000
 """Nothing shows whether hand-written kernels feed each other, so they count only where a launch is most of the cost."""
 MOST_FLOPS_PER_BYTE = 10
@@ -54,7 +54,7 @@ class _Passes(NamedTuple):
     run: Array
 
     def only(self, chosen: Array, least_run: int) -> "_Passes":
-        """Less the runs that this leaves too short."""
+        """Keeps the chosen passes, and drops the sequences that this leaves too short."""
         kept = np.flatnonzero(chosen)
         kept = kept[np.bincount(self.run[kept])[self.run[kept]] >= least_run]
         return _Passes(*(column[kept] for column in self))
@@ -75,16 +75,16 @@ def fusion(scope: Scope, starved: Array) -> Fusion:
         if not wanted.any():
             continue
         passes = _passes(scope, launches, wanted, is_late[launches.position], foreach)
-        for part, stretch in [(passes, None)] if foreach else _by_source(scope, launches, passes):
-            if scope.matters(saved_ns := _saved_ns(part, foreach=foreach, is_one_layer=stretch is not None)):
+        for part, span in [(passes, None)] if foreach else _by_source(scope, launches, passes):
+            if scope.matters(saved_ns := _saved_ns(part, foreach=foreach, is_one_layer=span is not None)):
                 times += np.bincount(launches.kernel[part.first], part.time_ns, len(times))
-                found.findings.append(_finding(scope, launches, part, saved_ns, foreach, stretch))
+                found.findings.append(_finding(scope, launches, part, saved_ns, foreach, span))
     found.kernels.update(np.flatnonzero(2 * times > kernel_times).tolist())
     return found
 
 
 def _by_stream(scope: Scope) -> Columns:
-    """Without memsets, with which a reduction clears its counters in the middle of a run."""
+    """Orders the launches by stream, without memsets: a reduction uses one to clear its counters mid-sequence."""
     is_memset = by_variant(scope.trace, lambda kernel, _: kernel.kind == "memset")[scope.launches.variant]
     launches = scope.launches.where(~is_memset)
     lanes = _lanes(scope, launches)
@@ -140,19 +140,19 @@ def _passes(scope: Scope, launches: Columns, wanted: Array, is_late: Array, fore
     return _Passes(members[opens[kept]], members[closes[kept]], times[kept], run_of[opens[kept]])
 
 
-def _by_source(scope: Scope, launches: Columns, passes: _Passes) -> Iterator[tuple[_Passes, Stretch | None]]:
-    """Each stretch of source that matters by itself, and then all the rest together."""
+def _by_source(scope: Scope, launches: Columns, passes: _Passes) -> Iterator[tuple[_Passes, SourceSpan | None]]:
+    """Yields each span of source that is significant by itself, and then all the rest together."""
     if not len(passes.run):
         return
-    stretches, stretch_of = stretches_of(scope.trace, launches.variant[passes.first], passes.run)
-    is_left = np.ones(len(stretch_of), bool)
-    for number, time_ns in enumerate(np.bincount(stretch_of + 1, passes.time_ns)[1:].tolist()):
+    spans, span_of = source_spans(scope.trace, launches.variant[passes.first], passes.run)
+    is_left = np.ones(len(span_of), bool)
+    for number, time_ns in enumerate(np.bincount(span_of + 1, passes.time_ns)[1:].tolist()):
         if not scope.matters(time_ns):
             continue
-        part = passes.only(stretch_of == number, 2)
+        part = passes.only(span_of == number, 2)
         if scope.matters(_saved_ns(part, is_one_layer=True)):
-            is_left &= stretch_of != number
-            yield part, stretches[number]
+            is_left &= span_of != number
+            yield part, spans[number]
     yield passes.only(is_left, LEAST_RUN), None
 
 
@@ -177,7 +177,7 @@ def _saved_ns(passes: _Passes, *, foreach: bool = False, is_one_layer: bool = Fa
 
 
 def _finding(
-    scope: Scope, launches: Columns, passes: _Passes, saved_ns: int, foreach: bool, stretch: Stretch | None
+    scope: Scope, launches: Columns, passes: _Passes, saved_ns: int, foreach: bool, span: SourceSpan | None
 ) -> Finding:
     runs = run_starts(passes.run)
     sizes, times = np.diff(runs, append=len(passes.run)), np.add.reduceat(passes.time_ns, runs)
@@ -196,14 +196,14 @@ def _finding(
         f"{text.percent(total_ns / scope.summed_ns, 0)} of GPU time. The top sequence is {text.first_of(names, 6)}."
     )
     op = scope.trace.variants[int(launches.variant[passes.first[shown][0]])][2].op
-    if stretch:
-        evidence = f"At {stretch}, {evidence}"
+    if span:
+        evidence = f"At {span}, {evidence}"
     elif op and op.file and op.line:
         evidence += f" It begins at {op.file}:{op.line}."
     kernel_id = int(np.bincount(kernels[shown], passes.time_ns[shown]).argmax())
-    idiom = idiom_of(stretch.forward_ops(scope.trace)) if stretch else None
-    if stretch and idiom and idiom.also_replaces:
-        saved_ns = _replaced_ns(scope, launches, passes, stretch, idiom)
+    idiom = idiom_of(span.forward_ops(scope.trace)) if span else None
+    if span and idiom and idiom.also_replaces:
+        saved_ns = _replaced_ns(scope, launches, passes, span, idiom)
         evidence += " The saving is all of their time, plus that of the batched matmuls and the softmax."
     title, advice = _FOREACH_WORDS if foreach else _words(scope, idiom, scope.kernels[kernel_id])
     return Finding(
@@ -218,19 +218,19 @@ def _finding(
     )
 
 
-def _replaced_ns(scope: Scope, launches: Columns, passes: _Passes, stretch: Stretch, idiom: Idiom) -> int:
-    """Not all that those lines launch: one line may call a whole module, with its projections."""
+def _replaced_ns(scope: Scope, launches: Columns, passes: _Passes, span: SourceSpan, idiom: Idiom) -> int:
+    """Returns the time that the fused op replaces. The same lines may also launch a module's projections."""
     names = idiom.also_replaces.split()
 
     def is_its_own(_: Kernel, variant: Variant) -> bool:
-        return variant.op is not None and stretch.has_near(variant.op) and plain_name(variant.op.name) in names
+        return variant.op is not None and span.has_near(variant.op) and plain_name(variant.op.name) in names
 
     is_replaced = by_variant(scope.trace, is_its_own)[launches.variant]
     is_replaced[passes.first] = True
     return int(launches.duration[is_replaced].sum())
 
 
-def _words(scope: Scope, idiom: Idiom | None, costliest: Kernel) -> tuple[str, str]:
+def _words(scope: Scope, idiom: Idiom | None, top: Kernel) -> tuple[str, str]:
     """A title and advice."""
     if idiom:
         return f"Looks like {idiom.name}, unfused", idiom.advice
@@ -238,6 +238,6 @@ def _words(scope: Scope, idiom: Idiom | None, costliest: Kernel) -> tuple[str, s
         "Put torch.compile around that code, or write it as one Triton kernel, so that the data is read and written "
         "once."
     )
-    if costliest.kind == "library" and not scope.has_ops:
+    if top.kind == "library" and not scope.has_ops:
         advice += " Run with --ops to get the source lines."
     return "Memory-bound kernels that could fuse", advice

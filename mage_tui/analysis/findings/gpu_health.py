@@ -1,4 +1,4 @@
-"""Findings from NVML's samples: a GPU that is held back, or shared."""
+"""Findings from NVML's samples: a GPU that is throttled, or shared."""
 
 import statistics
 from collections import Counter
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from mage_tui import text
-from mage_tui.analysis.findings.scope import LEAST_CARD_SHARE, Scope
+from mage_tui.analysis.findings.scope import LEAST_GPU_SHARE, Scope
 from mage_tui.analysis.launches.intervals import covered, length
 from mage_tui.records import GpuProcess, GpuSample
 from mage_tui.snapshot import Finding, Gpu
@@ -23,11 +23,11 @@ LEAST_STRANGER_BYTES = 256 * 2**20
 DISPLAY_SERVERS = ("Xorg", "Xwayland", "gnome-shell", "kwin_wayland", "kwin_x11", "plasmashell", "nvidia-cuda-mps")
 
 
-def card_findings(scope: Scope) -> Iterator[Finding]:
-    """Each rule speaks of the GPU on which it is worst."""
+def gpu_findings(scope: Scope) -> Iterator[Finding]:
+    """Yields each rule's finding for the GPU on which it is worst."""
     launches = scope.launches
-    busy = {gpu.device.id: length(launches.where(launches.card == gpu.device.id).busy) for gpu in scope.trace.gpus}
-    used = [gpu for gpu in scope.trace.gpus if busy[gpu.device.id] > LEAST_CARD_SHARE * max(busy.values())]
+    busy = {gpu.device.id: length(launches.where(launches.device == gpu.device.id).busy) for gpu in scope.trace.gpus}
+    used = [gpu for gpu in scope.trace.gpus if busy[gpu.device.id] > LEAST_GPU_SHARE * max(busy.values())]
     for rule in (_throttled, _shared):
         found = [
             finding for gpu in used for finding in rule(scope, gpu, _judged_samples(scope, gpu), busy[gpu.device.id])
@@ -42,7 +42,7 @@ def _judged_samples(scope: Scope, gpu: Gpu) -> list[GpuSample]:
     return [sample for sample, judged in zip(gpu.samples, is_judged, strict=True) if judged]
 
 
-def _card_name(scope: Scope, gpu: Gpu) -> str:
+def _gpu_name(scope: Scope, gpu: Gpu) -> str:
     return f"GPU {gpu.device.index}" if len(scope.trace.gpus) > 1 and gpu.device.index is not None else "the GPU"
 
 
@@ -51,13 +51,13 @@ def _throttled(scope: Scope, gpu: Gpu, samples: list[GpuSample], busy_ns: int) -
     loaded = [each for each in samples if each.sm_clock_mhz and (each.utilization is None or each.utilization >= 0.5)]
     if not top_mhz:
         return
-    slow = [each for each in loaded if _is_held_back(each, top_mhz)]
+    slow = [each for each in loaded if _is_throttled(each, top_mhz)]
     if len(slow) < max(LEAST_SAMPLES, LEAST_THROTTLED_SHARE * len(loaded)):
         return
     clock_mhz = statistics.median(each.sm_clock_mhz or 0 for each in slow)
     reasons = [name for name, _ in Counter(name for each in slow for name in each.throttle_reasons or ()).most_common()]
     evidence = (
-        f"In {len(slow)} of {len(loaded)} samples under load, {_card_name(scope, gpu)} ran at about "
+        f"In {len(slow)} of {len(loaded)} samples under load, {_gpu_name(scope, gpu)} ran at about "
         f"{text.reading(clock_mhz, 'MHz')} of its {text.reading(top_mhz, 'MHz')}, because of: {', '.join(reasons)}."
     )
     if any("thermal" in reason for reason in reasons):
@@ -74,11 +74,11 @@ def _throttled(scope: Scope, gpu: Gpu, samples: list[GpuSample], busy_ns: int) -
             "Check whether the limit is below the GPU's default (nvidia-smi -q -d POWER); an administrator can raise "
             "it."
         )
-    stake_ns = round(busy_ns * len(slow) / len(loaded) * (1 - clock_mhz / top_mhz)) if scope.has_true_clock else None
-    yield Finding("throttling", "The GPU is throttled", evidence, advice, stake_ns)
+    saving_ns = round(busy_ns * len(slow) / len(loaded) * (1 - clock_mhz / top_mhz)) if scope.has_true_clock else None
+    yield Finding("throttling", "The GPU is throttled", evidence, advice, saving_ns)
 
 
-def _is_held_back(sample: GpuSample, top_mhz: int) -> bool:
+def _is_throttled(sample: GpuSample, top_mhz: int) -> bool:
     if not sample.throttle_reasons or not sample.sm_clock_mhz:
         return False
     is_at_fault = any(reason in FAULTS for reason in sample.throttle_reasons)
@@ -98,7 +98,7 @@ def _shared(scope: Scope, gpu: Gpu, samples: list[GpuSample], busy_ns: int) -> I
     name = f" ({largest.name})" if largest.name else ""
     holding = f" and held {text.capacity(largest.memory_bytes)}" if largest.memory_bytes else ""
     evidence = (
-        f"Process {largest.pid}{name} was on {_card_name(scope, gpu)}{holding}; "
+        f"Process {largest.pid}{name} was on {_gpu_name(scope, gpu)}{holding}; "
         f"{len(shared)} of {len(samples)} samples show such a process."
     )
     readings = [sample.utilization for sample in shared if sample.utilization is not None]

@@ -55,11 +55,11 @@ class Idleness(NamedTuple):
 
 
 def idleness(scope: Scope) -> Idleness:
-    """Of several processes with GPUs of their own, the worst is judged."""
+    """Analyses idle time. If several processes have their own GPUs, the worst one is reported."""
     found = Idleness([], np.empty(0, np.intp), {})
     if not scope.has_true_clock or scope.trace.has_gaps or not scope.span_ns:
         return found
-    crews = [_gaps(scope, pids, cards) for pids, cards in scope.crews]
+    crews = [_gaps(scope, pids, devices) for pids, devices in scope.crews]
     for rule, is_long in ((_starved, False), (_long_gaps, True)):
         parts = [gaps.where((gaps.time_ns >= LONG_GAP_NS) == is_long) for gaps in crews]
         worst = max(parts, key=lambda gaps: int(gaps.time_ns.sum()))
@@ -72,9 +72,9 @@ def idleness(scope: Scope) -> Idleness:
     return found
 
 
-def _gaps(scope: Scope, pids: list[int], cards: list[int]) -> Gaps:
-    """Those that the host is to blame for, less what it does only once."""
-    launches = scope.everything.where(np.isin(scope.everything.card, cards))
+def _gaps(scope: Scope, pids: list[int], devices: list[int]) -> Gaps:
+    """Returns the idle gaps that the host causes, excluding one-off work."""
+    launches = scope.everything.where(np.isin(scope.everything.device, devices))
     before, after = launches.gaps(LEAST_GAP_NS)
     starts, ends = launches.end[before], launches.start[after]
     in_one_graph = (launches.order[before] == launches.order[after]) & (launches.order[after] != 0)
@@ -94,8 +94,8 @@ def _gaps(scope: Scope, pids: list[int], cards: list[int]) -> Gaps:
 
 def _starved(scope: Scope, gaps: Gaps) -> Iterator[Finding]:
     idle_ns, count = int(gaps.time_ns.sum()), len(gaps.time_ns)
-    stake_ns = idle_ns - count * QUEUED_GAP_NS
-    if count < LEAST_STARVED_GAPS or stake_ns < max(LEAST_STARVED_SHARE * scope.span_ns, LEAST_IDLE_NS):
+    saving_ns = idle_ns - count * QUEUED_GAP_NS
+    if count < LEAST_STARVED_GAPS or saving_ns < max(LEAST_STARVED_SHARE * scope.span_ns, LEAST_IDLE_NS):
         return
     launches = gaps.launches
     waits = np.bincount(launches.kernel[gaps.after], gaps.time_ns)
@@ -121,7 +121,9 @@ def _starved(scope: Scope, gaps: Gaps) -> Iterator[Finding]:
     begins = launches.start[gaps.after]
     first = int((begins[40:] - begins[:-40]).argmin())
     window_ns = (gaps.window_ns(first)[0], gaps.window_ns(first + 40)[1])
-    yield Finding("starved", "Launch-bound: the GPU waits for the CPU", evidence, advice, stake_ns, window_ns=window_ns)
+    yield Finding(
+        "starved", "Launch-bound: the GPU waits for the CPU", evidence, advice, saving_ns, window_ns=window_ns
+    )
 
 
 def _long_gaps(scope: Scope, gaps: Gaps) -> Iterator[Finding]:

@@ -35,7 +35,7 @@ class _Words(NamedTuple):
 class Repeated(NamedTuple):
     finding: Finding
     intervals: Intervals
-    """The time at stake, which may lie outside the steady steps."""
+    """The potential saving, which may lie outside the steady steps."""
 
 
 def repeats(scope: Scope) -> Iterator[Repeated]:
@@ -76,7 +76,7 @@ def _intervals(events: Sequence[Compilation | Tuning]) -> Intervals:
 
 
 def _by_kernel(events: Sequence[Event]) -> list[list[Event]]:
-    """Each kernel's, oldest first, in the process that spent longest on it: every rank compiles for itself."""
+    """Groups events by kernel, oldest first, from the process that spent longest: every rank compiles for itself."""
     groups: defaultdict[object, defaultdict[int, list[Event]]] = defaultdict(lambda: defaultdict(list))
     for each in sorted(events, key=lambda each: each.start_ns):
         # Many functions are called `forward`; torch.compile's key says where each is defined.

@@ -21,8 +21,8 @@ EARLY_TRITON_SHARE = 0.02
 EARLY_LAUNCHES = 1000
 START_UP_PAUSE_NS = 50_000_000
 LEAST_KERNEL_SHARE = 0.03
-"""Of the GPU's busy time: a smaller stake is not worth anybody's afternoon."""
-LEAST_CARD_SHARE = 0.1
+"""Of the GPU's busy time: a smaller saving is not worth reporting."""
+LEAST_GPU_SHARE = 0.1
 """Of the compute of the busiest: GPUs with less are only along for the ride."""
 
 
@@ -59,14 +59,14 @@ class Scope:
         launches = self.launches
         crews: dict[tuple[int, ...], list[int]] = {}
         for pid in launches.pids:
-            crews.setdefault(tuple(distinct(launches.card[launches.pid == pid])), []).append(pid)
+            crews.setdefault(tuple(distinct(launches.device[launches.pid == pid])), []).append(pid)
         times = [launches.duration[np.isin(launches.pid, pids) & launches.is_compute].sum() for pids in crews.values()]
         pairs = zip(crews.items(), times, strict=True)
-        return [(pids, list(cards)) for (cards, pids), time in pairs if time >= LEAST_CARD_SHARE * max(times)]
+        return [(pids, list(devices)) for (devices, pids), time in pairs if time >= LEAST_GPU_SHARE * max(times)]
 
     @cached_property
     def busy_ns(self) -> float:
-        """In which anything but communication ran; the mean over the crews."""
+        """Returns the time in which anything but communication ran, averaged over `crews`."""
         working = self.launches.where(~self.launches.is_communication)
         times = [length(working.where(np.isin(working.pid, pids)).busy) for pids, _ in self.crews]
         return sum(times) / max(len(times), 1)
@@ -82,14 +82,14 @@ class Scope:
     def matters(self, kernel_ns: float) -> bool:
         return kernel_ns > 0 and kernel_ns >= LEAST_KERNEL_SHARE * self.summed_ns
 
-    def gpu(self, card: int | None) -> Gpu | None:
-        return next((gpu for gpu in self.trace.gpus if gpu.device.id == card), None)
+    def gpu(self, device: int | None) -> Gpu | None:
+        return next((gpu for gpu in self.trace.gpus if gpu.device.id == device), None)
 
     def name_at(self, launches: Columns, position: int) -> str:
         return self.kernels[int(launches.kernel[position])].name
 
     def share_of_time(self, time_ns: float) -> str:
-        """In words."""
+        """Formats a time as a share of the analysed time."""
         if self.steps is not None:
             return (
                 f"{text.duration(time_ns / self.steps.count)} per step, {text.percent(time_ns / self.span_ns, 0)} of it"

@@ -20,7 +20,7 @@ from mage_tui.snapshot import Finding
 
 LEAST_SHARE = 0.003
 """Of the GPU's time. Such a kernel is no finding alone, but may share its cause with others."""
-LEAST_SHARE_WITHOUT_STAKE = 0.1
+LEAST_SHARE_WITHOUT_SAVING = 0.1
 LEAST_CALL_NS = 20_000
 """A shorter kernel spends much of its time starting and ending, whatever its code."""
 MOST_VARIANTS = 1000
@@ -60,7 +60,7 @@ def _subject(case: _Case) -> object:
 
 
 def _suspected_variants(scope: Scope) -> Array:
-    """Whether each is worth a row, which is too dear to make for all."""
+    """Whether each is worth a row, which is too expensive to build for all."""
     launches, trace = scope.launches, scope.trace
     kernel_times = np.bincount(launches.kernel, launches.duration)
     times, calls = np.bincount(launches.variant, launches.duration), np.bincount(launches.variant)
@@ -68,9 +68,9 @@ def _suspected_variants(scope: Scope) -> Array:
     for variant_id in np.argsort(-times, kind="stable")[: np.count_nonzero(times)].tolist():
         kernel_id, kernel, _ = trace.variants[variant_id]
         clock = clocks.traits(kernel.clock)
-        is_costly = not clock.on_gpu or kernel_times[kernel_id] >= LEAST_SHARE * scope.summed_ns
+        is_significant = not clock.on_gpu or kernel_times[kernel_id] >= LEAST_SHARE * scope.summed_ns
         is_long = times[variant_id] >= LEAST_CALL_NS * calls[variant_id] or not clock.on_gpu or clock.overhead_ns
-        if is_costly and is_long and kernel.kind in ("triton", "inductor", "library"):
+        if is_significant and is_long and kernel.kind in ("triton", "inductor", "library"):
             suspected.append(variant_id)
     is_suspected = np.zeros(len(times), bool)
     is_suspected[suspected[:MOST_VARIANTS]] = True
@@ -100,8 +100,8 @@ def _variants_alone(scope: Scope) -> Array:
     kernels = scope.launches.where(~scope.launches.is_copy)
     size = int(kernels.variant.max()) + 1
     shared = np.zeros(size)
-    for card in distinct(kernels.card):
-        own = kernels.where(kernels.card == card)
+    for device in distinct(kernels.device):
+        own = kernels.where(kernels.device == device)
         overlaps = np.zeros(len(own), np.int64)
         overlaps[1:] = np.maximum.accumulate(own.end)[:-1] - own.start[1:]
         overlaps[:-1] = np.maximum(
@@ -118,22 +118,22 @@ def _busy_until(starts: Array, ends: Array) -> Array:
     return until
 
 
-def _stake_ns(cases: list[_Case]) -> float | None:
-    known = [case.cause.stake_ns for case in cases if case.cause.stake_ns is not None]
+def _saving_ns(cases: list[_Case]) -> float | None:
+    known = [case.cause.saving_ns for case in cases if case.cause.saving_ns is not None]
     return sum(known) if known else None
 
 
 def _matters(scope: Scope, cases: list[_Case]) -> bool:
-    if (stake_ns := _stake_ns(cases)) is not None:
-        return scope.matters(stake_ns)
+    if (saving_ns := _saving_ns(cases)) is not None:
+        return scope.matters(saving_ns)
     # The interpreter's times do not say what would be costly on a GPU.
     return not clocks.traits(cases[0].suspect.kernel.clock).on_gpu or (
-        sum(case.suspect.row.total_ns for case in cases) >= LEAST_SHARE_WITHOUT_STAKE * scope.summed_ns
+        sum(case.suspect.row.total_ns for case in cases) >= LEAST_SHARE_WITHOUT_SAVING * scope.summed_ns
     )
 
 
 def _finding(scope: Scope, cases: list[_Case]) -> Finding:
-    kernel_id, variant_id, suspect, cause = max(cases, key=lambda case: case.cause.stake_ns or 0)
+    kernel_id, variant_id, suspect, cause = max(cases, key=lambda case: case.cause.saving_ns or 0)
     sentences = [cause.evidence]
     if (op := suspect.variant.op) and op.file and op.line:
         sentences.append(f"It is {op.name}, called at {op.file}:{op.line}.")
@@ -151,13 +151,13 @@ def _finding(scope: Scope, cases: list[_Case]) -> Finding:
     launches = scope.launches
     own = np.flatnonzero(launches.variant == variant_id)
     start_ns, end_ns = int(launches.start[own[len(own) // 2]]), int(launches.end[own[len(own) // 2]])
-    stake_ns = _stake_ns(cases)
+    saving_ns = _saving_ns(cases)
     return Finding(
         rule=cause.rule,
         title=cause.title,
         evidence=" ".join(sentences),
         advice=cause.advice,
-        at_stake_ns=None if stake_ns is None else scope.on_the_clock(stake_ns),
+        at_stake_ns=None if saving_ns is None else scope.on_the_clock(saving_ns),
         kernel=suspect.kernel.name,
         row_key=row_key(kernel_id),
         window_ns=(2 * start_ns - end_ns, 2 * end_ns - start_ns),

@@ -12,7 +12,7 @@ MOST_LINES_APART = 3
 """Farther lines are taken for another function, such as the one that adds the residual before a norm."""
 
 
-class Stretch(NamedTuple):
+class SourceSpan(NamedTuple):
     file: str
     first_line: int
     last_line: int
@@ -25,14 +25,14 @@ class Stretch(NamedTuple):
         return op is not None and op.file == self.file and op.line in range(self.first_line - 1, self.last_line + 2)
 
     def forward_ops(self, trace: Trace) -> list[str]:
-        """By line, and within one as they were first launched."""
+        """Lists the forward ops by line, and within a line in order of first launch."""
         ops = (trace.variants[each][2].op for each in sorted(trace.variants))
         near = [op for op in ops if op and not op.backward and self.has_near(op)]
         return [op.name for op in sorted(near, key=lambda op: op.line or 0)]
 
 
-def stretches_of(trace: Trace, variants: Array, runs: Array) -> tuple[list[Stretch], Array]:
-    """Also the index of each launch's stretch, which is -1 where its line is unknown. `runs` numbers their runs."""
+def source_spans(trace: Trace, variants: Array, runs: Array) -> tuple[list[SourceSpan], Array]:
+    """Returns the spans, and each launch's index in them, or -1 if unknown. `runs` numbers the launches' sequences."""
     present, variant_of = np.unique(variants, return_inverse=True)
     ops = [trace.variants[each][2].op for each in present.tolist()]
     known = [(op.file, op.line) if op and op.file and op.line else None for op in ops]
@@ -47,7 +47,7 @@ def stretches_of(trace: Trace, variants: Array, runs: Array) -> tuple[list[Stret
         if lines[low][0] == lines[high][0] and lines[high][1] - lines[low][1] <= MOST_LINES_APART:
             joins_previous[low + 1 : high + 1] = True
 
-    stretches: list[Stretch] = []
+    spans: list[SourceSpan] = []
     for (file, line), joins in zip(lines, joins_previous, strict=True):
-        stretches.append(stretches.pop()._replace(last_line=line) if joins else Stretch(file, line, line))
-    return stretches, np.append(np.cumsum(~joins_previous) - 1, -1)[line_of]
+        spans.append(spans.pop()._replace(last_line=line) if joins else SourceSpan(file, line, line))
+    return spans, np.append(np.cumsum(~joins_previous) - 1, -1)[line_of]

@@ -28,18 +28,18 @@ LEAST_EXPOSED_SHARE = 0.15
 
 class _Copies(NamedTuple):
     calls: int
-    cards: int
+    devices: int
     moved_bytes: float
     total_ns: int
     exposed_ns: int
     """In which no kernel ran on their GPU."""
     kernel_id: int
-    """The costliest."""
+    """The one with the most time."""
     window_ns: tuple[int, int]
 
     @property
     def in_words(self) -> str:
-        summed = f" (summed over {self.cards} GPUs)" if self.cards > 1 else ""
+        summed = f" (summed over {self.devices} GPUs)" if self.devices > 1 else ""
         return (
             f"{text.count(self.calls)} copies move {text.size(self.moved_bytes)} in "
             f"{text.duration(self.total_ns)}{summed}, "
@@ -76,8 +76,8 @@ def exposed_copies(scope: Scope) -> Iterator[Finding]:
     copies = None if scope.trace.has_gaps else _repeated_copies(scope, _is_large_and_pinned)
     if copies is None or not copies.exposed_ns:
         return
-    stake_ns = scope.on_the_clock(copies.exposed_ns)
-    if stake_ns < LEAST_PINNED_SHARE * scope.span_ns:
+    saving_ns = scope.on_the_clock(copies.exposed_ns)
+    if saving_ns < LEAST_PINNED_SHARE * scope.span_ns:
         return
     advice = "The memory is pinned already. Copy less: keep reused data on the GPU, or use a smaller dtype."
     if 2 * scope.launches.duration[scope.launches.is_compute].sum() >= copies.exposed_ns:
@@ -88,7 +88,7 @@ def exposed_copies(scope: Scope) -> Iterator[Finding]:
         evidence=f"{copies.in_words} For {text.percent(copies.exposed_ns / copies.total_ns, 0)} of that time no "
         "kernel runs on their GPU.",
         advice=advice,
-        at_stake_ns=stake_ns,
+        at_stake_ns=saving_ns,
         kernel=scope.kernels[copies.kernel_id].name,
         row_key=row_key(copies.kernel_id),
         window_ns=copies.window_ns,
@@ -107,14 +107,17 @@ def _repeated_copies(scope: Scope, is_wanted: Callable[[Kernel, Variant], bool])
     if bursts < min(LEAST_BURSTS, max(scope.steps.count, 2) if scope.steps else LEAST_BURSTS):
         return None
     exposed_ns = 0
-    for card in distinct(copies.card):
-        own, compute = copies.where(copies.card == card), launches.where(launches.is_compute & (launches.card == card))
+    for device in distinct(copies.device):
+        own, compute = (
+            copies.where(copies.device == device),
+            launches.where(launches.is_compute & (launches.device == device)),
+        )
         exposed_ns += int((own.duration - covered(own.start, own.end, compute.busy)).sum())
     moved = by_variant(scope.trace, lambda _, variant: variant.cost.bytes or 0, float)[copies.variant].sum()
     start_ns, end_ns = int(copies.start[len(copies) // 2]), int(copies.end[len(copies) // 2])
     return _Copies(
         len(copies),
-        len(distinct(copies.card)),
+        len(distinct(copies.device)),
         moved,
         int(copies.duration.sum()),
         exposed_ns,
@@ -136,7 +139,7 @@ def _is_large_and_pinned(kernel: Kernel, variant: Variant) -> bool:
 
 
 def communication(scope: Scope, ranks: Sequence[Rank], idle_ns: Mapping[int, int]) -> Iterator[Finding]:
-    """`idle_ns` is each process's idle time that another finding has at stake."""
+    """`idle_ns` is each process's idle time that another finding claims as its saving."""
     if not ranks or not scope.has_true_clock or scope.trace.has_gaps or not scope.span_ns:
         return
     if slowest := next((rank for rank in ranks if rank.slowest), None):
@@ -193,13 +196,13 @@ def _straggler(scope: Scope, slowest: Rank, others: list[Rank], explained_ns: in
         statistics.median(getattr(rank, name) for rank in others)
         for name in ("communication_ns", "exposed_ns", "compute_ns")
     )
-    stake_ns = round(min(communication_ns - slowest.communication_ns, exposed_ns - slowest.exposed_ns)) - explained_ns
-    if stake_ns < LEAST_WAIT_SHARE * scope.span_ns:
+    saving_ns = round(min(communication_ns - slowest.communication_ns, exposed_ns - slowest.exposed_ns)) - explained_ns
+    if saving_ns < LEAST_WAIT_SHARE * scope.span_ns:
         return
     who = process_name(scope.trace, slowest.pid)
     advice = (
         f"The kernels of {who} take longer: even out the batches or sequence lengths, and look at its GPU's clock."
-        if slowest.compute_ns - compute_ns >= stake_ns / 2
+        if slowest.compute_ns - compute_ns >= saving_ns / 2
         else f"The host of {who} is late: look for work that it alone does, such as logging, saving or loading data."
     )
     yield Finding(
@@ -209,5 +212,5 @@ def _straggler(scope: Scope, slowest: Rank, others: list[Rank], explained_ns: in
         f"{text.duration(slowest.compute_ns)} in compute; the others typically spend "
         f"{text.duration(communication_ns)} and {text.duration(compute_ns)}.",
         advice,
-        stake_ns,
+        saving_ns,
     )

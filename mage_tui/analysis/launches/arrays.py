@@ -17,7 +17,7 @@ It is 0 where it is unknown."""
 RANGE = np.dtype(
     [("name", "<u4"), ("pid", "<u4"), ("begin_order", "<i8"), ("end_order", "<i8"), ("begin", "<i8"), ("end", "<i8")]
 )
-"""A named stretch of the host's time. It holds its process's launches whose order lies between its own two."""
+"""A named interval of host time. It holds its process's launches whose order lies between its own two."""
 OPEN = 1 << 62
 """The `end` and `end_order` of a range that has not ended."""
 NO_STREAM = 0xFFFFFFFF
@@ -49,13 +49,13 @@ def with_order(launches: Array) -> Array:
 
 
 def concatenated(parts: Sequence[Array]) -> Array:
-    """Of one type. NumPy would copy such records field by field, several times slower."""
+    """Joins record arrays of one dtype. NumPy would copy them field by field, several times slower."""
     plain = np.dtype((np.void, parts[0].itemsize))
     return np.concatenate([part.view(plain) for part in parts]).view(parts[0].dtype)
 
 
 def taken(records: Array, positions: Array) -> Array:
-    """As plain bytes, for which NumPy lets other threads run."""
+    """Selects records by position, as plain bytes, for which NumPy releases the GIL."""
     return records.view((np.void, records.itemsize)).take(positions).view(records.dtype)
 
 

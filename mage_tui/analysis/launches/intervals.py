@@ -1,4 +1,4 @@
-"""Arithmetic on stretches of time. Each set is ordered and free of overlap, as `arrays.union` makes it."""
+"""Arithmetic on intervals. Each set is ordered and free of overlap, as `arrays.union` makes it."""
 
 from collections.abc import Iterable, Sequence
 
@@ -37,7 +37,7 @@ def recorded_ns(recorded: Sequence[RecordedInterval], time: Intervals) -> int | 
 
 
 def covered(starts: Array, ends: Array, by: Intervals) -> Array:
-    """How much of each stretch the set covers. The stretches may overlap, and come in any order."""
+    """How much of each interval the set covers. The intervals may overlap, and come in any order."""
     if not len(by[0]):
         return np.zeros(len(starts), np.int64)
     lengths = by[1] - by[0]

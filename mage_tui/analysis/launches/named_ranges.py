@@ -63,7 +63,7 @@ def on_gpu(launches: Array, ranges: Array) -> tuple[Array, Array, Array]:
 
 
 def _fits(name: str, pieces: list[str]) -> bool:
-    """Not a regular expression, which a pattern of many stars would keep busy for hours."""
+    """Matches a name against a wildcard pattern. A regular expression could take hours on many stars."""
     position, stop = len(pieces[0]), len(name) - len(pieces[-1])
     if position > stop or not name.startswith(pieces[0]) or not name.endswith(pieces[-1]):
         return False
@@ -85,7 +85,7 @@ def _by_process(launches: Array, ranges: Array) -> Iterator[tuple[Array, Array]]
 def _least(values: Array, firsts: Array, stops: Array) -> Array:
     """The least of each `values[first:stop]`, at a cost that does not grow with how deeply those nest.
 
-    Each slice is covered by two stretches of 2**level pieces, a piece being the values between neighbouring bounds.
+    Each slice is covered by two intervals of 2**level pieces, a piece being the values between neighbouring bounds.
     """
     is_bound = np.zeros(len(values) + 1, bool)
     is_bound[firsts] = is_bound[stops] = True

@@ -45,7 +45,7 @@ class _Batch(NamedTuple):
 def queue_device(kernel: Kernel, variant: Variant) -> int:
     """The GPU on whose streams a kernel takes its turn, or NOT_QUEUED.
 
-    Copies and fills run on other engines or on the host, and the other clocks do not tell when a kernel ran.
+    Copies and memsets run on other engines or on the host, and the other clocks do not tell when a kernel ran.
     """
     is_queued = kernel.kind not in ("memcpy", "memset") and clocks.traits(kernel.clock).sees_idle_time
     return variant.device if is_queued and variant.device is not None else NOT_QUEUED

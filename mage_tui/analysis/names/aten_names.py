@@ -74,7 +74,7 @@ def is_atens(path: Path) -> bool:
 
 
 def aten_name(function: Part) -> str | None:
-    """None for a kernel that is not one of the generic ones."""
+    """Returns a readable name for one of ATen's generic kernels, or None for any other kernel."""
     functors = _functors(function)
     if function.name == "multi_tensor_apply_kernel":
         return _foreach_name([path for path in functors if "Metadata" not in path[-1].name])

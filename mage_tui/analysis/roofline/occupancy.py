@@ -44,7 +44,7 @@ SM_LIMITS: dict[tuple[int, int], SmLimits] = {
 
 
 def occupancy_of(variant: Variant, device: Device | None) -> Occupancy | None:
-    """None where the GPU's limits or the launch's needs are unknown, or the launch could not have fitted."""
+    """Computes theoretical occupancy, or None if the limits or needs are unknown, or the launch cannot fit."""
     if device is None or variant.block is None or variant.registers is None or variant.shared_bytes is None:
         return None
     needs = (math.prod(variant.block), variant.registers, variant.shared_bytes)

@@ -19,7 +19,7 @@ NEAR_THE_ROOF = 0.5
 _MOST_WORK = 1e30
 OF_ITS_OP = "Throughput, % of peak and bound are those of its whole op, which launches other kernels too."
 
-_WITHIN_THE_CARD = re.compile(r"\b[AD]to[AD]\b(?!.*Managed)")
+_WITHIN_THE_GPU = re.compile(r"\b[AD]to[AD]\b(?!.*Managed)")
 _STAND_INS = {
     "fp4 tensor": "fp8 tensor",
     "fp8 tensor": "fp16 tensor",
@@ -44,7 +44,7 @@ _UNITS_FOR = {
 
 
 class Placement(NamedTuple):
-    """Of one launch."""
+    """One launch's position on the roofline."""
 
     bytes: float | None = None
     flops: float | None = None
@@ -75,14 +75,14 @@ def place(
 ) -> Placement:
     """`mean_ns` is the time of a call. `predicted` says that `roofs` are not those of the GPU that ran it."""
     cost = variant.cost
-    if reason := why_no_figures(kernel, cost):
+    if reason := why_no_metrics(kernel, cost):
         return Placement(notes=(reason,))
     moved, flops = cost.bytes, cost.flops
     notes: tuple[str, ...] = (OF_ITS_OP,) if cost.is_shared else ()
     is_copy = kernel.kind in ("memcpy", "memset")
-    leaves_the_card = kernel.kind == "memcpy" and not _WITHIN_THE_CARD.search(kernel.full_name)
+    leaves_the_gpu = kernel.kind == "memcpy" and not _WITHIN_THE_GPU.search(kernel.full_name)
     # A copy's own cost is only a size. One with FLOPs is an op's, whose formula has counted both sides already.
-    if kernel.kind == "memcpy" and not leaves_the_card and moved and flops is None:
+    if kernel.kind == "memcpy" and not leaves_the_gpu and moved and flops is None:
         moved, notes = (
             2 * moved,
             ("A copy within the GPU reads and writes its size, so its DRAM traffic is twice that.",),
@@ -91,7 +91,7 @@ def place(
         mean_ns, notes = None, notes if predicted else (*notes, doubt)
     rates = (moved, flops) if mean_ns else (None, None)
 
-    if leaves_the_card:
+    if leaves_the_gpu:
         return Placement(*rates, notes=(*notes, "Its link to the host or to another GPU limits it, not DRAM."))
     if roofs is None:
         if not clocks.traits(kernel.clock).on_gpu:
@@ -124,7 +124,7 @@ def place(
     return Placement(*rates, best.time_ns, best.roof, bound, share is not None, notes)
 
 
-def why_no_figures(kernel: Kernel, cost: Cost) -> str | None:
+def why_no_metrics(kernel: Kernel, cost: Cost) -> str | None:
     if kernel.kind == "communication":
         return "A communication kernel spins while it waits for its peers, so it has no % of peak or potential saving."
     if cost.source is None:
@@ -151,7 +151,7 @@ def _doubt_about_time(kernel: Kernel, mean_ns: float | None) -> str | None:
 
 @functools.lru_cache(maxsize=1 << 15)
 def _best(flops_by_type: Rates, moved: float, roofs: Roofs) -> _Best:
-    """DRAM, the tensor cores and the ordinary cores can all work at once; the types on one unit take turns."""
+    """DRAM, the tensor cores and the CUDA cores can all work at once; the types on one unit take turns."""
     rates = dict(roofs.compute)
     units: dict[bool, dict[str, float]] = {True: {}, False: {}}
     notes = []
@@ -175,7 +175,7 @@ def _best(flops_by_type: Rates, moved: float, roofs: Roofs) -> _Best:
 
 
 def _possible_roofs(kernel: Kernel, variant: Variant, roofs: Roofs) -> Rates:
-    """For FLOPs of unknown types: the roofs that its tensors' types and its source leave open, lowest first."""
+    """Lists the peaks that could apply to FLOPs of unknown type, given the dtypes and source, lowest first."""
     dtypes = {item.dtype for item in variant.arguments or () if item.shape is not None}
     labels = {
         label for name, units in _UNITS_FOR.items() for each in dtypes if each.startswith(name) for label in units
@@ -188,7 +188,7 @@ def _possible_roofs(kernel: Kernel, variant: Variant, roofs: Roofs) -> Rates:
 
 
 def _best_of_unknown_types(flops: float, moved: float, possible: Rates, roofs: Roofs, mean_ns: float | None) -> _Best:
-    """Against a time, the lowest roof that it does not beat, which claims the least; otherwise the highest."""
+    """Uses the lowest peak that a measured time does not beat, to claim the least; without a time, the highest."""
     if not possible:
         return _Best(None, None, None, ("This GPU's peak compute throughput is unknown.",))
     if mean_ns:

@@ -147,7 +147,7 @@ def _measure(
 
     idle_ns = None
     if has_true_clock(trace, own) and is_complete and not is_missing_from(trace, (starts, ends)):
-        busy = everyone.where(everyone.card == own.busiest_card()).busy
+        busy = everyone.where(everyone.device == own.busiest_device()).busy
         idle_ns = float(covered(starts, ends, without(spans, busy)).mean())
     steps = Steps(
         origin=marks.origin + (f" in {process_name(trace, pid)}" if len(everyone.pids) > 1 else ""),

@@ -74,7 +74,7 @@ def marks_of(trace: Trace, pid: int, launched: Launched, step: str | None) -> Ma
 
 
 def _outermost(trace: Trace, pid: int, pattern: str) -> Array:
-    """Those that have ended. An optimizer that wraps another marks one step twice."""
+    """Returns the outermost matching ranges that have ended. An optimizer that wraps another marks a step twice."""
     ranges = trace.ranges
     wanted = np.isin(ranges["name"], matching(trace.range_names, pattern)) & (ranges["pid"] == pid)
     return _unnested(ranges[wanted & (ranges["end_order"] != OPEN)])

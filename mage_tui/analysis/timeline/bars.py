@@ -1,4 +1,4 @@
-"""Fits any number of named stretches of time into a lane's columns."""
+"""Fits any number of named intervals into a lane's columns."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -20,7 +20,7 @@ class Label(NamedTuple):
 def bars_of(starts: Array, ends: Array, names: Array, edges: Array, label: Callable[[int], Label]) -> tuple[Bar, ...]:
     """`starts` are in order, `names` are numbers for `label`, and `edges` are the moments that bound the columns.
 
-    A stretch that is wider than a column has a bar of its own. Narrower ones of one name share a bar.
+    An interval that is wider than a column has a bar of its own. Narrower ones of one name share a bar.
     """
     # What takes no time must still show.
     drawn_ends = np.maximum(ends, starts + 1)
@@ -48,7 +48,7 @@ def bars_of(starts: Array, ends: Array, names: Array, edges: Array, label: Calla
 
 
 def _pieces(starts: Array, ends: Array, edges: Array) -> tuple[Array, Array, Array]:
-    """Cuts the stretches at the edges: each piece's stretch, column and time. Of two, the earlier is on top."""
+    """Cuts the intervals at the edges: each piece's interval, column and time. Of two, the earlier is on top."""
     ends = np.minimum(ends, edges[-1])
     starts = np.maximum(starts, np.concatenate((edges[:1], np.maximum.accumulate(ends)[:-1])))
     firsts = np.searchsorted(edges, starts, side="right") - 1
@@ -57,7 +57,7 @@ def _pieces(starts: Array, ends: Array, edges: Array) -> tuple[Array, Array, Arr
 
 
 def _leaders(items: Array, columns: Array, times: Array, names: Array) -> tuple[Array, Array, Array, Array]:
-    """The columns that hold anything; and of the name that fills most of each, its first, last and longest stretch."""
+    """The columns that hold anything; and of the name that fills most of each, its first, last and longest interval."""
     keys = columns * (int(names.max()) + 1) + names[items]
     by_key = np.argsort(keys, kind="stable")
     groups = run_starts(keys[by_key])

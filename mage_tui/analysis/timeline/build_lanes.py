@@ -10,7 +10,7 @@ from mage_tui.analysis.launches.arrays import NO_STREAM, OPEN, Array, run_starts
 from mage_tui.analysis.launches.intervals import clipped, covered, length, without
 from mage_tui.analysis.launches.named_ranges import on_gpu
 from mage_tui.analysis.timeline.bars import Label, bars_of
-from mage_tui.analysis.trace.launch_columns import NO_CARD, Columns, distinct, has_true_clock, kernels_of
+from mage_tui.analysis.trace.launch_columns import NO_DEVICE, Columns, distinct, has_true_clock, kernels_of
 from mage_tui.analysis.trace.window import Trace
 from mage_tui.snapshot import Lane, Timeline
 
@@ -47,8 +47,8 @@ def timeline_of(trace: Trace, span_ns: tuple[int, int] | None, columns: int, ext
     elif not has_true_clock(trace, launches):
         notes.append("This clock cannot tell when the GPU was idle.")
     else:
-        cards = {int(launches.card[stream[0]]) for stream in shown}
-        idle_lanes, busy_share = _idle_lanes(trace, launches, cards, edges, names)
+        devices = {int(launches.device[stream[0]]) for stream in shown}
+        idle_lanes, busy_share = _idle_lanes(trace, launches, devices, edges, names)
         lanes += idle_lanes
         if trace.has_gaps:
             notes.append("Some launches are missing, so the GPU may have been busy where none is shown.")
@@ -59,15 +59,15 @@ class _Names:
     """A lane names its GPU and its process only where there are several."""
 
     def __init__(self, trace: Trace, launches: Columns) -> None:
-        self.cards = distinct(launches.card)
+        self.devices = distinct(launches.device)
         self._indexes = {gpu.device.id: gpu.device.index for gpu in trace.gpus if gpu.device.index is not None}
         self._ranks = trace.ranks
         self._has_processes = len(launches.pids) > 1
 
-    def lane(self, what: str, card: int = NO_CARD, pid: int | None = None) -> str:
+    def lane(self, what: str, device: int = NO_DEVICE, pid: int | None = None) -> str:
         parts = []
-        if card != NO_CARD and len(self.cards) > 1:
-            parts.append(f"GPU {self._indexes.get(card, card)}")
+        if device != NO_DEVICE and len(self.devices) > 1:
+            parts.append(f"GPU {self._indexes.get(device, device)}")
         if pid is not None and self._has_processes:
             parts.append(f"rank {self._ranks[pid]}" if pid in self._ranks else f"pid {pid}")
         return " ".join([*parts, what])
@@ -77,7 +77,7 @@ def _streams(trace: Trace, launches: Columns) -> list[Array]:
     """The positions of each stream's launches, busiest stream first."""
     if not len(launches):
         return []
-    keys = [launches.card, launches.pid, trace.launches["stream"].copy()]
+    keys = [launches.device, launches.pid, trace.launches["stream"].copy()]
     keys = [key for key in keys if key.min() != key.max()]
     if not keys:
         return [launches.position]
@@ -101,24 +101,24 @@ def _stream_lanes(trace: Trace, launches: Columns, streams: list[Array], edges: 
         first = trace.launches[own[0]]
         what = "launches" if first["stream"] == NO_STREAM else f"stream {first['stream']}"
         bars = bars_of(launches.start[own], launches.end[own], numbers[own], edges, label)
-        yield Lane(names.lane(what, int(launches.card[own[0]]), int(first["pid"])), "stream", bars)
+        yield Lane(names.lane(what, int(launches.device[own[0]]), int(first["pid"])), "stream", bars)
 
 
 def _idle_lanes(
-    trace: Trace, launches: Columns, cards: set[int], edges: Array, names: _Names
+    trace: Trace, launches: Columns, devices: set[int], edges: Array, names: _Names
 ) -> tuple[list[Lane], float | None]:
-    """Also the busy share of the time drawn, as the mean over all GPUs."""
+    """Builds the idle lanes, and returns them with the busy share of the time drawn, averaged over the GPUs."""
     word = "no launches" if trace.has_gaps else "idle"
     chosen = clipped(trace.spans, edges[0], edges[-1])
     lanes, busy_ns = [], 0
-    for card in names.cards:
-        busy = launches.where(launches.card == card).busy
+    for device in names.devices:
+        busy = launches.where(launches.device == device).busy
         busy_ns += int(covered(*chosen, busy).sum())
-        if card in cards:
+        if device in devices:
             starts, ends = without(trace.spans, busy)
             bars = bars_of(starts, ends, np.zeros(len(starts), np.intp), edges, lambda _: Label(word))
-            lanes.append(Lane(names.lane("idle", card), "idle", bars))
-    return lanes, busy_ns / len(names.cards) / length(chosen) if length(chosen) else None
+            lanes.append(Lane(names.lane("idle", device), "idle", bars))
+    return lanes, busy_ns / len(names.devices) / length(chosen) if length(chosen) else None
 
 
 def _range_lanes(trace: Trace, busiest: int | None, edges: Array, names: _Names, notes: list[str]) -> Iterator[Lane]:

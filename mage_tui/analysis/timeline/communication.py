@@ -13,12 +13,12 @@ LEAST_WAIT_SHARE = 0.05
 
 
 def ranks_of(trace: Trace, launches: Columns | None = None) -> tuple[Rank, ...]:
-    """By rank. `launches` are the part of the trace to count, if not all. A process is taken on its busiest GPU."""
+    """Measures each rank on its busiest GPU, in rank order. `launches` limits it to a part of the trace."""
     launches = Columns.of(trace) if launches is None else launches
     ranks, calls = [], []
     for pid in launches.where(launches.is_communication & ~launches.tuning).pids:
         own = launches.where((launches.pid == pid) & ~launches.tuning)
-        own = own.where(own.card == own.where(own.is_communication).busiest_card())
+        own = own.where(own.device == own.where(own.is_communication).busiest_device())
         communication, compute = own.where(own.is_communication).busy, own.where(own.is_compute).busy
         exposed_ns = length(communication) - int(covered(*communication, compute).sum())
         ranks.append(Rank(pid, trace.ranks.get(pid), length(compute), length(communication), exposed_ns))

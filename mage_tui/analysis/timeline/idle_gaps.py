@@ -1,4 +1,4 @@
-"""The stretches in which a GPU ran nothing, and what lies on either side of them."""
+"""The intervals in which a GPU ran nothing, and what lies on either side of them."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from mage_tui.analysis.launches.arrays import Array
 from mage_tui.analysis.launches.intervals import clipped, covered, length, missing_time, without
 from mage_tui.analysis.launches.named_ranges import on_gpu
 from mage_tui.analysis.steps.find_steps import is_missing_from, preparing
-from mage_tui.analysis.trace.launch_columns import NO_CARD, Columns, distinct, has_true_clock, kernels_of
+from mage_tui.analysis.trace.launch_columns import NO_DEVICE, Columns, distinct, has_true_clock, kernels_of
 from mage_tui.analysis.trace.window import Trace
 from mage_tui.errors import MageError
 from mage_tui.snapshot.idle_time import IdleGap, Idleness
@@ -25,7 +25,7 @@ def idleness_of(trace: Trace, window_ns: tuple[int, int], *, singly: bool = Fals
     if not has_true_clock(trace, everything):
         clocks = ", ".join(sorted({kernel.clock for kernel in kernels_of(trace).values()}))
         raise MageError(f"This session's clock ({clocks}) cannot tell when the GPU was idle.")
-    cards, warnings = distinct(everything.card), []
+    devices, warnings = distinct(everything.device), []
     if is_missing_from(trace, clipped(trace.spans, *window_ns)):
         recorded = without(trace.spans, missing_time(trace.gaps))
         if trace.gaps and length(clipped(recorded, *window_ns)):
@@ -33,30 +33,30 @@ def idleness_of(trace: Trace, window_ns: tuple[int, int], *, singly: bool = Fals
             warnings.append("Intervals with missing launches are excluded.")
         else:
             warnings.append("Some launches are missing, so the GPU may have been busy in these gaps.")
-    found = [_of_card(trace, everything.where(everything.card == card), window_ns) for card in cards]
+    found = [_of_device(trace, everything.where(everything.device == device), window_ns) for device in devices]
     if not (span_ns := sum(ns for _, ns in found)):
         first_s, last_s = everything.start[0] / 1e9, everything.end.max() / 1e9
         raise MageError(f"Nothing ran in this interval. The launches lie between {first_s:.6f} and {last_s:.6f} s.")
     gaps = np.concatenate([each for each, _ in found], axis=1)
     listed, notes = _ranked(trace, gaps, singly)
-    return Idleness(len(cards), span_ns, int(gaps[-1].sum()), listed, (*trace.notes, *notes, *warnings))
+    return Idleness(len(devices), span_ns, int(gaps[-1].sum()), listed, (*trace.notes, *notes, *warnings))
 
 
-def _of_card(trace: Trace, launches: Columns, window_ns: tuple[int, int]) -> tuple[Array, int]:
+def _of_device(trace: Trace, launches: Columns, window_ns: tuple[int, int]) -> tuple[Array, int]:
     """Rows of GPU, kernel before, kernel after, start, end and length; and the time that was looked at."""
     before, after = launches.gaps()
     starts, ends = np.clip(launches.end[before], *window_ns), np.clip(launches.start[after], *window_ns)
     lengths = covered(starts, ends, trace.spans)
-    gaps = np.array([launches.card[after], launches.kernel[before], launches.kernel[after], starts, ends, lengths])
+    gaps = np.array([launches.device[after], launches.kernel[before], launches.kernel[after], starts, ends, lengths])
     first, last = np.clip(launches.start[:1], *window_ns), np.clip(launches.end.max(keepdims=True), *window_ns)
     return gaps[:, lengths > 0].astype(np.int64), int(covered(first, last, trace.spans)[0])
 
 
 def _ranked(trace: Trace, gaps: Array, singly: bool) -> tuple[tuple[IdleGap, ...], list[str]]:
-    cards, befores, afters, starts, ends, lengths = gaps
+    devices, befores, afters, starts, ends, lengths = gaps
     if not len(lengths):
         return (), []
-    pairs = (cards - NO_CARD) << 48 | befores << 24 | afters
+    pairs = (devices - NO_DEVICE) << 48 | befores << 24 | afters
     groups = np.arange(len(lengths)) if singly else np.unique(pairs, return_inverse=True)[1]
     counts, totals = np.bincount(groups), np.bincount(groups, lengths)
     prepared = np.bincount(groups, np.minimum(covered(starts, ends, preparing(trace)), lengths))
@@ -65,8 +65,8 @@ def _ranked(trace: Trace, gaps: Array, singly: bool) -> tuple[tuple[IdleGap, ...
     indexes = {gpu.device.id: gpu.device.index for gpu in trace.gpus if gpu.device.index is not None}
     listed = []
     for group in np.argsort(-totals, kind="stable")[:MOST_LISTED]:
-        card, before, after, start, end, length_ns = gaps[:, longests[group]].tolist()
-        gpu = None if card == NO_CARD else indexes.get(card, card)
+        device, before, after, start, end, length_ns = gaps[:, longests[group]].tolist()
+        gpu = None if device == NO_DEVICE else indexes.get(device, device)
         figures = int(counts[group]), int(totals[group]), int(prepared[group]), length_ns, start
         listed.append(
             IdleGap(gpu, kernels[before].name, kernels[after].name, *figures, _around(trace, ranges, start, end))

@@ -12,19 +12,19 @@ from mage_tui.analysis.launches.intervals import Intervals
 from mage_tui.analysis.trace.window import Trace
 from mage_tui.records import Kernel, Variant, clocks
 
-NO_CARD = -1
+NO_DEVICE = -1
 
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """By start. `position` is in `Trace.launches`; `kernel` and `card` are ids."""
+    """Launches as columns, sorted by start. `position` indexes `Trace.launches`; `kernel` and `device` are ids."""
 
     position: Array
     start: Array
     end: Array
     variant: Array
     kernel: Array
-    card: Array
+    device: Array
     pid: Array
     order: Array
     tuning: Array
@@ -37,14 +37,14 @@ class Columns:
         start, variant = launches["start"].copy(), launches["variant"].astype(np.intp)
         kernel_ids = np.zeros(max(trace.variants, default=0) + 1, np.int32)
         kernel_ids[list(trace.variants)] = [kernel_id for kernel_id, _, _ in trace.variants.values()]
-        cards = by_variant(trace, lambda _, each: NO_CARD if each.device is None else each.device, np.int16)
+        devices = by_variant(trace, lambda _, each: NO_DEVICE if each.device is None else each.device, np.int16)
         return cls(
             position=np.arange(len(launches)),
             start=start,
             end=start + launches["duration"],
             variant=variant,
             kernel=kernel_ids[variant],
-            card=cards[variant],
+            device=devices[variant],
             pid=launches["pid"].copy(),
             order=launches["order"].copy(),
             tuning=launches["tuning"].copy(),
@@ -59,8 +59,8 @@ class Columns:
         if wanted.all():
             return self
         chosen = np.flatnonzero(wanted)
-        is_one_stretch = len(chosen) and chosen[-1] - chosen[0] == len(chosen) - 1
-        return self.at(slice(chosen[0], chosen[-1] + 1) if is_one_stretch else chosen)
+        is_one_interval = len(chosen) and chosen[-1] - chosen[0] == len(chosen) - 1
+        return self.at(slice(chosen[0], chosen[-1] + 1) if is_one_interval else chosen)
 
     def at(self, index: Array | slice) -> Self:
         return type(self)(*(getattr(self, field.name)[index] for field in fields(self)))
@@ -84,13 +84,13 @@ class Columns:
         return distinct(self.pid)
 
     def gaps(self, least_ns: int = 1) -> tuple[Array, Array]:
-        """Where none of them runs: the positions of the launch that ends last before each gap, and of the next."""
+        """Finds the idle gaps: the positions of the launch that ends last before each, and of the next launch."""
         reach = np.maximum.accumulate(self.end)
         after = np.flatnonzero(self.start[1:] - reach[:-1] >= least_ns) + 1
         return np.maximum.accumulate(np.where(self.end == reach, np.arange(len(self)), 0))[after - 1], after
 
-    def busiest_card(self) -> int:
-        return int(np.bincount(self.card - NO_CARD, self.duration + 1).argmax()) + NO_CARD
+    def busiest_device(self) -> int:
+        return int(np.bincount(self.device - NO_DEVICE, self.duration + 1).argmax()) + NO_DEVICE
 
 
 def by_variant(trace: Trace, read: Callable[[Kernel, Variant], object], dtype: type = bool) -> Array:
@@ -101,7 +101,7 @@ def by_variant(trace: Trace, read: Callable[[Kernel, Variant], object], dtype: t
 
 
 def distinct(values: Array) -> list[int]:
-    """In order. Quick where there is only one, as there mostly is."""
+    """Returns the distinct values, sorted. It is fast in the usual case of only one."""
     found: list[int] = (values[:1] if (values == values[:1]).all() else np.unique(values)).tolist()
     return found
 

@@ -1,4 +1,4 @@
-"""A stretch of a session, launch by launch: what findings, steps and the timeline are worked out from."""
+"""An interval of a session, launch by launch: what findings, steps and the timeline are worked out from."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

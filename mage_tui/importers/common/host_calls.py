@@ -13,7 +13,7 @@ NONE = -1
 
 
 class Behind(NamedTuple):
-    """By launch. Where `is_known` is false, so is nothing else."""
+    """The host call behind each launch. Where `is_known` is false, the other fields are unknown too."""
 
     is_known: Array
     time: Array
@@ -71,7 +71,7 @@ class Host:
         return Behind(is_known, time, thread, api, op_call, backward)
 
     def _calls_of(self, launches: Array) -> tuple[Array, Array]:
-        """Where a key was used again, the call is the last one before the launch ran."""
+        """Finds each launch's host call. If a key was reused, it is the last call before the launch ran."""
         low, high = (np.searchsorted(self._keys, launches["key"], side) for side in ("left", "right"))
         is_found = high > low
         low, high, starts = low[is_found], high[is_found], launches["start"][is_found]

@@ -49,8 +49,8 @@ class Joined:
         self._capture = capture
         self._pid_of_thread = np.array([pid for pid, _ in capture.threads] or [0], np.uint32)
         self._is_kernel = np.array([each.what == "kernel" for each in capture.configs], bool)
-        cards: Numbered[Hashable] = Numbered()
-        self._card_of_config = np.array([cards[each.card] for each in capture.configs], np.uint32)
+        gpus: Numbered[Hashable] = Numbered()
+        self._gpu_of_config = np.array([gpus[each.card] for each in capture.configs], np.uint32)
         self._replayed: list[Array] = []
         self._tuning = self._tuning_spans()
         host = Host(capture)
@@ -100,7 +100,7 @@ class Joined:
         is_wild = np.zeros(len(raw), bool)
         if len(raw) < 3 or np.diff(np.sort(raw["start"])).max() <= WILD_NS:
             return is_wild
-        lanes = np.stack([raw["pid"], self._card_of_config[raw["config"]], raw["stream"]])
+        lanes = np.stack([raw["pid"], self._gpu_of_config[raw["config"]], raw["stream"]])
         order = np.lexsort((raw["key"], *lanes))
         order = order[raw["key"][order] >= 0]
         for own in np.split(order, np.flatnonzero(np.diff(lanes[:, order]).any(axis=0)) + 1):
@@ -136,7 +136,7 @@ class Joined:
         self._replayed.append(_by_call(replayed))
 
     def _mark_replays(self) -> None:
-        """With the ranges that a live run has around them, by which steps are found."""
+        """Adds the ranges that a live run has around graph replays, which step detection uses."""
         replays = _by_call(np.concatenate([np.empty(0, _REPLAYED), *self._replayed]))
         graphs: Numbered[int] = Numbered()
         spans = []
@@ -146,7 +146,7 @@ class Joined:
         self._capture.ranges.add(np.array(spans, SPAN))
 
     def _tuning_spans(self) -> dict[int, tuple[Array, Array]]:
-        """By process: when torch.compile was trying kernels out."""
+        """Returns the intervals in which torch.compile was autotuning, by process."""
         names = [number for name, number in self._capture.range_names.items() if _TUNING.match(name)]
         parts = [part[np.isin(part["what"], names)] for part in self._capture.ranges.parts()] if names else []
         spans = np.concatenate([np.empty(0, SPAN), *parts])

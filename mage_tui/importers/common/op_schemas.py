@@ -176,6 +176,6 @@ def schema_of(op_name: str) -> Schema | None:
 
 @functools.lru_cache(maxsize=4096)
 def needs_values(op_name: str) -> bool:
-    """Also where they only refine its cost, as a beta of 0 does."""
+    """Tells whether the op's cost depends on scalar values, even slightly, as with a beta of 0."""
     schema = schema_of(op_name)
     return schema is not None and (schema.needs_values or schema.names.endswith(("mat2", "beta", "half_to_float")))

@@ -52,12 +52,12 @@ class Api(enum.IntEnum):
 
 
 class Config(NamedTuple):
-    """All that launches have in common, if nothing but their times tells them apart."""
+    """What launches have in common when they differ only in their times."""
 
     what: Literal["kernel", "memcpy", "memset", "graph"]
     name: str
     card: Hashable
-    """A key of `Capture.cards`."""
+    """A key of `Capture.gpus`."""
     grid: Dim3 | None = None
     block: Dim3 | None = None
     registers: int | None = None
@@ -102,7 +102,7 @@ class Capture:
         self.range_names: Numbered[str] = Numbered()
         self.threads: Numbered[tuple[int, Hashable]] = Numbered()
         """Each with its pid."""
-        self.cards: dict[Hashable, Device] = {}
+        self.gpus: dict[Hashable, Device] = {}
         self.ranks: dict[int, int] = {}
         self.host: str | None = None
         self.command: str | None = None

@@ -58,7 +58,7 @@ class Assembly:
     _clock: Clock | None = None
     _pids: dict[Hashable, int] = field(default_factory=dict)
     _taken: set[int] = field(default_factory=set)
-    _cards: dict[Hashable, int] = field(default_factory=dict)
+    _gpus: dict[Hashable, int] = field(default_factory=dict)
     measured: list[Any] = field(default_factory=list)
     """The profiles of ncu's that were written, which have no timeline to wait for."""
 
@@ -79,9 +79,9 @@ class Assembly:
             capture.epoch_ns,
         )
         outline += (*sorted(joined.pids), *capture.ranks.values())
-        if twin := next((each for each in self._pieces if each.outline == outline), None):
+        if original := next((each for each in self._pieces if each.outline == outline), None):
             joined.launches.close()
-            writer.add_note(f"{text.printable(capture.path.name)} is left out: it is a copy of {twin.name}.")
+            writer.add_note(f"{text.printable(capture.path.name)} is left out: it is a copy of {original.name}.")
             return
         self._clock = capture.clock
         pids = {
@@ -91,12 +91,12 @@ class Assembly:
             writer.add_rank(pids[pid], capture.ranks[pid])
         # Without a UUID, only its process tells one host's GPU 0 from another's.
         owner = pids[min(joined.pids)]
-        cards = {}
-        for card in sorted({each.card for each in capture.configs}, key=str):
-            device = capture.cards[card]
-            key = device.uuid or (owner, card)
-            cards[card] = self._cards[key] = use_device(writer, device, self._cards.get(key))
-        variant_ids = Variants(capture, joined, writer, cards).add_all()
+        gpus = {}
+        for gpu in sorted({each.card for each in capture.configs}, key=str):
+            device = capture.gpus[gpu]
+            key = device.uuid or (owner, gpu)
+            gpus[gpu] = self._gpus[key] = use_device(writer, device, self._gpus.get(key))
+        variant_ids = Variants(capture, joined, writer, gpus).add_all()
         ranges, first_range_ns = self._named_ranges(capture, pids)
         begin_ns = min(joined.first_ns, joined.first_call_ns, first_range_ns)
         begin_ns = begin_ns if capture.begin_ns is None else min(begin_ns, capture.begin_ns)
@@ -176,13 +176,13 @@ class Assembly:
                 for each in pieces
             ]
         ).T
-        if (stretches := len(union(begins, lasts)[0])) > 1:
+        if (intervals := len(union(begins, lasts)[0])) > 1:
             for interval in np.array(union(firsts, lasts)).T.tolist():
                 writer.add_recorded(RecordedInterval(*interval))
-            writer.add_note(f"The files cover {stretches:,} separate intervals, so idle time is not analysed.")
+            writer.add_note(f"The files cover {intervals:,} separate intervals, so idle time is not analysed.")
 
     def _write_ranges(self, piece: _Piece, shift_ns: int) -> None:
-        """Each file keeps its latest, or the first file's would all be pushed out by the last one's."""
+        """Writes a file's latest ranges. The cap is per file, or the last file's would push out the first's."""
         kept, count = KEPT_RANGES // len(self._pieces), len(piece.ranges)
         earliest_ns = np.partition(piece.ranges.column("end"), count - kept)[count - kept] if count > kept else -OPEN
         if count > kept:
@@ -203,7 +203,7 @@ class Assembly:
             self.writer.commit()
 
     def _in_time(self, origin_ns: int) -> Iterator[Array]:
-        """All launches, a stretch of time at a time: the cap on single launches must cut the oldest."""
+        """Yields all launches in time order, an interval at a time, so that the cap on launches drops the oldest."""
         parts = [(each, each.epoch_ns - origin_ns, *part) for each in self._pieces for part in each.joined.parts]
         marks = np.sort(np.concatenate([index + shift_ns for _, shift_ns, _, _, index in parts]))
         bounds = [*np.unique(marks[:: LAUNCHES_A_COMMIT // INDEX_STEP]).tolist(), OPEN]

@@ -12,7 +12,7 @@ PART = 1 << 16
 
 
 class Spool:
-    """Its file has no name, so nothing is left behind however the process ends."""
+    """Records spooled to an unnamed file, so that nothing is left behind however the process ends."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self._dtype, self._count = dtype, 0

@@ -36,8 +36,8 @@ _TRITON_BLOCKS = {(32 << power, 1, 1) for power in range(6)}
 
 
 class Variants:
-    def __init__(self, capture: Capture, joined: Joined, writer: SessionWriter, cards: Mapping[Hashable, int]) -> None:
-        self._clock, self._joined, self._writer, self._cards = capture.clock, joined, writer, cards
+    def __init__(self, capture: Capture, joined: Joined, writer: SessionWriter, gpus: Mapping[Hashable, int]) -> None:
+        self._clock, self._joined, self._writer, self._gpus = capture.clock, joined, writer, gpus
         self._configs, self._recorded = list(capture.configs), list(capture.ops)
         self._kernel = functools.cache(self._new_kernel)
         self._op = functools.cache(self._new_op)
@@ -57,7 +57,7 @@ class Variants:
             kernel, variant, device = (
                 self._kernel(config.what, config.name),
                 self._variant(use),
-                self._cards[config.card],
+                self._gpus[config.card],
             )
             op, is_full = variant.op, writer.variant_count(kernel) >= MOST_VARIANTS
             if is_full and not writer.find_variant(kernel, variant):
@@ -85,7 +85,7 @@ class Variants:
         config = self._configs[use.config]
         recorded = None if use.op == NONE else self._recorded[use.op]
         op = None if recorded is None or recorded.triton else self._op(use.op, use.backward)
-        grid, block, device = config.grid, config.block, self._cards[config.card]
+        grid, block, device = config.grid, config.block, self._gpus[config.card]
         if use.api == Api.GRID_IN_THREADS and grid and block:
             fits = all(side and not threads % side for threads, side in zip(grid, block, strict=True))
             grid = (grid[0] // block[0], grid[1] // block[1], grid[2] // block[2]) if fits else grid

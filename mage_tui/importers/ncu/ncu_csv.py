@@ -18,7 +18,7 @@ from mage_tui.analysis.names.short_names import kind_of, short_name
 from mage_tui.errors import InvalidFile
 from mage_tui.importers.common.imported_devices import use_device
 from mage_tui.importers.common.session_builder import measured_so_far
-from mage_tui.importers.ncu.ncu_metrics import CARD_NAME, DURATION, Shape, card_of, counters_of, shape_of
+from mage_tui.importers.ncu.ncu_metrics import DURATION, GPU_NAME, Shape, counters_of, device_of, shape_of
 from mage_tui.importers.ncu.ncu_numbers import Numbers, is_scaled
 from mage_tui.importers.ncu.ncu_pages import Page, Result, delimiter_of_header, encoding_of
 from mage_tui.records import Counters, Device, Dim3, Kernel, Variant
@@ -29,7 +29,7 @@ ROUNDED = "ncu wrote these metrics in scaled units, so they are rounded. `--prin
 ROUNDING = 0.005
 CUT_OFF = "The last launch has fewer metrics than the others, so the file may be cut off, and lack later launches."
 FLAT_SHAPES = "This version of ncu gives only the sizes of grids and blocks, so they are shown in one dimension."
-NO_CARD = "ncu's details page does not name the GPU, so its peaks are unknown. The raw page and the .ncu-rep do."
+NO_GPU_NAME = "ncu's details page does not name the GPU, so its peaks are unknown. The raw page and the .ncu-rep do."
 
 
 _METRIC_TITLES = re.compile(r'(?![{\[])(?>[^\n]{0,300}?\w__[\w.]+"?[,;\t]){3}')
@@ -42,7 +42,7 @@ class Measured(NamedTuple):
     full_name: str
     shape: Shape
     counters: Counters
-    card: tuple[str, Device]
+    gpu: tuple[str, Device]
     """With ncu's own name for it."""
     pid: int
     stream: int
@@ -53,7 +53,7 @@ class Profile(NamedTuple):
     program: str | None
     notes: list[str]
     name: str
-    card_ids: dict[tuple[str, Device], int]
+    device_ids: dict[tuple[str, Device], int]
     """The session's id for each of its GPUs, once it is written."""
 
 
@@ -99,7 +99,7 @@ def _seems_cut_off(results: Sequence[Result]) -> bool:
 
 
 def _is_same(one: Profile, other: Profile) -> bool:
-    """Its pages and the report itself differ in how they spell names, and how they round."""
+    """Tells whether two files hold one profile. ncu's pages and report spell names and round differently."""
     slack = ROUNDING if ROUNDED in (*one.notes, *other.notes) else 0
     return len(one.launches) == len(other.launches) and all(
         (this.pid, this.shape.grid, this.shape.block) == (that.pid, that.shape.grid, that.shape.block)
@@ -110,21 +110,21 @@ def _is_same(one: Profile, other: Profile) -> bool:
 
 def write(profile: Profile, writer: SessionWriter) -> None:
     earlier = measured_so_far(writer)
-    if twin := next((each for each in earlier if _is_same(each, profile)), None):
-        writer.add_note(text.printable(f"{profile.name} is left out: it is a copy of {twin.name}."))
+    if original := next((each for each in earlier if _is_same(each, profile)), None):
+        writer.add_note(text.printable(f"{profile.name} is left out: it is a copy of {original.name}."))
         return
     # With no UUID to go by, a GPU of the same number and description in another file is taken for the same one.
-    known, cards = {key: card for each in earlier for key, card in each.card_ids.items()}, profile.card_ids
-    for key in dict.fromkeys(each.card for each in profile.launches):
-        cards[key] = known[key] if key in known else _card_id(writer, *key)
+    known, gpu_ids = {key: gpu for each in earlier for key, gpu in each.device_ids.items()}, profile.device_ids
+    for key in dict.fromkeys(each.gpu for each in profile.launches):
+        gpu_ids[key] = known[key] if key in known else _device_id(writer, *key)
     earlier.append(profile)
     alike: defaultdict[tuple[str, int, Shape], list[int]] = defaultdict(list)
     for position, each in enumerate(profile.launches):
-        alike[each.full_name, cards[each.card], each.shape].append(position)
+        alike[each.full_name, gpu_ids[each.gpu], each.shape].append(position)
     launches = np.zeros(len(profile.launches), LAUNCH)
-    for (full_name, card, shape), positions in alike.items():
+    for (full_name, gpu, shape), positions in alike.items():
         counters = mean_counters([(profile.launches[each].counters, 1) for each in positions])
-        variant = Variant(card, *shape, cost=measured_cost(counters), counters=counters)
+        variant = Variant(gpu, *shape, cost=measured_cost(counters), counters=counters)
         kernel = Kernel(short_name(full_name), full_name, kind_of(full_name), "ncu")
         launches["variant"][positions] = writer.add_variant(kernel, variant)
     launches["duration"] = [round(each.counters.duration_ns) for each in profile.launches]
@@ -136,15 +136,15 @@ def write(profile: Profile, writer: SessionWriter) -> None:
     writer.update(clock="ncu")
     # ncu names only the executable, which is the same for every Python program.
     writer.describe(command=f"{profile.name} ({profile.program})" if profile.program else profile.name)
-    is_nameless = any(writer.devices[each].name is None for each in cards.values())
-    for note in [*profile.notes, *[NO_CARD] * is_nameless]:
+    is_nameless = any(writer.devices[each].name is None for each in gpu_ids.values())
+    for note in [*profile.notes, *[NO_GPU_NAME] * is_nameless]:
         writer.add_note(note)
     writer.commit()
 
 
 def _measured(result: Result, numbers: Numbers, name: str) -> Measured | None:
     facts, cells = result.facts, dict(result.cells)
-    card_name = cells.pop(CARD_NAME, (None,))[0]
+    gpu_name = cells.pop(GPU_NAME, (None,))[0]
     values = {metric: numbers.value(value, unit, metric, line) for metric, (value, unit, line) in cells.items()}
     metrics = {metric: value for metric, value in values.items() if value is not None}
     if DURATION not in metrics:
@@ -154,12 +154,12 @@ def _measured(result: Result, numbers: Numbers, name: str) -> Measured | None:
             f"{name}, line {result.line:,}: no kernel takes {' '.join(cells[DURATION][:2])}.", "Export it again."
         )
     capability = re.fullmatch(r"([0-9]{1,2})(?:[.,]([0-9]))?", facts.get("cc", ""))
-    card = card_of(metrics, card_name, (int(capability[1]), int(capability[2] or 0)) if capability else None)
+    gpu = device_of(metrics, gpu_name, (int(capability[1]), int(capability[2] or 0)) if capability else None)
     return Measured(
         full_name=demangle(facts.get("kernel name", "")),
         shape=shape_of(metrics, _sides(facts.get("grid size", "")), _sides(facts.get("block size", ""))),
-        counters=counters_of(metrics, card.compute_capability),
-        card=(facts.get("device") or str(metrics.get("device__attribute_device_index")), card),
+        counters=counters_of(metrics, gpu.compute_capability),
+        gpu=(facts.get("device") or str(metrics.get("device__attribute_device_index")), gpu),
         pid=_id(facts["process id"], 0),
         stream=_id(facts.get("stream", ""), NO_STREAM),
     )
@@ -174,9 +174,9 @@ def _id(cell: str, unknown: int) -> int:
     return int(cell) if re.fullmatch("[0-9]{1,9}", cell) else unknown
 
 
-def _card_id(writer: SessionWriter, _: str, card: Device) -> int:
+def _device_id(writer: SessionWriter, _: str, gpu: Device) -> int:
     """ncu gives no UUID, so a GPU that NVML saw is known to be this one only if there is no other of its name."""
-    namesakes: Sequence[Device] = [each for each in writer.devices.values() if each.uuid and each.name == card.name]
-    if len(namesakes) == 1 and namesakes[0].sm_count in (None, card.sm_count) and not namesakes[0].used:
-        return use_device(writer, card, namesakes[0].id)
-    return use_device(writer, replace(card, driver=namesakes[0].driver) if namesakes else card)
+    namesakes: Sequence[Device] = [each for each in writer.devices.values() if each.uuid and each.name == gpu.name]
+    if len(namesakes) == 1 and namesakes[0].sm_count in (None, gpu.sm_count) and not namesakes[0].used:
+        return use_device(writer, gpu, namesakes[0].id)
+    return use_device(writer, replace(gpu, driver=namesakes[0].driver) if namesakes else gpu)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mage_tui.records import Counters, Device, Dim3, Rates
 
 DURATION = "gpu__time_duration.sum"
-CARD_NAME = "device__attribute_display_name"
+GPU_NAME = "device__attribute_display_name"
 _READ, _WRITE, _DRAM, _DRAM_RATE = (
     f"dram__bytes{end}" for end in ("_read.sum", "_write.sum", ".sum", ".sum.per_second")
 )
@@ -23,7 +23,7 @@ _SHARES = {
     "sm_throughput": "sm__throughput.avg.pct_of_peak_sustained_elapsed",
     "dram_throughput": "gpu__dram_throughput.avg.pct_of_peak_sustained_elapsed",
 }
-_CARD = {
+_DEVICE = {
     "sm_count": ("device__attribute_multiprocessor_count", 1),
     "memory_bytes": ("device__attribute_total_memory", 1),
     "memory_bus_bits": ("device__attribute_global_memory_bus_width", 1),
@@ -47,7 +47,7 @@ _OTHER_NAMES = {
     "Registers Per Thread": "launch__registers_per_thread",
     "Static Shared Memory Per Block": "launch__shared_mem_per_block_static",
     "Dynamic Shared Memory Per Block": "launch__shared_mem_per_block_dynamic",
-    "# SMs": _CARD["sm_count"][0],
+    "# SMs": _DEVICE["sm_count"][0],
     "L1/TEX Hit Rate": _SHARES["l1_hit_rate"],
     "L1 Hit Rate": _SHARES["l1_hit_rate"],
     "L2 Hit Rate": _SHARES["l2_hit_rate"],
@@ -58,8 +58,8 @@ _OTHER_NAMES = {
 }
 _NAMES = {
     *_OTHER_NAMES.values(),
-    *(name for name, _ in _CARD.values()),
-    *(CARD_NAME, _DRAM, _DRAM_RATE, *_CYCLES, *(f"{name}.per_second" for name in _CYCLES)),
+    *(name for name, _ in _DEVICE.values()),
+    *(GPU_NAME, _DRAM, _DRAM_RATE, *_CYCLES, *(f"{name}.per_second" for name in _CYCLES)),
     *("device__attribute_device_index", "device__attribute_compute_capability_major"),
     "device__attribute_compute_capability_minor",
     *(f"launch__{what}_dim_{axis}" for what in ("grid", "block") for axis in "xyz"),
@@ -117,11 +117,11 @@ def shape_of(metrics: Metrics, grid: Dim3 | None, block: Dim3 | None) -> Shape:
     return Shape(_sides(metrics, "grid", grid), _sides(metrics, "block", block), registers, shared_bytes)
 
 
-def card_of(metrics: Metrics, name: str | None, capability: tuple[int, int] | None) -> Device:
+def device_of(metrics: Metrics, name: str | None, capability: tuple[int, int] | None) -> Device:
     major, minor = (_whole(metrics, f"device__attribute_compute_capability_{part}") for part in ("major", "minor"))
-    figures = {field: _whole(metrics, metric, per) for field, (metric, per) in _CARD.items()}
+    properties = {field: _whole(metrics, metric, per) for field, (metric, per) in _DEVICE.items()}
     capability = capability if major is None or minor is None else (major, minor)
-    return Device(name=name, compute_capability=capability, **figures)  # type: ignore[arg-type]
+    return Device(name=name, compute_capability=capability, **properties)  # type: ignore[arg-type]
 
 
 def counters_of(metrics: Metrics, capability: tuple[int, int] | None) -> Counters:
@@ -160,7 +160,7 @@ def _count(metrics: Metrics, base: str) -> float | None:
 
 
 def _flops(metrics: Metrics, capability: tuple[int, int] | None) -> tuple[Rates, bool]:
-    """Also whether those are all."""
+    """Returns the FLOPs by type, and whether they are complete."""
     known = {match[1] or match[2] for name, value in metrics.items() if not value and (match := _PIPE.fullmatch(name))}
     found: dict[str, float] = {}
     for letter, (label, width) in _FLOPS_AN_INSTRUCTION.items():

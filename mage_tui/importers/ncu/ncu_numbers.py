@@ -50,7 +50,7 @@ class Numbers:
                 return
 
     def value(self, cell: str, unit: str, metric: str, line: int) -> float | None:
-        """In nanoseconds, bytes or plain counts. None where ncu has none."""
+        """Parses a cell into nanoseconds, bytes or a plain count, or None if ncu has no value."""
         plain = _plain(cell)
         if _NOT_MEASURED.fullmatch(plain):
             return None

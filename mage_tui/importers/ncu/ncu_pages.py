@@ -45,7 +45,7 @@ def encoding_of(head: bytes) -> str:
 
 
 def delimiter_of_header(line: str) -> str | None:
-    """None unless the line has the titles that every page has, in any order and letter case."""
+    """Returns the delimiter if the line has the titles that every page has, in any order and case."""
     if "kernel name" not in line.lower():
         return None
     process, kernel = (title.search(line.rstrip("\r\n")) for title in _TITLES)

@@ -40,7 +40,7 @@ def describe_run(tables: Tables, capture: Capture) -> None:
     system = dict(tables.rows("TARGET_INFO_SYSTEM_ENV", "name value", "name IN ('Hostname', 'NvDriverVersion')"))
     capture.host = system.get("Hostname")
     driver = str(system.get("NvDriverVersion"))
-    _add_cards(tables, capture, driver if re.fullmatch(r"\d{3}(\.\d+)+", driver) else None)
+    _add_devices(tables, capture, driver if re.fullmatch(r"\d{3}(\.\d+)+", driver) else None)
     _add_program(tables, capture)
     warnings = (str(each) for (each,) in tables.rows("DIAGNOSTIC_EVENT", "text", "severity IN (2, 3)"))
     for warning in sorted(set(filter(_LOSSES.search, warnings)))[:MOST_DIAGNOSTICS]:
@@ -71,16 +71,16 @@ def _add_program(tables: Tables, capture: Capture) -> None:
     capture.ranks = {pid_of(thread): int(rank) for thread, rank in tables.rows("MPI_RANKS", "globalTid rank")}
     # A launcher that starts nsys once for each rank leaves the rank in the environment.
     environment = "\n".join(str(value) for name, value in settings if name.endswith("ENVIRONMENT_VARIABLE"))
-    pids = {_process_and_card(each.card)[0] for each in capture.configs}
+    pids = {_process_and_gpu(each.card)[0] for each in capture.configs}
     if not capture.ranks and len(pids) == 1 and (rank := rank_in(environment.split("\n"))) is not None:
         capture.ranks = {pids.pop(): rank}
 
 
-def _process_and_card(key: Any) -> tuple[int, int]:
+def _process_and_gpu(key: Any) -> tuple[int, int]:
     return int(key[0]), int(key[1])
 
 
-def _add_cards(tables: Tables, capture: Capture, driver: str | None) -> None:
+def _add_devices(tables: Tables, capture: Capture, driver: str | None) -> None:
     table = "TARGET_INFO_GPU" if "smCount" in tables.columns("TARGET_INFO_GPU") else "TARGET_INFO_CUDA_GPU"
     table = table if tables.columns(table) else "TARGET_INFO_GPU"
     gpus = {row[0]: _device(tables, *row[1:]) for row in tables.rows(table, _GPU_COLUMNS)}
@@ -89,7 +89,7 @@ def _add_cards(tables: Tables, capture: Capture, driver: str | None) -> None:
         for pid, number, gpu, sms in tables.rows("TARGET_INFO_CUDA_DEVICE", "pid cudaId gpuId numMultiprocessors")
     }
     used: defaultdict[int, set[int]] = defaultdict(set)
-    for pid, number in (_process_and_card(each.card) for each in capture.configs):
+    for pid, number in (_process_and_gpu(each.card) for each in capture.configs):
         used[pid].add(number)
     for pid, numbers in used.items():
         for number in numbers:
@@ -100,7 +100,7 @@ def _add_cards(tables: Tables, capture: Capture, driver: str | None) -> None:
             if sms and sms != device.sm_count:
                 # A slice of a GPU.
                 device = replace(device, sm_count=int(sms), measured_roofs=None)
-            capture.cards[pid, number] = device
+            capture.gpus[pid, number] = device
 
 
 def _device(tables: Tables, name: Any, uuid: Any, *numbers: Any) -> Device:

@@ -53,7 +53,7 @@ _U32 = 0xFFFFFFFF
 
 
 def recognises(head: bytes) -> bool:
-    """Its tables may be named anywhere in the file, so `read` has the last word."""
+    """Accepts any SQLite file but a session. The tables may be named anywhere in it, so `read` decides."""
     return head.startswith(b"SQLite format 3\0") and not is_session(head)
 
 
@@ -98,8 +98,8 @@ class _Export:
         self._rows = sum(counts) + tables.count(CALLS) + tables.count(NVTX)
         self._launches(KERNELS, f"mangledName demangledName|shortName {_SHAPE}", self._kernel)
         self._launches(COPIES, "copyKind srcKind dstKind bytes", _copy)
-        self._launches(FILLS, "bytes", lambda card, size: Config("memset", "Memset", card, bytes=_whole(size)))
-        self._launches(GRAPHS, "graphId", lambda card, graph: Config("graph", f"{WHOLE_GRAPH_PREFIX}{graph}", card))
+        self._launches(FILLS, "bytes", lambda gpu, size: Config("memset", "Memset", gpu, bytes=_whole(size)))
+        self._launches(GRAPHS, "graphId", lambda gpu, graph: Config("graph", f"{WHOLE_GRAPH_PREFIX}{graph}", gpu))
         if replays := counts[-1]:
             capture.note(
                 f"nsys timed {text.count(replays)} graph replay{'s' * (replays > 1)} without the kernels inside, so "
@@ -130,14 +130,14 @@ class _Export:
             capture.launches.add(launches)
             self._advance(rows)
 
-    def _kernel(self, card: tuple[int, int], mangled: Any, demangled: Any, *shape: Any) -> Config:
+    def _kernel(self, gpu: tuple[int, int], mangled: Any, demangled: Any, *shape: Any) -> Config:
         # nsys spells C++ names in its own way. From the symbol they come out as in a live run.
         symbol, spelled = self._string(mangled), self._string(demangled)
         is_readable = symbol is not None and not demangle(symbol).startswith("_Z")
         name = (symbol if is_readable else spelled or symbol) or "(unnamed kernel)"
         registers, static, dynamic = map(_whole, shape[6:])
         shared = None if static is None and dynamic is None else (static or 0) + (dynamic or 0)
-        return Config("kernel", name, card, _dim3(*shape[:3]), _dim3(*shape[3:6]), registers, shared)
+        return Config("kernel", name, gpu, _dim3(*shape[:3]), _dim3(*shape[3:6]), registers, shared)
 
     def _calls(self) -> None:
         api_named = functools.lru_cache(maxsize=4096)(lambda name: api_of(self._string(name) or ""))
@@ -176,9 +176,9 @@ class _Export:
         self._progress(self._done / self._rows)
 
 
-def _copy(card: tuple[int, int], kind: Any, source: Any, target: Any, size: Any) -> Config:
+def _copy(gpu: tuple[int, int], kind: Any, source: Any, target: Any, size: Any) -> Config:
     memories = f"{_MEMORIES.get(source, 'Unknown')} -> {_MEMORIES.get(target, 'Unknown')}"
-    return Config("memcpy", f"Memcpy {_DIRECTIONS.get(kind, 'Unknown')} ({memories})", card, bytes=_whole(size))
+    return Config("memcpy", f"Memcpy {_DIRECTIONS.get(kind, 'Unknown')} ({memories})", gpu, bytes=_whole(size))
 
 
 def _whole(value: Any) -> int | None:

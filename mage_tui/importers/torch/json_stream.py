@@ -85,7 +85,7 @@ class TraceFile:
         self._rest += self._buffer
 
     def rest(self, kind: type[Value]) -> Value:
-        """All but the events, once those are read."""
+        """Decodes everything but the events, once those have been read."""
         whole = self._rest if self._rest.startswith(b"{") else b'{"traceEvents":%b}' % self._rest
         if not whole.rstrip().endswith(b"}"):
             raise self._cut_off()

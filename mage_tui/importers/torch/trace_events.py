@@ -27,14 +27,14 @@ LATEST_US = 4e15
 MOST_REMEMBERED = 1 << 13
 UNKNOWN = -1
 
-_ON_THE_CARD: dict[str, Any] = {
+_ON_THE_GPU: dict[str, Any] = {
     **dict.fromkeys(("kernel", "Kernel"), "kernel"),
     **dict.fromkeys(("gpu_memcpy", "Memcpy"), "memcpy"),
     **dict.fromkeys(("gpu_memset", "Memset"), "memset"),
 }
 _CALLS = frozenset(("cuda_runtime", "cuda_driver", "Runtime"))
 _OPS = frozenset(("cpu_op", "Operator"))
-_WANTED = frozenset((*_ON_THE_CARD, *_CALLS, *_OPS, "user_annotation", "Trace"))
+_WANTED = frozenset((*_ON_THE_GPU, *_CALLS, *_OPS, "user_annotation", "Trace"))
 _ANNOTATIONS_AMONG_OPS = ("ProfilerStep#", "Optimizer.", "enumerate(DataLoader)#")
 """Before torch 1.12 they had no category of their own."""
 
@@ -104,7 +104,7 @@ class Sorter:
         roles = self._roles
         for event in events:
             if event.ph == "X" and (category := event.cat) in _WANTED:
-                role = "launch" if category in _ON_THE_CARD else roles[category, event.name]
+                role = "launch" if category in _ON_THE_GPU else roles[category, event.name]
                 if role:
                     by_role[role].append(event)
         try:
@@ -162,12 +162,12 @@ class Sorter:
 
     def _config(self, key: tuple[Any, ...]) -> int:
         category, name, pid, device, grid, block, registers, shared, size = key
-        what, card = _ON_THE_CARD[category], _number(pid if device is None else device) or 0
+        what, gpu = _ON_THE_GPU[category], _number(pid if device is None else device) or 0
         name = "Memset" if what == "memset" else name or "(unnamed kernel)"
         if what != "kernel":
-            return self._capture.config_number(Config(what, name, card, bytes=_number(size)))
+            return self._capture.config_number(Config(what, name, gpu, bytes=_number(size)))
         sizes = _dim3(grid), _dim3(block), _number(registers), _number(shared)
-        return self._capture.config_number(Config(what, name, card, *sizes))
+        return self._capture.config_number(Config(what, name, gpu, *sizes))
 
     def _op(self, key: tuple[Any, ...]) -> int:
         return self._capture.op_number(RecordedOp(*key))

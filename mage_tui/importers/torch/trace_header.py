@@ -9,7 +9,7 @@ from mage_tui.importers.common.parsed_profile import Capture
 from mage_tui.records import Device
 
 
-class Card(msgspec.Struct, rename="camel"):
+class GpuProperties(msgspec.Struct, rename="camel"):
     id: int | None = None
     name: str | None = None
     total_global_mem: int | None = None
@@ -25,7 +25,7 @@ class Distributed(msgspec.Struct):
 
 
 class Header(msgspec.Struct):
-    cards: list[Card] | None = msgspec.field(default=None, name="deviceProperties")
+    gpus: list[GpuProperties] | None = msgspec.field(default=None, name="deviceProperties")
     distributed: Distributed | None = msgspec.field(default=None, name="distributedInfo")
     base_ns: int | float | None = msgspec.field(default=None, name="baseTimeNanoseconds")
     host_name: Any = None
@@ -38,10 +38,10 @@ def apply_header(header: Header, capture: Capture) -> None:
     capture.epoch_ns = int(header.base_ns) if header.base_ns and abs(header.base_ns) < 1 << 62 else 0
     capture.host = header.host_name if isinstance(header.host_name, str) else None
     is_amd = header.hip_runtime_version is not None or header.roctracer_version is not None
-    cards = {number if card.id is None else card.id: card for number, card in enumerate(header.cards or ())}
+    gpus = {number if gpu.id is None else gpu.id: gpu for number, gpu in enumerate(header.gpus or ())}
     for key in {each.card for each in capture.configs}:
         assert isinstance(key, int)
-        capture.cards[key] = _device(cards.get(key, Card()), key, is_amd=is_amd)
+        capture.gpus[key] = _device(gpus.get(key, GpuProperties()), key, is_amd=is_amd)
     distributed = header.distributed or Distributed()
     if distributed.rank is not None and 0 <= distributed.rank < 1 << 31:
         capture.ranks = dict.fromkeys([pid for pid, _ in capture.threads] or [0], distributed.rank)
@@ -55,18 +55,18 @@ def apply_header(header: Header, capture: Capture) -> None:
         capture.versions["hip"] = f"{version // 10**7}.{version // 10**5 % 100}"
 
 
-def _device(card: Card, number: int, *, is_amd: bool) -> Device:
-    major, minor, name = _positive(card.compute_major), card.compute_minor, card.name or None
+def _device(gpu: GpuProperties, number: int, *, is_amd: bool) -> Device:
+    major, minor, name = _positive(gpu.compute_major), gpu.compute_minor, gpu.name or None
     capability = (major, minor) if major and minor is not None and 0 <= minor < 100 else None
-    if is_amd or card.warp_size == 64 or (name or "").startswith("AMD"):
+    if is_amd or gpu.warp_size == 64 or (name or "").startswith("AMD"):
         # These are the first digits of a gfx number. Taken for NVIDIA's, 9.0 would make an MI250 an H100.
         name, capability = name or (f"AMD gfx{major}{minor}x" if capability else "AMD"), None
     return Device(
         name=name,
         index=number,
         compute_capability=capability,
-        sm_count=_positive(card.num_sms),
-        memory_bytes=_positive(card.total_global_mem),
+        sm_count=_positive(gpu.num_sms),
+        memory_bytes=_positive(gpu.total_global_mem),
     )
 
 

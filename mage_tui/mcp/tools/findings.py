@@ -75,9 +75,9 @@ def idle_gaps(given: Idling, _: Call) -> Fields:
     return with_page(head, "gaps", found.gaps, lambda gap: _gap(gap, found.cards), given.offset, given.limit)
 
 
-def _gap(gap: IdleGap, cards: int) -> Fields:
+def _gap(gap: IdleGap, gpus: int) -> Fields:
     return {
-        "gpu": gap.gpu if cards > 1 else None,
+        "gpu": gap.gpu if gpus > 1 else None,
         "previous_kernel": clipped(gap.before),
         "next_kernel": clipped(gap.after),
         "count": gap.count,

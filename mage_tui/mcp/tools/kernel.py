@@ -9,7 +9,7 @@ from mage_tui.api.sessions import OpenSession, open_session
 from mage_tui.errors import MageError, NotFound
 from mage_tui.mcp.answers import Fields, clipped, first_few, microseconds, rounded, with_page
 from mage_tui.mcp.arguments import SessionName, Windowed, Word
-from mage_tui.mcp.session_answers import ROW_FIGURES, costed, named, notes_of, op_fields, row_figures
+from mage_tui.mcp.session_answers import ROW_METRICS, costed, named, notes_of, op_fields, row_metrics
 from mage_tui.mcp.shapes import Shape, as_costed, paged
 from mage_tui.mcp.tool import Call, tool
 from mage_tui.report.session_facts import counter_facts
@@ -20,7 +20,7 @@ from mage_tui.snapshot.phrases import raw_span
 LONGEST_LINE = 400
 _DETAIL: Shape = {
     **dict.fromkeys(("kernel", "full_name", "kind", "clock", "defined_at", "roof", "cost_source", "cost_note"), str),
-    **ROW_FIGURES,
+    **ROW_METRICS,
     **as_costed("flops", "bytes", "gb_per_s", "tflop_per_s", "best_us"),
     "p99_us": float,
     "raw_span": str,
@@ -83,7 +83,7 @@ def _summary(detail: Detail) -> Fields:
         "kind": row.kind,
         "clock": row.clock,
         "defined_at": source and clipped(f"{source.file}:{source.line}", 300),
-        **row_figures(row),
+        **row_metrics(row),
         "p99_us": microseconds(row.p99_ns),
         "raw_span": detail.overlap and raw_span(detail.overlap),
         costed("flops", row): rounded(cost.flops),
@@ -105,7 +105,7 @@ def _variant(numbered: tuple[int, VariantDetail]) -> Fields:
     arguments = ", ".join(f"{each.name}={text.argument(each)}" for each in variant.arguments or ())
     return {
         "variant": number,
-        **row_figures(detail.row),
+        **row_metrics(detail.row),
         "arguments": clipped(arguments, 700) or None,
         "constexprs": clipped(", ".join(map("=".join, variant.constexprs)), 400) or None,
         **{name: getattr(variant, name) for name in ("grid", "block", "registers", "shared_bytes", "warps", "stages")},
@@ -118,7 +118,7 @@ def _variant(numbered: tuple[int, VariantDetail]) -> Fields:
 
 
 def _trials(detail: Detail) -> list[Fields]:
-    """Each search's fastest first."""
+    """Lists the autotuning trials, fastest first within each search."""
     return [
         {
             "search": clipped(", ".join(map("=".join, tuning.key))) or None,

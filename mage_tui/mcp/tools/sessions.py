@@ -76,13 +76,13 @@ def read_session(given: Reading, _: Call) -> Fields:
         pid = None if given.rank is None else session.choose_process(rank=given.rank, pid=None)
         snapshot = session.snapshot(replace(given.query, pid=pid, gpu=given.gpu))
         ranges = first_few((each.name for each in session.range_names()), MOST_RANGES, 80)
-    wanted, figures = (given.name_contains or "").casefold(), row_describer(snapshot.rows)
+    wanted, metrics = (given.name_contains or "").casefold(), row_describer(snapshot.rows)
     rows = [
         row for row in ordered_rows(snapshot, _SORTS[given.sort]) if wanted in f"{row.name} {row.full_name}".casefold()
     ]
 
     def describe(row: Row) -> Fields:
-        return figures(row) | {costed("predicted_call_us", row): microseconds(row.best_ns) if given.gpu else None}
+        return metrics(row) | {costed("predicted_call_us", row): microseconds(row.best_ns) if given.gpu else None}
 
     head = overview(snapshot, given.session) | {
         "ranges": ranges,

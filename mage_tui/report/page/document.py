@@ -52,7 +52,7 @@ def _header(snapshot: Snapshot, analysis: Analysis) -> Markup:
     figures = [
         (clocks.traits(session.clock).time_title, text.duration(total_ns)),
         ("Calls", text.count(sum(row.calls for row in rows))),
-        (f"GPU busy{phrases.busy_scope(snapshot)}", phrases.busy_figure(snapshot)),
+        (f"GPU busy{phrases.busy_scope(snapshot)}", phrases.busy_text(snapshot)),
         ("Median step", text.duration(analysis.steps.median_ns) if analysis.steps else None),
         (
             "Whole run",
@@ -61,7 +61,7 @@ def _header(snapshot: Snapshot, analysis: Analysis) -> Markup:
     ]
     about = [
         ("status", tag("span", text.state(session), class_=f"status {session.status}")),
-        ("GPU", ", ".join(session_facts.cards_of(snapshot))),
+        ("GPU", ", ".join(session_facts.gpu_names(snapshot))),
         ("clock", session.clock),
         ("counted", ", ".join(session_facts.scope_of(snapshot.query))),
         ("prediction for", snapshot.prediction.card if snapshot.prediction else None),

@@ -29,7 +29,7 @@ def findings(analysis: Analysis, snapshot: Snapshot, entries: Sequence[Entry]) -
                 "h3",
                 tag("span", each.title),
                 _kernel(each.kernel, ids.get(each.row_key or "")) if each.kernel else None,
-                tag("small", session_facts.stake_of(each, analysis.span_ns)),
+                tag("small", session_facts.saving_text(each, analysis.span_ns)),
             ),
             tag("p", prose(each.evidence)),
             tag("p", tag("b", "Next: "), prose(each.advice)),

@@ -26,7 +26,7 @@ from mage_tui.store.read.selection import Selection
 
 PROFILED = "The program's cudaProfilerStart"
 """Begins each note of a run about the windows saved from it, which those windows leave out."""
-STRETCHES = "The time between its {count:,} intervals is left out, so idle time is not analysed."
+INTERVALS = "The time between its {count:,} intervals is left out, so idle time is not analysed."
 DROPPED = "Dropped launches are counted for each gap that touches this window, and may lie outside it."
 
 
@@ -127,7 +127,7 @@ def _recorded(in_parent: Sequence[RecordedInterval], spans: Intervals, origin_ns
 
 
 def _open_ranges(selection: Selection, launches: Array, spans: Intervals) -> Ranges:
-    """Those that are open at some time in the window, or while its launches are made, which may be much earlier."""
+    """Returns the ranges that are open in the window, or while its launches are made, which may be much earlier."""
     ranges = selection.state.ranges.of_process(selection.pid)
     wanted = (ranges["begin"] <= spans[1][-1]) & (ranges["end"] >= spans[0][0])
     for pid in np.unique(launches["pid"]):
@@ -142,7 +142,7 @@ def _notes(selection: Selection, spans: Intervals, origin_ns: int, more: Sequenc
     limits += [f"{word} {value}" for word, value in chosen.items() if value is not None]
     notes = [f"A window of session {state.header.info.id}: {', '.join(limits)}.", *more]
     if len(spans[0]) > 1:
-        notes.append(STRETCHES.format(count=len(spans[0])))
+        notes.append(INTERVALS.format(count=len(spans[0])))
     if any(gap.launches for gap in selection.gaps):
         notes.append(DROPPED)
     return notes + [note for note in state.notes if PROFILED not in note]

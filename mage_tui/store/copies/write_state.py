@@ -59,7 +59,7 @@ class StateWriter:
             chunks.put_edges(self.connection, number, edges[first : first + chunks.MOST_LAUNCHES])
 
     def add_devices(self, busy_ns: Mapping[int, int], window_ns: tuple[int, int] | None) -> None:
-        """With their samples in that window."""
+        """Writes the GPUs, with their samples in that window."""
         for old, new in self.moved.devices.items():
             insert_rows(self.connection, "devices", [to_row(self._merged.devices[new]) | {"busy_ns": busy_ns.get(old)}])
             numbers = self._state.sample_numbers(old, window_ns)
@@ -115,7 +115,7 @@ class StateWriter:
 
 
 def write_whole_state(state: State) -> StateWriter:
-    """For a state that no single file holds, such as a folder's."""
+    """Writes out a state that no single file holds, such as a folder's."""
     writer = StateWriter(state, state.devices, state.variants)
     connection, moved = writer.connection, writer.moved
     for chunk in sorted(state.chunks, key=lambda each: each.first_start_ns):

@@ -23,7 +23,7 @@ class Task(NamedTuple):
 
     @property
     def role(self) -> str:
-        """Its name without attempt and host, since a requeued job may get other hosts."""
+        """Returns the name without attempt and host, since a requeued job may get other hosts."""
         name = first_stem(self.path)
         return name.replace(self.host, "{host}") if self.host else name
 

@@ -92,7 +92,7 @@ def update_row(connection: sqlite3.Connection, table: str, values: Mapping[str, 
 def update_stored_row(
     connection: sqlite3.Connection, table: str, values: Mapping[str, Any], key: int | None = None
 ) -> None:
-    """As `update_row`, in a file of any format. An older one gains the columns that it lacks, and keeps its format."""
+    """Updates a row in a file of any format. An older one gains the missing columns, and keeps its format."""
     for name in values.keys() - columns_of(connection, table).keys():
         connection.execute(f"ALTER TABLE {table} ADD COLUMN {quoted(name)}")
     update_row(connection, table, values, key)

@@ -39,7 +39,7 @@ class Profiled(NamedTuple):
     full_name: str
     shape: Shape
     counters: Counters
-    card: str | None
+    gpu: str | None
 
 
 def attach(
@@ -80,11 +80,11 @@ def _store(connection: sqlite3.Connection, state: State, found: dict[int, list[C
 
 
 def _matches(state: State, launches: Sequence[Profiled], *, is_in_order: bool) -> dict[int, list[Counters]]:
-    """By variant. Variants that ncu cannot tell apart are told apart by the order of their launches, or left alone."""
+    """Matches counters to variants. Those that ncu cannot tell apart are matched by launch order, or skipped."""
     gpus: dict[int | None, str | None] = {device.id: device.name for device in state.devices.values()}
     alike: defaultdict[tuple[str, Shape, str | None], list[Counters]] = defaultdict(list)
     for each in launches:
-        alike[each.full_name, each.shape, each.card].append(each.counters)
+        alike[each.full_name, each.shape, each.gpu].append(each.counters)
     by_shape: defaultdict[Shape, list[int]] = defaultdict(list)
     for key in state.totals:
         variant = state.variants[key][2]
@@ -145,7 +145,7 @@ def _first_launches(state: State, variants: Sequence[int], count: int) -> list[i
 
 
 def _cost(variant: Variant, counters: Counters, totals: Totals) -> Cost | None:
-    """None to keep the one that it has."""
+    """Returns the cost that the counters give, or None to keep the variant's own."""
     cost = measured_cost(counters)
     if cost.source is None or (cost.flops is None and variant.cost.source == "upper_bound"):
         return None

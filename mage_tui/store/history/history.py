@@ -36,7 +36,7 @@ def is_id(word: str) -> bool:
 
 
 def check_name(name: str | None) -> None:
-    """So that `find` can tell it from `last` and from a path."""
+    """Rejects a name that `find` could not tell from `last` or from a path."""
     if name is not None and (not name.strip() or name == "last" or os.sep in name):
         raise MageError(f"{name!r} cannot be a session's name: it must not be empty or `last`, or hold a slash.")
 
@@ -68,7 +68,7 @@ def newest_entries(most_read: float) -> tuple[list[HistoryEntry], bool]:
 
 
 def read_entry(path: Path, *, bundled: bool = False) -> HistoryEntry | None:
-    """None for a link whose file is gone, not yet written, or overwritten by a later run."""
+    """Reads a history entry, or None for a link whose file is gone, not yet written, or overwritten."""
     try:
         status = path.stat()
     except OSError:
@@ -76,7 +76,7 @@ def read_entry(path: Path, *, bundled: bool = False) -> HistoryEntry | None:
     try:
         with SessionFile(path) as file, file.reading() as (connection, header):
             session = header.info
-            cards = [name for (name,) in connection.execute("SELECT name FROM devices WHERE used AND name NOTNULL")]
+            gpus = [name for (name,) in connection.execute("SELECT name FROM devices WHERE used AND name NOTNULL")]
     except MageError as error:
         if path.is_symlink() and not status.st_size:
             return None
@@ -85,11 +85,11 @@ def read_entry(path: Path, *, bundled: bool = False) -> HistoryEntry | None:
         )
     if path.is_symlink() and session.id != path.stem:
         return None
-    return HistoryEntry(session, str(path), bundled, gpu_label(cards))
+    return HistoryEntry(session, str(path), bundled, gpu_label(gpus))
 
 
-def gpu_label(cards: Iterable[str]) -> str | None:
-    return ", ".join(text.kinds_of_card(map(str, cards))) or None
+def gpu_label(gpus: Iterable[str]) -> str | None:
+    return ", ".join(text.gpu_models(map(str, gpus))) or None
 
 
 def find(reference: str, *, with_verdicts: bool = False, with_scans: bool = False) -> Path:

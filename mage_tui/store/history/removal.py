@@ -22,7 +22,7 @@ class Pruning(NamedTuple):
 
 
 def removal_of(entry: HistoryEntry) -> Removal:
-    """Of a session in the history. One that is kept elsewhere only leaves the history."""
+    """Plans the removal of a session in the history. One stored elsewhere only leaves the history."""
     _check(entry)
     path = Path(entry.path)
     if path.is_symlink():
@@ -32,7 +32,7 @@ def removal_of(entry: HistoryEntry) -> Removal:
 
 
 def removals_for(references: Iterable[str]) -> list[Removal]:
-    """They are what other commands take. Only a path deletes a file outside the history."""
+    """Plans the removal of sessions, named as for other commands. Only a path deletes a file outside the history."""
     by_file: dict[str, Removal] = {}
     for removal in map(_removal_for, references):
         file = os.path.realpath(removal.entry.path)
@@ -63,7 +63,7 @@ def _removal_for(reference: str) -> Removal:
 def pruning(
     entries: Sequence[HistoryEntry], *, keep: int = 0, ended_before: float | None = None, spare: bool = True
 ) -> Pruning:
-    """Of those beyond the newest `keep` that ended before that Unix time. Never the running or the unreadable."""
+    """Selects sessions beyond the newest `keep` that ended before that Unix time, never running or unreadable ones."""
     found = Pruning([], [])
     for entry in [each for each in entries if not each.bundled and not each.error][keep:]:
         session = entry.session

@@ -28,7 +28,7 @@ def ending_of(returncode: int) -> dict[str, str | int]:
 
 
 def salvage(folder: LiveFolder, returncode: int | None = None) -> None:
-    """For when the recorder and the program are both gone. The folder goes only once its data is safe."""
+    """Saves a session whose recorder and program are both gone, and only then deletes its live folder."""
     try:
         guard = os.open(folder.path, os.O_RDONLY | os.O_DIRECTORY)
     except FileNotFoundError:
@@ -111,7 +111,7 @@ def _abandoned_run_record(folder: LiveFolder) -> RunRecord | None:
 
 
 def _has_its_place(folder: LiveFolder, run_record: RunRecord) -> bool:
-    """By now the name may be another file's, or the user may have moved or deleted the session."""
+    """Tells whether the target is still this session's: it may have been replaced, moved or deleted."""
     target = Path(run_record.target)
     if not target.exists():
         return folder.is_only_copy()
@@ -129,6 +129,6 @@ def _is_unwanted(folder: LiveFolder, run_record: RunRecord) -> bool:
 
 
 def main() -> None:
-    """For the supervisor."""
+    """Runs the salvage for the supervisor."""
     with suppress(MageError):
         salvage(LiveFolder(Path(sys.argv[2])), int(sys.argv[3]))

@@ -12,7 +12,7 @@ from mage_tui.verdicts import SCHEMA, Verdict
 
 def save_verdict(verdict: Verdict, name: str | None) -> Verdict:
     """One that cannot be saved is still a verdict, and comes back with a note."""
-    versions, card = tuple(sorted(verdict.machine.versions.items())), verdict.machine.card
+    versions, gpu = tuple(sorted(verdict.machine.versions.items())), verdict.machine.card
     session = SessionInfo(
         verdict.id,
         verdict.command,
@@ -24,7 +24,7 @@ def save_verdict(verdict: Verdict, name: str | None) -> Verdict:
         provenance=Provenance(folder=working_folder(), versions=versions),
         kind="check",
     )
-    if problem := save_result(session, SCHEMA, verdict, [card] if card else []):
+    if problem := save_result(session, SCHEMA, verdict, [gpu] if gpu else []):
         return replace(verdict, notes=(*verdict.notes, f"This verdict is not in the history. {problem}"))
     return verdict
 

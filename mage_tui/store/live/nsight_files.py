@@ -9,7 +9,7 @@ from mage_tui.system.atomic_files import replacing
 
 @dataclass(frozen=True)
 class NsightFiles:
-    """In a live run's private folder."""
+    """The Nsight tools' files in a live run's private folder."""
 
     folder: Path
     tool: str

@@ -13,7 +13,7 @@ def has_log(database: Path) -> bool:
 
 
 def progress_in(database: Path) -> str | None:
-    """None until the first commit. Empty where nothing is in progress."""
+    """Reads the progress message: None until the first commit, and empty if nothing is in progress."""
     try:
         with closing(connect_read_only(database)) as connection:
             row = connection.execute("SELECT progress FROM session WHERE revision > 0").fetchone()

@@ -56,7 +56,7 @@ class _Counted(NamedTuple):
 
 
 def snapshot(state: State, query: Query, cache: Cache | None = None) -> tuple[Snapshot, Table]:
-    """Also returns the table, which has the details of the rows. `cache` only saves time."""
+    """Builds a snapshot, and returns it with the table that has the rows' details. `cache` only saves time."""
     cache, header, selection = cache or Cache(), state.header, Selection.of(state, query)
     is_whole_run = query.recent_s is None and query.window_ns is None and query.range is None
     stored = _from_totals(state, query.pid) if is_whole_run else None
@@ -161,7 +161,7 @@ def _start_up(state: State, pid: int | None, cache: Cache) -> StartUp:
 
 
 def _steady(start_up: StartUp, by_device: Mapping[int, int], last_ns: int, whole_share: float) -> Steady | None:
-    """None where it would read the same as the whole run."""
+    """Computes GPU busy after start-up, or None if it would read the same as for the whole run."""
     later_ns = {device: time_ns - start_up.busy_ns.get(device, 0) for device, time_ns in by_device.items()}
     share = busy_share(later_ns, last_ns - start_up.end_ns)
     return (

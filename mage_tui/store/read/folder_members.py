@@ -58,9 +58,9 @@ class Members:
         if found and not self.all:
             self.started_at = min(each.info.started_at for each in found if not (has_runs and each.info.parent))
         for member in found:
-            twin = next((each for each in self.all if each.info.id == member.info.id), None)
-            if twin is not None and twin.info.started_at == member.info.started_at:
-                problems.append(f"{member.path} is a copy of {twin.path.name}.")
+            original = next((each for each in self.all if each.info.id == member.info.id), None)
+            if original is not None and original.info.started_at == member.info.started_at:
+                problems.append(f"{member.path} is a copy of {original.path.name}.")
             elif has_runs and member.info.parent is not None:
                 problems.append(f"{member.path} is a window of a run, whose launches would count twice.")
             else:

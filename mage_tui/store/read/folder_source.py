@@ -208,7 +208,7 @@ class FolderSource:
         )
 
     def _busy_ns(self, members: Sequence[Member], chunks: Sequence[Chunk]) -> dict[int, int] | None:
-        """None if sessions that share a GPU have too many launches, or no longer have them all."""
+        """Computes busy time per GPU, or None if sessions that share one have too many launches, or have lost some."""
         busy_ns, users = {}, defaultdict(list)
         for member in members:
             for device, time_ns in member.state.busy_ns.items():
@@ -229,7 +229,7 @@ class FolderSource:
 
 
 def _gaps(member: Member) -> tuple[Gap, ...]:
-    """On the folder's clock. One that lasts until the end of an ended session stops there."""
+    """Shifts a member's gaps to the folder's clock. An open gap of an ended session stops at its end."""
     end_ns = None if member.info.status in ("running", "lost") else member.info.elapsed_ns
     return member.moved.gaps(replace(gap, end_ns=end_ns) if gap.end_ns is None else gap for gap in member.info.gaps)
 

@@ -8,7 +8,7 @@ import numpy as np
 from mage_tui.analysis.launches.arrays import NO_STREAM, OPEN, ORDERED_LAUNCH, Array, Chunk, by_start, concatenated
 from mage_tui.analysis.launches.named_ranges import on_gpu
 from mage_tui.records import Device, Event, GpuSample, Unfinished, Variants
-from mage_tui.snapshot.event_stream import Launch, Stretch
+from mage_tui.snapshot.event_stream import Interval, Launch
 from mage_tui.store.read.selection import Selection
 
 BATCH = 250_000
@@ -53,13 +53,13 @@ class OrderedStream:
                 for start, duration, variant, stream, pid, tuning, _ in batch[first : first + PAGE].tolist():
                     yield start, duration, variant, None if stream == NO_STREAM else stream, pid, tuning
 
-    def ranges(self) -> Iterator[Stretch]:
+    def ranges(self) -> Iterator[Interval]:
         ranges, (starts, ends, counts), (first_ns, last_ns) = self._ranges, self._on_gpu, self._counted_span()
         reaches_out = (ranges["begin"] < first_ns) | (ranges["end"] > last_ns)
-        yield from self._stretches(counts > 0, starts, ends, reaches_out, counts)
+        yield from self._intervals(counts > 0, starts, ends, reaches_out, counts)
         is_inside = (ranges["begin"] <= last_ns) & (ranges["end"] >= first_ns)
         begins = np.maximum(ranges["begin"], first_ns)
-        yield from self._stretches(is_inside, begins, np.clip(ranges["end"], begins, last_ns), reaches_out, None)
+        yield from self._intervals(is_inside, begins, np.clip(ranges["end"], begins, last_ns), reaches_out, None)
 
     def events(self) -> Sequence[Event]:
         first_ns, last_ns = self._counted_span()
@@ -125,9 +125,9 @@ class OrderedStream:
         last_ns = max(int(chosen["end"].max(initial=-OPEN)), self._ran[1])
         return max(self._span[0], first_ns), min(self._span[1], last_ns)
 
-    def _stretches(
+    def _intervals(
         self, wanted: Array, starts: Array, ends: Array, is_cut: Array, counts: Array | None
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Interval]:
         ranges, chosen = self._ranges, np.flatnonzero(wanted)
         chosen = chosen[np.lexsort((ranges["begin_order"][chosen], -ends[chosen], starts[chosen]))]
         for first in range(0, len(chosen), PAGE):
@@ -135,4 +135,4 @@ class OrderedStream:
             names = [self._names.get(key, "?") for key in ranges["name"][page].tolist()]
             held = [None] * len(page) if counts is None else counts[page].tolist()
             columns = (each[page].tolist() for each in (ranges["pid"], starts, ends))
-            yield from map(Stretch, names, *columns, held, is_cut[page].tolist())
+            yield from map(Interval, names, *columns, held, is_cut[page].tolist())

@@ -26,7 +26,7 @@ class Ranges:
         return self.all if pid is None else self.all[self.all["pid"] == pid]
 
     def until(self, moment_ns: int) -> "Ranges":
-        """As they were at that moment."""
+        """Returns the ranges as they were at that moment."""
         if moment_ns >= OPEN:
             return self
         begun = self.all.compress(self.all["begin"] <= moment_ns)

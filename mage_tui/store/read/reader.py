@@ -83,7 +83,7 @@ class SessionReader:
         return header.info.elapsed_ns + round(silence_s * 1e9)
 
     def arrived_ns(self) -> int:
-        """All that was launched before this moment has run, and is here."""
+        """Returns the time before which every launch has run and been stored."""
         header = self.source.header()
         return header.arrived_ns if header.is_live else OPEN
 
@@ -97,7 +97,7 @@ class SessionReader:
             return build_snapshot.detail(state, self._build(state, query)[1], key, query.pid)
 
     def snapshot_with_details(self, query: Query = Query()) -> tuple[Snapshot, list[Detail]]:
-        """Both from the same moment of a live run."""
+        """Returns a snapshot and its rows' details, both from the same moment of a live run."""
         with self.reading() as state:
             snapshot, table = self._build(state, query)
             details = (build_snapshot.detail(state, table, row.key, query.pid) for row in snapshot.rows)

@@ -53,11 +53,11 @@ class Selection:
 
     @property
     def gaps(self) -> tuple[Gap, ...]:
-        """Those from which chosen launches may be missing."""
+        """Returns the gaps from which selected launches may be missing."""
         return tuple(gap for gap in self.state.header.info.gaps if gap.touches(self.start_ns, self.end_ns, self.pid))
 
     def chunks(self) -> list[Chunk]:
-        """Those that may hold its launches, newest first."""
+        """Returns the chunks that may hold selected launches, newest first."""
         earliest_ns = self._earliest_ns()
         near = [
             each for each in self.state.chunks if each.last_end_ns >= earliest_ns and each.first_start_ns <= self.end_ns
@@ -119,7 +119,7 @@ class Selection:
         return max(self.start_ns, int(self.ranges["begin"].min(initial=OPEN)) - CLOCK_SLACK_NS)
 
     def _in_window(self, launches: Array) -> Array:
-        """Those that end in it, so that a long kernel shows among the recent ones."""
+        """Selects the launches that end in the window, so that a long kernel shows among the recent ones."""
         ends = launches["start"] + launches["duration"]
         wanted = (ends >= self.start_ns) & (ends <= self.end_ns)
         if self.pid is not None:

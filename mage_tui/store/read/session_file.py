@@ -71,7 +71,7 @@ class SessionFile:
                 self._connection.rollback()
 
     def upgrade(self) -> None:
-        """From now on an older format is read from a temporary copy in today's, which takes a while to make."""
+        """Switches an older format to a temporary copy in the current one, which takes a while to make."""
         with self._lock, damage_explained(self):
             self._upgrades = True
             if not self._is_old:
@@ -86,7 +86,7 @@ class SessionFile:
                 self._connection, self._is_old = upgraded_copy(stored), False
 
     def reopen(self) -> None:
-        """For a file that has been changed or replaced."""
+        """Opens the file again, after it has been changed or replaced."""
         with self._lock, damage_explained(self):
             previous, known_id = self._connection, self._row()["id"]
             self._open()

@@ -27,7 +27,7 @@ class Bulk(Protocol):
         """As LoadChunk."""
 
     def ranges(self) -> Ranges:
-        """In a live session they may be ahead of the state. Later ranges hold none of its launches."""
+        """Returns the ranges. A live session's may be ahead of the state, and then hold none of its launches."""
 
     def first_sample_from(self, device: int, moment_ns: int) -> int:
         """The number of the first sample taken at that moment or later, or OPEN."""

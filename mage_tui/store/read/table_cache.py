@@ -17,7 +17,7 @@ _Variants = dict[int, tuple[int, Kernel, Variant]]
 
 
 class TableCache:
-    """Its public values are replaced and never changed, so whoever holds one keeps one moment."""
+    """Caches tables between reads. Public values are replaced, never mutated, so each stays consistent."""
 
     def __init__(self) -> None:
         self.variants: _Variants = {}

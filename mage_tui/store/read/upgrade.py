@@ -27,7 +27,7 @@ _OLD_NAMES = {"device_users": ("card_users",), "result": ("verdict", "scan")}
 
 
 def upgraded_copy(source: sqlite3.Connection) -> sqlite3.Connection:
-    """Its free pages may hold secrets, so it must be saved only row by row."""
+    """Copies a session into the current format. Its free pages may hold secrets, so save it only row by row."""
     copy = database.connect("")
     try:
         copy.execute("PRAGMA journal_mode = MEMORY")
@@ -66,7 +66,7 @@ def copy_tables(source: sqlite3.Connection, copy: sqlite3.Connection) -> None:
 
 
 def _name_again(copy: sqlite3.Connection) -> None:
-    """Those formats knew only NCCL's kernels as communication, and shortened ncu's names badly."""
+    """Renames and reclassifies kernels: old formats knew only NCCL as communication, and mangled ncu's names."""
     select = "SELECT id, name, full_name, clock FROM kernels WHERE kind = 'library'"
     for key, name, full_name, clock in copy.execute(select).fetchall():
         kind = "communication" if kind_of(full_name) == "communication" else "library"

@@ -45,7 +45,7 @@ class LaunchWriter:
         self._stored_launches = 0
 
     def add_variant(self, kernel: Kernel, variant: Variant) -> None:
-        """In the order of their ids, from 1."""
+        """Registers a variant. They must come in the order of their ids, from 1."""
         self._names.append(kernel.name)
         self._busy_devices.append(busy_device(kernel, variant))
         self._queue_devices.append(queue_device(kernel, variant))

@@ -79,7 +79,7 @@ class SessionWriter:
 
     @property
     def last_end_ns(self) -> int | None:
-        """Of the launches committed so far."""
+        """Returns the latest end of the launches committed so far."""
         return self._fields.get("last_end_ns")
 
     @property
@@ -135,7 +135,7 @@ class SessionWriter:
         self._new_costs[variant_id] = cost
 
     def total_ns(self, variant_id: int) -> int:
-        """As of the last commit."""
+        """Returns the variant's GPU time as of the last commit."""
         return self._launches.accumulator.total_ns(variant_id)
 
     def count_op_calls(self, op: Op, device: int, calls: int) -> None:
@@ -206,7 +206,7 @@ class SessionWriter:
         self.update(gaps=msgspec.json.encode(self._gaps).decode())
 
     def commit(self, *, hurried: bool = False) -> None:
-        """After a `hurried` one, histograms may trail the other figures. The last must not be."""
+        """After a `hurried` one, histograms may trail the other metrics. The last must not be."""
         connection = self.connection
         self._fields["revision"] += 1
         connection.execute("BEGIN")
@@ -220,7 +220,7 @@ class SessionWriter:
             news.clear()
 
     def drop_measurements(self) -> None:
-        """In place of a commit. What would pile up is forgotten; what later rows refer to stays."""
+        """Discards pending measurements instead of committing them, keeping what later rows refer to."""
         for news in (self._new_launches, self._new_op_calls, self._new_edges):
             news.clear()
         self._new_rows.pop("gpu_samples", None)

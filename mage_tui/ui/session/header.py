@@ -106,7 +106,7 @@ class SessionHeader(Canvas):
         if session is None or snapshot is None:
             return BADGE
         is_known = clocks.traits(session.clock).on_gpu and snapshot.busy_share is not None
-        busy = phrases.busy_figure(snapshot, 0) if is_known else text.UNKNOWN
+        busy = phrases.busy_text(snapshot, 0) if is_known else text.UNKNOWN
         clock_style = "warning" if clocks.traits(session.clock).caveat else ""
         scope = phrases.busy_scope(snapshot) if is_known and width >= 100 else ""
         facts: list[Line] = [

@@ -6,7 +6,7 @@ from operator import attrgetter
 from mage_tui import text
 from mage_tui.report.columns import COLUMNS, MIXED_MARK, screen_defaults
 from mage_tui.snapshot import Row, Snapshot
-from mage_tui.snapshot.estimate_marks import AT_LEAST, AT_MOST, ROUGH, marked, roof_mark, win_back_mark
+from mage_tui.snapshot.estimate_marks import AT_LEAST, AT_MOST, ROUGH, marked, roof_mark, saving_mark
 from mage_tui.ui.draw.spans import Line, centered_message, elide, joined
 from mage_tui.ui.draw.table_layout import Column, Layout
 from mage_tui.ui.session.kernel_cells import SCREEN_COLUMNS, leading_rows, table_columns
@@ -175,7 +175,7 @@ class KernelPane(Table[Row]):
         if any(row.mixed & fields for row in self.items[first : first + in_view]):
             parts.append([(f"{MIXED_MARK} differs between calls", "muted")])
         costed = self.items[first : first + in_view] if shown & _COST_COLUMNS else ()
-        marks = {*map(roof_mark, costed), *(win_back_mark(row) for row in costed if row.win_back_ns is not None)}
+        marks = {*map(roof_mark, costed), *(saving_mark(row) for row in costed if row.win_back_ns is not None)}
         parts += [[(f"{mark} {meaning}", "muted")] for mark, meaning in _LEGEND.items() if mark in marks]
         if crowded_out := [name for name in self.names if name in self._asked_for and name not in shown]:
             parts.insert(1, [(f"no room for {', '.join(crowded_out)}", "warning")])
