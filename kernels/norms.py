@@ -141,9 +141,7 @@ def _normalize(op: str, x: Tensor, weight: Tensor | None, bias: Tensor | None, e
         raise BadArgument(f"{op}: x is a scalar, and has no row to normalise.")
     for name, each in given.items():
         if each.shape != x.shape[-1:]:
-            raise BadArgument(
-                f"{op}: {name} has the shape {tuple(each.shape)}, but x's rows have {tuple(x.shape[-1:])}."
-            )
+            raise BadArgument(f"{op}: {name} has the shape {tuple(each.shape)}, and x's rows {tuple(x.shape[-1:])}.")
     if not isinstance(eps, int | float) or not eps >= 0:
         raise BadArgument(f"{op}: eps must be a number that is 0 or more, not {eps!r}.")
     result: Tensor = _norm(x, weight, bias, float(eps), op == "layernorm")[0]

@@ -48,16 +48,8 @@ PATCHES = {
     "torch._dynamo.metrics_context": ("compile_patches", "watch_dynamo_compiles", "torch.compile's work is not listed"),
     "torch.cuda": ("cuda_profiler", "watch_cuda_profiler", "cudaProfilerStart and cudaProfilerStop save no window"),
     "torch.cuda.graphs": ("graph_patches", "watch_graphs", "CUDA graphs, and launches near a capture, may lack shapes"),
-    "torch.autograd": (
-        "torch_patches",
-        "watch_record_function",
-        "optimizer steps and record_function are not recorded",
-    ),
-    "torch.distributed.distributed_c10d": (
-        "torch_patches",
-        "watch_rank",
-        "processes are identified by pid, not by rank",
-    ),
+    "torch.autograd": ("torch_patches", "watch_record_function", "optimizer steps and record_function are missing"),
+    "torch.distributed.distributed_c10d": ("torch_patches", "watch_rank", "processes are shown by pid, not rank"),
     "torch.profiler.profiler": ("other_profilers", "yield_to_torch_profile", "kernels after cupti_monitor are missing"),
     "torch.profiler._cupti_monitor": ("other_profilers", "yield_to_cupti_monitor", "kernels after it are missing"),
     "torch.autograd.profiler": ("other_profilers", "yield_to_torch", "kernels after torch.profiler are missing"),

@@ -60,10 +60,7 @@ def watch_launches(agent: Agent, interpreter: ModuleType) -> None:
     except Exception as error:
         pass_on()
         can_count = False
-        agent.note(
-            "The work of interpreted launches is not counted, as this version of the interpreter is not supported "
-            f"({error!r})."
-        )
+        agent.note(f"The work of interpreted launches is not counted, as this Triton is not supported ({error!r}).")
 
     @functools.wraps(rewrite)
     def remember_origin(origin: Any) -> Any:

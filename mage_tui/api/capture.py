@@ -80,10 +80,7 @@ def _wait(session: SessionReader, query: Query, tell: Callable[[str], None]) -> 
     end_ns = session.now_ns() if end_ns >= OPEN else end_ns
     try:
         if (left_ns := end_ns - session.now_ns()) > 0:
-            tell(
-                f"Capturing until {end_ns / 1e9:.1f} s, {left_ns / 1e9:.1f} s from now. Ctrl-C saves what has been "
-                "recorded so far."
-            )
+            tell(f"Capturing until {end_ns / 1e9:.1f} s, {left_ns / 1e9:.1f} s from now. Ctrl-C saves it early.")
         while session.now_ns() < end_ns and session.info().status == "running":
             time.sleep(POLL_S)
         is_whole = wait_for_launches(session, end_ns)

@@ -11,9 +11,7 @@ from mage_tui.cli.writing import force_option, interruptible, session_output_opt
 
 @click.command("capture")
 @click.argument("session")
-@click.option(
-    "--seconds", metavar="N", type=float, help="The next N seconds of a live run, or the last N of a finished one."
-)
+@click.option("--seconds", metavar="N", type=float, help="The next N seconds of a live run, or an ended run's last N.")
 @window_options
 @process_options
 @session_output_option
@@ -36,10 +34,7 @@ def command(
     from mage_tui.errors import MageError
 
     if all(choice is None for choice in (seconds, rank, pid, *window.values())):
-        raise MageError(
-            "No window was given.",
-            "Say what to save: --seconds N, --from and --to, or --range NAME. `--from 0` is all so far.",
-        )
+        raise MageError("Say what to save.", "Give --seconds N, --from and --to, or --range NAME. `--from 0` is all.")
     query = query_of(gpu=None, step=None, **window)
     with interruptible(), open_session(session) as opened:
         opened.check_ranges(query)

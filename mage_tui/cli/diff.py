@@ -19,9 +19,7 @@ if TYPE_CHECKING:
 @click.argument("sessions", nargs=-1, metavar="[[OLD] NEW]")
 @click.option("--format", "form", type=click.Choice(["table", "text", "markdown", "json"]), default="table")
 @click.option(
-    "--by",
-    type=click.Choice(["step", "gpu"]),
-    help="The metric to compare: step time or GPU time. Default: step, if there are steps.",
+    "--by", type=click.Choice(["step", "gpu"]), help="Compare step or GPU time. Default: step, if there are any."
 )
 @click.option("--fail-above", metavar="PERCENT", help="Exit with 1 on a regression above both PERCENT and the noise.")
 @click.option(

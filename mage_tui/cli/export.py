@@ -21,12 +21,7 @@ if TYPE_CHECKING:
     required=True,
     help="trace.json or trace.json.gz for Perfetto, or run.mage for a copy.",
 )
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["perfetto", "session"]),
-    help="The output format. Default: from FILE's suffix.",
-)
+@click.option("--format", "form", type=click.Choice(["perfetto", "session"]), help="Default: from FILE's suffix.")
 @force_option
 @click.option("--no-source", is_flag=True, help="Leave out source, compiled code and the folders of paths.")
 @click.option("--no-output", is_flag=True, help="Leave out the program's output.")

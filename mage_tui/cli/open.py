@@ -48,9 +48,7 @@ def command(
             with suppress(MageError):
                 if opened.can_control():
                     words = shlex.quote(session if os.path.exists(session) else opened.info().id)
-                    write(
-                        printable(f"The program is still running; `mage-tui stop {words}` interrupts it."), sys.stderr
-                    )
+                    write(printable(f"The program keeps running; `mage-tui stop {words}` interrupts it."), sys.stderr)
         else:
             from mage_tui.api.reports import report
 

@@ -19,19 +19,11 @@ if TYPE_CHECKING:
     from mage_tui.verdicts import Verdict
 
 _OPTIONS = (
-    click.option(
-        "--inputs",
-        metavar="FILE:FUNCTION",
-        help="The function that generates the inputs. Default: the task's get_inputs.",
-    ),
+    click.option("--inputs", metavar="FILE:FUNCTION", help="The input generator. Default: the task's get_inputs."),
     click.option("--gradients", is_flag=True, help="Check the gradients too."),
     click.option("--seed", metavar="N", type=int, default=0, help="The random seed for inputs and weights."),
     click.option(
-        "--timeout",
-        "timeout_s",
-        metavar="SECONDS",
-        type=float,
-        help="The time limit for each build and call. Default: 180.",
+        "--timeout", "timeout_s", metavar="SECONDS", type=float, help="Limit per build or call. Default: 180."
     ),
     click.option("--device", metavar="N|cpu", help="A GPU's index, or cpu. Default: the most idle GPU."),
     click.option("--python", metavar="PATH", help="The interpreter to run in. Default: the first `python` on PATH."),

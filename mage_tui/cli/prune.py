@@ -21,9 +21,7 @@ def _age_s(age: str) -> float:
 @click.command("prune")
 @click.option("--older-than", metavar="AGE", help="Delete those that ended longer ago than this: 12h, 30d, 8w.")
 @click.option("--keep", metavar="N", type=click.IntRange(0), help="Keep the newest N.")
-@click.option(
-    "--all", "everything", is_flag=True, help="Include sessions that are named, annotated or stored elsewhere."
-)
+@click.option("--all", "everything", is_flag=True, help="Include those named, annotated or stored elsewhere.")
 @deleting_options
 def command(older_than: str | None, keep: int | None, everything: bool, dry_run: bool, yes: bool) -> int:
     """Delete old sessions, after listing them and asking.

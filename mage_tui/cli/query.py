@@ -26,15 +26,9 @@ def view_options(function: Function) -> Function:
 
 
 def window_options(function: Function) -> Function:
-    start = click.option(
-        "--from", "from_s", metavar="SECONDS", type=float, help="Exclude launches that ended before this time."
-    )
-    end = click.option(
-        "--to", "to_s", metavar="SECONDS", type=float, help="Exclude launches that ended after this time."
-    )
-    named = click.option(
-        "--range", "range_name", metavar="NAME", help="Count only launches inside ranges of this name."
-    )
+    start = click.option("--from", "from_s", metavar="SECONDS", type=float, help="Omit launches that end earlier.")
+    end = click.option("--to", "to_s", metavar="SECONDS", type=float, help="Omit launches that end later.")
+    named = click.option("--range", "range_name", metavar="NAME", help="Count only launches in these ranges.")
     return start(end(named(function)))
 
 

@@ -11,9 +11,7 @@ SLOWEST, FASTEST = 0.0001, 1000
 
 @click.command("replay")
 @click.argument("session")
-@click.option(
-    "--speed", metavar="FACTOR", type=float, help="Playback speed. Default: 1, or slower for a very short session."
-)
+@click.option("--speed", metavar="FACTOR", type=float, help="Default: 1, or slower for a very short session.")
 @click.option("--keep-idle", is_flag=True, help="Do not skip long idle intervals.")
 @screen_options
 @view_options

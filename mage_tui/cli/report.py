@@ -22,12 +22,7 @@ if TYPE_CHECKING:
     type=click.Choice(["table", "json", "csv", "markdown", "html"]),
     help="Default: from --output's suffix, or else table.",
 )
-@click.option(
-    "--output",
-    metavar="FILE",
-    type=click.Path(path_type=Path),
-    help="Write the report to this file instead of printing it.",
-)
+@click.option("--output", metavar="FILE", type=click.Path(path_type=Path), help="Write it here, not to stdout.")
 @force_option
 @click.option("--group", type=click.Choice(["name", "variant", "kind"]), default="name", show_default=True)
 @columns_option

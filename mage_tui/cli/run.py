@@ -68,9 +68,7 @@ class RunCommand(click.Command):
     "--launch-limit", metavar="N", type=LAUNCHES, help="With ncu: measure N launches at most. Default: 100; 0 is all."
 )
 @click.option("--launch-skip", metavar="N", type=LAUNCHES, default=0, help="With ncu: skip N launches first.")
-@click.option(
-    "--attach-to", metavar="SESSION", help="With ncu: add the counters to this session instead of creating one."
-)
+@click.option("--attach-to", metavar="SESSION", help="With ncu: add the counters to this session, not a new one.")
 @analyze_option
 @screen_options
 @view_options
@@ -206,4 +204,4 @@ def _tell_of_counters(recording: "Recording") -> None:
 
 
 def _way_back(recording: "Recording") -> str:
-    return f"The program is still running; watch it with `mage-tui open {recording.reference}`."
+    return f"The program keeps running; watch it with `mage-tui open {recording.reference}`."

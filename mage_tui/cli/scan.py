@@ -18,11 +18,7 @@ if TYPE_CHECKING:
 @click.command("scan")
 @click.argument("path", required=False, type=click.Path(path_type=Path, readable=False))
 @click.option("--details", is_flag=True, help="Add each kernel's signature, launch sites and features to the table.")
-@click.option(
-    "--kernel",
-    metavar="NAME",
-    help="Show only these kernels, with details: NAME, FILE:NAME or FILE:LINE; * is any text.",
-)
+@click.option("--kernel", metavar="NAME", help="Only these, in detail: NAME, FILE:NAME or FILE:LINE; * is any text.")
 @click.option("--exclude", metavar="GLOB", multiple=True, help="Leave out the files and folders of this name or path.")
 @click.option(
     "--format",

@@ -11,9 +11,7 @@ from mage_tui.errors import MageError
 @click.option(
     "--wait", metavar="SECONDS", type=float, default=30, help="How long to wait after each signal. Default: 30."
 )
-@click.option(
-    "--force", is_flag=True, help="If it keeps running, send SIGTERM, and then SIGKILL to it and all its children."
-)
+@click.option("--force", is_flag=True, help="If it keeps running, send SIGTERM, then SIGKILL to it and its children.")
 def command(session: str, wait: float, force: bool) -> int:
     """Interrupt a session's program, as Ctrl-C would, and wait for it to end. Exits with 1 if it keeps running.
 

@@ -71,6 +71,4 @@ def _disk_explained() -> Iterator[None]:
         place = getattr(error, "filename", None)
         if place and not str(place).startswith(os.path.join(tempfile.gettempdir(), "mage-")):
             raise FileError(f"Cannot read {place}: {reason}.") from error
-        raise FileError(
-            f"The import failed: {reason}.", "It needs space in TMPDIR: free some, or set TMPDIR."
-        ) from error
+        raise FileError(f"The import failed: {reason}.", "Free space in TMPDIR, or set it elsewhere.") from error

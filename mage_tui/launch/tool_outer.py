@@ -120,10 +120,7 @@ class Outer:
             interrupts = sum(number in (signal.SIGINT, signal.SIGTERM) for number in self._received)
             if not has_told and (interrupts or time.monotonic() > began + TELLING_PERIOD_S):
                 has_told = True
-                _say(
-                    f"The program has ended, and {self._plan['tool']} is writing its report. Press Ctrl-C twice to "
-                    "abandon it."
-                )
+                _say(f"The program has ended, and {self._plan['tool']} is writing its report. Two Ctrl-Cs abort it.")
             if interrupts > 1:
                 _end(tool)
 

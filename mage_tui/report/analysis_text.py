@@ -75,7 +75,7 @@ def _steps(steps: Steps, width: int) -> list[str]:
     columns = [
         Column("CALLS/STEP", [phrases.calls_per_step(each.calls) for each in shown], True),
         Column("TIME/STEP", [text.duration(each.time_ns) for each in shown], True),
-        Column("OF STEP", [text.percent(phrases.share_of_step(each.time_ns, steps)) for each in shown], True),
+        Column("% OF STEP", [text.percent(phrases.share_of_step(each.time_ns, steps)) for each in shown], True),
     ]
     names = Column("KERNEL", [text.printable(each.name) for each in shown])
     lines = [*fill(step_facts(steps), " · ", width)]
@@ -106,7 +106,7 @@ def _findings(analysis: Analysis, width: int) -> tuple[str, list[str]]:
     lines = []
     for number, finding in enumerate(analysis.findings, 1):
         bullet = f"{number}. "
-        parts = (_headline(finding, analysis.span_ns), finding.evidence, f"Next: {finding.advice}")
+        parts = (_headline(finding, analysis.span_ns), finding.evidence, f"Fix: {finding.advice}")
         first, *rest = (line for part in parts for line in wrap(part, width - len(bullet)))
         lines += ["", bullet + first, *(" " * len(bullet) + line for line in rest)]
     is_timed = any(finding.at_stake_ns is not None for finding in analysis.findings)

@@ -134,7 +134,7 @@ def _findings(analysis: Analysis, room: int) -> Iterator[str]:
             f"**{markdown_text(_short(finding.title, _NAME))}**{kernel}, {facts.saving_text(finding, analysis.span_ns)}"
         )
         evidence, advice = (markdown_prose(_short(part, room)) for part in (finding.evidence, finding.advice))
-        lines.append(f"{number}. {headline}. {evidence}\n   *Next:* {advice}")
+        lines.append(f"{number}. {headline}. {evidence}\n   *Fix:* {advice}")
     yield "\n".join(lines)
     if more := len(analysis.findings[MOST_FINDINGS:]):
         yield f"… {more} more, which `mage-tui report --analyze` lists."

@@ -122,7 +122,7 @@ def _of_cost(row: Row) -> Mark:
 _field, _Column = attrgetter, KernelColumn
 # fmt: off
 COLUMNS = {column.key: column for column in (
-    _Column("share", "Share of GPU time", _if_called("share"), text.percent, width=13, priority=16),
+    _Column("share", "Share of GPU time", _if_called("share"), text.percent, width=11, priority=16),
     _Column("calls", "Launches, excluding autotuning trials", _field("calls"), text.count, width=9, priority=8),
     _Column("total", "GPU time of all calls", _if_called("total_ns"), text.duration, width=7, priority=11),
     _Column("median", "Median time per call", _field("median_ns"), text.duration, width=8, priority=7,
@@ -153,7 +153,7 @@ COLUMNS = {column.key: column for column in (
     _Column("tflops", "Achieved compute throughput", _field("flops_per_s"), _in_units_of(1e12), width=9, priority=9,
             title="TFLOP/s", mark=_of_cost),
     _Column("roof", "% of peak bandwidth or throughput", _field("roof_share"), lambda share: text.percent(share, 0),
-            width=9, priority=14, title="% of peak", mark=roof_mark),
+            width=11, priority=14, title="% of peak", mark=roof_mark),
     _Column("occupancy", "Theoretical occupancy, and its limiter",
             lambda row: row.occupancy and row.occupancy.share,
             lambda occupancy: f"{text.percent(occupancy.share, 0):>4} {occupancy.limiter}",

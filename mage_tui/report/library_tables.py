@@ -33,11 +33,7 @@ def render_bench(bench: Bench, width: int) -> str:
     lines = wrap(f"{bench.card}, {bench.dtype}; {versions}", width)
     for key in dict.fromkeys((row.op, row.direction) for row in bench.rows):
         lines += ["", *_table(" ".join(key), [row for row in bench.rows if (row.op, row.direction) == key])]
-    roof = (
-        f"% OF PEAK is relative to the GPU's peak ({bench.roofs_origin})"
-        if bench.roofs_origin
-        else "The GPU's peaks are unknown"
-    )
+    roof = f"% OF PEAK uses {bench.roofs_origin} peaks" if bench.roofs_origin else "No peak is known"
     legend = (
         "TIME is the median on the device with a cold L2, and ± its 95% interval. "
         f"{roof}. HOST is the Python overhead per call. The other columns give that implementation's time divided by "

@@ -43,9 +43,7 @@ def compare(old: Profile, new: Profile, query: Query = Query(), by: Metric | Non
     if by == "step" and not (old.steps and new.steps) and query.step is None:
         which = "the new run has none" if old.steps else "the old run has none" if new.steps else "neither run has any"
         raise MageError(
-            f"Comparing by step time needs steps that contain most of the work, and {which}.",
-            _NAME_YOUR_STEPS,
-            "no_steps",
+            f"Comparing by step time needs steps that cover most work, and {which}.", _NAME_YOUR_STEPS, "no_steps"
         )
     old, new = with_same_steps(old, new)
     warnings = list(cautions(old, new))
@@ -164,9 +162,7 @@ def _on_coverage(
     if steps and (reshaped := min(_unlike_shares(parts, counted=True))) >= LEAST_MENTIONED:
         yield Caution("shapes", f"{reshaped:.0%} {unlike}, so the steps do different work.")
     if steps and (outside := max(each.outside for each in steps)) >= 5 * LEAST_MENTIONED:
-        yield Caution(
-            "steps", f"{outside:.0%} of a run's GPU time after its warm-up is outside any step, and is excluded."
-        )
+        yield Caution("steps", f"{outside:.0%} of a run's GPU time after warm-up is outside any step, and is excluded.")
     if steps and abs(steps[1].between_ns - steps[0].between_ns) > LEAST_MENTIONED * steps[0].time.mean_ns:
         between = f"{text.duration(steps[0].between_ns)} → {text.duration(steps[1].between_ns)}"
         yield Caution("steps", f"The time between steps changed ({between}). To count it, widen the range of --step.")
@@ -182,10 +178,7 @@ def _on_coverage(
     if paces and paces.dissenter:
         name = text.printable(paces.dissenter.either.kernel.name)
         guess = f"The new run is assumed to be longer, though {name} is called just as often as before"
-        other = (
-            "If the runs made the same number of iterations, the change is "
-            f"{_unpaced(parts, only_new=False).change or 0:+.1%}"
-        )
+        other = f"If the runs had equal iterations, the change is {_unpaced(parts, only_new=False).change or 0:+.1%}"
         yield Caution("length", f"{guess}. {other}. {_NAME_YOUR_STEPS}")
 
 
@@ -205,19 +198,13 @@ def _obstacle(
     old: Profile, new: Profile, parts: Sequence[Part], total: Difference, is_alike: bool, paces: Paces | None
 ) -> str | None:
     if not is_alike:
-        return (
-            "The runs have too little in common: most of their time is on different shapes. Run both on the same "
-            "shapes."
-        )
+        return "The runs have too little in common: most of their time is on different shapes. Use the same shapes."
     was_cut_short = (old.session.status, new.session.status) == ("finished", "killed") and paces is not None
     lacks_kernels = any(part.old and not part.is_shared for part in parts)
     if broke_off(new.session) or new.session.status == "running" or (was_cut_short and lacks_kernels):
         return f"The new run has not finished: its status is {text.state(new.session)}."
     if len({ncu_filters(each.session) for each in (old, new)} - {None}) > 1:
-        return (
-            "ncu measured different launches in each run. Give both the same --kernel, --launch-limit and "
-            "--launch-skip."
-        )
+        return "ncu measured different launches. Give both the same --kernel, --launch-limit and --launch-skip."
     if paces and not any(part.is_shared for part in parts) and not is_same_command(old.session, new.session):
         return f"The runs share neither their command nor a kernel. {_NAME_YOUR_STEPS}"
     if (
@@ -242,10 +229,7 @@ def _notes(old: Profile, new: Profile, paces: Paces | None) -> Iterator[str]:
         which = "only the old run has" if old.steps else "only the new run has" if new.steps else "there are no"
         yield f"Compared per call, since {which} steps. Totals are for the work of the old run."
     if paces and not paces.guess and abs(paces.main - 1) > PACE_SLACK:
-        yield (
-            f"The new run made {paces.main:.3g} times as many calls, which is treated as a longer run, not as a "
-            "regression."
-        )
+        yield (f"The new run made {paces.main:.3g} times as many calls, so it counts as longer, not as a regression.")
     for word, run in (("Old", old), ("New", new)):
         if paces is None and run.steps:
             yield from (f"{word} run: {note}" for note in (*run.steps.time.notes, *run.steps.notes))

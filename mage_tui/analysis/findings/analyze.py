@@ -63,9 +63,7 @@ def _without_timeline(trace: Trace, everything: Columns) -> Analysis:
 
 
 def _left_out(hidden: Counter[str]) -> list[str]:
-    return [
-        f"{text.count(count)} more of '{title}', with smaller savings, not shown." for title, count in hidden.items()
-    ]
+    return [f"{text.count(count)} more of '{title}', saving less, not shown." for title, count in hidden.items()]
 
 
 def _ranked(findings: list[Finding], span_ns: int) -> tuple[tuple[Finding, ...], Counter[str]]:
@@ -86,10 +84,7 @@ def _scope_notes(scope: Scope, extra_ns: int) -> Iterator[str]:
         is_prepared = scope.trace.compilations or scope.trace.tunings
         yield scope.note + (" Compilation and autotuning are analysed over the whole time." if is_prepared else "")
     if extra_ns:
-        yield (
-            f"The time analysed includes {text.duration(extra_ns)} of recompilation or retuning from outside that "
-            "interval."
-        )
+        yield (f"The time analysed includes {text.duration(extra_ns)} of recompilation or retuning from outside it.")
     if not scope.has_true_clock and not any(clocks.traits(kernel.clock).on_gpu for kernel in scope.kernels.values()):
         yield "Under the interpreter, times are the CPU's; strides, spills, grids and idle time are not analysed."
     elif not scope.has_true_clock:

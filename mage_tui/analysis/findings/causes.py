@@ -57,9 +57,7 @@ class Suspect:
         if roof_mark(self.row) == AT_MOST:
             share = f"most {share}"
         if self.variant.cost.is_shared:
-            return (
-                f" A call takes {text.duration(self.mean_ns)}, and its op reaches {share} of the {self.row.roof} peak."
-            )
+            return f" A call takes {text.duration(self.mean_ns)}; its op is at {share} of the {self.row.roof} peak."
         return f" A call takes {text.duration(self.mean_ns)}, at {share} of the {self.row.roof} peak."
 
     def saving(self, share: float) -> float | None:
@@ -286,10 +284,7 @@ def _below_roof(suspect: Suspect) -> Cause | None:
         advice = "Autotune over larger tiles, num_warps and num_stages; 128×128×64 with 3 stages is a good start."
     elif repeats >= 3:
         evidence += f" It requests each byte {repeats:.0f} times."
-        advice = (
-            "Load each value once: keep it in the block across the loop, or give each program more of the work that "
-            "reuses it."
-        )
+        advice = "Load each value once: keep it in the block across the loop, or reuse it more within one program."
     elif row.occupancy and row.occupancy.share <= 0.25 and row.occupancy.limiter in ("registers", "shared memory"):
         evidence += f" Its {row.occupancy.limiter} allow {text.percent(row.occupancy.share, 0)} occupancy."
         advice = "Shrink the block sizes or num_stages, so that an SM holds more programs to hide memory latency."

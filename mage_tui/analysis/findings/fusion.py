@@ -234,10 +234,7 @@ def _words(scope: Scope, idiom: Idiom | None, top: Kernel) -> tuple[str, str]:
     """A title and advice."""
     if idiom:
         return f"Looks like {idiom.name}, unfused", idiom.advice
-    advice = (
-        "Put torch.compile around that code, or write it as one Triton kernel, so that the data is read and written "
-        "once."
-    )
+    advice = "Put torch.compile around that code, or write it as one Triton kernel, so that the data is read only once."
     if top.kind == "library" and not scope.has_ops:
         advice += " Run with --ops to get the source lines."
     return "Memory-bound kernels that could fuse", advice

@@ -70,10 +70,7 @@ def _throttled(scope: Scope, gpu: Gpu, samples: list[GpuSample], busy_ns: int) -
         evidence += (
             f" Its power limit is {text.reading(slow[-1].power_limit_w, 'W')}." if slow[-1].power_limit_w else ""
         )
-        advice = (
-            "Check whether the limit is below the GPU's default (nvidia-smi -q -d POWER); an administrator can raise "
-            "it."
-        )
+        advice = "Check if the limit is below the default (nvidia-smi -q -d POWER); an administrator can raise it."
     saving_ns = round(busy_ns * len(slow) / len(loaded) * (1 - clock_mhz / top_mhz)) if scope.has_true_clock else None
     yield Finding("throttling", "The GPU is throttled", evidence, advice, saving_ns)
 

@@ -21,7 +21,7 @@ class Idiom(NamedTuple):
 
 
 def _call(ready_made: str) -> str:
-    return f"If so, call {ready_made} instead. Otherwise put torch.compile around it."
+    return f"Call {ready_made} instead, if it computes the same. Otherwise put torch.compile around it."
 
 
 _OF_ATTENTION = "bmm baddbmm _softmax _safe_softmax _softmax_backward_data native_dropout"

@@ -111,9 +111,7 @@ def _starved(scope: Scope, gaps: Gaps) -> Iterator[Finding]:
     )
     read_back_ns = int(gaps.time_ns[_follows_read_back(scope, gaps)].sum())
     if read_back_ns >= 0.3 * idle_ns:
-        evidence += (
-            f" {text.percent(read_back_ns / idle_ns, 0)} follows a copy to the host, which synchronises with the GPU."
-        )
+        evidence += f" {text.percent(read_back_ns / idle_ns, 0)} follows a copy to the host, which drains the queue."
         advice = f"First move .item(), .cpu() and branches on a tensor's value out of the loop. {advice}"
     if scope.has_ops:
         advice = f"Recording ops adds host overhead, so first check a run without it. {advice}"
@@ -121,9 +119,7 @@ def _starved(scope: Scope, gaps: Gaps) -> Iterator[Finding]:
     begins = launches.start[gaps.after]
     first = int((begins[40:] - begins[:-40]).argmin())
     window_ns = (gaps.window_ns(first)[0], gaps.window_ns(first + 40)[1])
-    yield Finding(
-        "starved", "Launch-bound: the GPU waits for the CPU", evidence, advice, saving_ns, window_ns=window_ns
-    )
+    yield Finding("starved", "Launch-bound: GPU waits for CPU", evidence, advice, saving_ns, window_ns=window_ns)
 
 
 def _long_gaps(scope: Scope, gaps: Gaps) -> Iterator[Finding]:

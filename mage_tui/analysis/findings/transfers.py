@@ -108,10 +108,8 @@ def _repeated_copies(scope: Scope, is_wanted: Callable[[Kernel, Variant], bool])
         return None
     exposed_ns = 0
     for device in distinct(copies.device):
-        own, compute = (
-            copies.where(copies.device == device),
-            launches.where(launches.is_compute & (launches.device == device)),
-        )
+        own = copies.where(copies.device == device)
+        compute = launches.where(launches.is_compute & (launches.device == device))
         exposed_ns += int((own.duration - covered(own.start, own.end, compute.busy)).sum())
     moved = by_variant(scope.trace, lambda _, variant: variant.cost.bytes or 0, float)[copies.variant].sum()
     start_ns, end_ns = int(copies.start[len(copies) // 2]), int(copies.end[len(copies) // 2])

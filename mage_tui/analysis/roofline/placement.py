@@ -83,10 +83,7 @@ def place(
     leaves_the_gpu = kernel.kind == "memcpy" and not _WITHIN_THE_GPU.search(kernel.full_name)
     # A copy's own cost is only a size. One with FLOPs is an op's, whose formula has counted both sides already.
     if kernel.kind == "memcpy" and not leaves_the_gpu and moved and flops is None:
-        moved, notes = (
-            2 * moved,
-            ("A copy within the GPU reads and writes its size, so its DRAM traffic is twice that.",),
-        )
+        moved, notes = (2 * moved, ("A copy within the GPU reads and writes its size, so DRAM traffic is double.",))
     if doubt := _doubt_about_time(kernel, mean_ns):
         mean_ns, notes = None, notes if predicted else (*notes, doubt)
     rates = (moved, flops) if mean_ns else (None, None)
@@ -143,9 +140,7 @@ def _doubt_about_time(kernel: Kernel, mean_ns: float | None) -> str | None:
     if not mean_ns:
         return "It has no GPU time outside tuning."
     if mean_ns < (least_ns := clocks.traits(kernel.clock).least_trusted_ns):
-        return (
-            f"Under {text.duration(least_ns)} per call, the overhead of CUDA events is too high to compute throughput."
-        )
+        return f"Under {text.duration(least_ns)} per call, CUDA events add too much overhead for a throughput."
     return None
 
 
@@ -200,9 +195,7 @@ def _best_of_unknown_types(flops: float, moved: float, possible: Rates, roofs: R
     if mean_ns:
         meaning = f"{LOWEST_ROOF}, {possible[0][0]}, gives at most this % of peak and at least this saving"
     else:
-        meaning = (
-            f"Its operand types are unknown: this is the time at the highest peak that could apply, {possible[-1][0]}"
-        )
+        meaning = f"Its operand types are unknown: this is the time at the highest peak that fits, {possible[-1][0]}"
     return (lowest if mean_ns else highest)._replace(bound=bound, notes=(f"{meaning}.",))
 
 
@@ -229,7 +222,4 @@ def _why_above(roof: str | None, moved: float, mean_ns: float, roofs: Roofs) -> 
     # L2 can spare DRAM its size twice over: in reads of what is there already, and in writes that are still there.
     if (moved - 2 * roofs.l2_bytes) / roofs.dram_bytes_per_s * 1e9 <= mean_ns:
         return f"Above the DRAM peak: part of its working set stays in {cache}."
-    return (
-        f"Above the DRAM peak by more than {cache} explains: its byte count must be too "
-        f"high{f', or {slack}' if slack else ''}."
-    )
+    return f"Above the DRAM peak by more than {cache} explains: its cost is too high{f', or {slack}' if slack else ''}."

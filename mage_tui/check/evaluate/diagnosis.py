@@ -11,18 +11,14 @@ from mage_tui.check.task.cases import Array, Trial
 from mage_tui.verdicts import Cause, Failure
 
 OTHER_WEIGHTS = (
-    "Its weights differ from the reference's. Both are built with the same seed, so create the same layers in the "
-    "same order."
+    "Its weights differ from the reference's. Both use the same seed, so create the same layers in the same order."
 )
 RANDOM_WEIGHTS = "Weights and statistics that would start as constants, as a norm's do, have random values here."
 WRONG_WHEN_TIMED = (
     "Each timed call gets new values at new addresses. Look for a cached result or argument, a call counter, "
     "or a stream that does not wait for the current one."
 )
-STALE = (
-    "Each call gets new values at new addresses. Do not keep arguments between calls, and copy the inputs into a "
-    "CUDA graph's static tensors."
-)
+STALE = "Each call gets new values at new addresses. Keep no argument, and copy inputs into a CUDA graph's tensors."
 UNUSUAL_INPUTS = (
     "It is correct on the task's own inputs. If these cannot occur, list the input under `fixed` in a TOML task."
 )
@@ -70,10 +66,7 @@ def explained(failure: Failure, trial: Trial, hint: str | None, *, is_stale: boo
         return Failure("tampering", message, hint="Do not patch what get_inputs uses, such as torch's functions.")
     if is_stale and failure.cause != "unwritten":
         return replace(
-            failure,
-            cause="cached",
-            message="It returned the result of an earlier call, which had different inputs.",
-            hint=STALE,
+            failure, cause="cached", message="It returned an earlier call's result for new inputs.", hint=STALE
         )
     if trial.strictness.outliers == 1:
         return replace(failure, hint="These inputs are too large for float16. Does it cast them to float16?")

@@ -139,9 +139,7 @@ class Capture:
 
     def thread_number(self, pid: int, thread: Hashable) -> int:
         if len(self.threads) >= MOST_THREADS and (pid, thread) not in self.threads:
-            raise MageError(
-                f"{self.path} is past the limit of {MOST_THREADS:,} threads.", "Profile a shorter interval."
-            )
+            raise MageError(f"{self.path} is past the limit of {MOST_THREADS:,} threads.", "Profile a shorter run.")
         return self.threads[pid, thread]
 
     def note(self, text: str) -> None:
@@ -154,7 +152,7 @@ class Capture:
             self._name_bytes += len(name)
             if len(self._names) > MOST_NAMES or self._name_bytes > MOST_NAME_BYTES:
                 limit = f"{MOST_NAMES:,} names of kernels, or {MOST_NAME_BYTES >> 20} MiB of them"
-                raise MageError(f"{self.path} is past the limit of {limit}.", "Profile a shorter interval.")
+                raise MageError(f"{self.path} is past the limit of {limit}.", "Profile a shorter run.")
         return self._names[name]
 
 

@@ -64,9 +64,7 @@ class Assembly:
 
     def add(self, capture: Capture, progress: Progress) -> None:
         if self._clock not in (None, capture.clock):
-            raise MageError(
-                f"{capture.path} is from a different profiler than {self._pieces[0].name}.", "Import each alone."
-            )
+            raise MageError(f"{capture.path} is not from the profiler of {self._pieces[0].name}.", "Import each alone.")
         joined, writer = Joined(capture, progress), self.writer
         if not len(joined.launches):
             joined.launches.close()

@@ -116,9 +116,7 @@ class TraceFile:
                     self._rest, self._buffer = data[: at + 1], data[at + 1 :]
                     return
             if data and ((depths == 0).any() or len(data) > MOST_EVENT_BYTES):
-                raise NotAProfile(
-                    f"{self._path} is JSON, but not a torch.profiler trace: it has no list `traceEvents`."
-                )
+                raise NotAProfile(f"{self._path} is JSON, but not a torch.profiler trace: it lacks `traceEvents`.")
 
     def _guessed_batch(self, decoder: "msgspec.json.Decoder[list[Value]]") -> list[Value] | None:
         """Cuts at what looks like the last gap between events. If that is no gap, what precedes it is no list."""

@@ -38,9 +38,7 @@ class Asking(Windowed, kw_only=True):
     kernel: Annotated[Word, Meta(description="Its name, or its `key` where the list gives one.")]
     session: SessionName = "last"
     part: Literal["variants", "source", "tuning", "ttir", "ttgir", "ptx"] = "variants"
-    variant: Annotated[
-        int, Meta(ge=1, description="The variant whose source or compiled code to give. 1 has the most GPU time.")
-    ] = 1
+    variant: Annotated[int, Meta(ge=1, description="For source or compiled code. 1 has most GPU time.")] = 1
 
 
 @tool("reads", gives=_DETAIL)

@@ -47,17 +47,10 @@ class Profiling(Running, kw_only=True):
         bool, Meta(description="Find the PyTorch op, line and cost of library kernels. Adds overhead per op.")
     ] = False
     stop_after_s: Annotated[Seconds, Meta(description="Interrupt it after this long. Default: never.")] | None = None
-    grace_s: Annotated[
-        Seconds, Meta(description="The wait from SIGINT to SIGTERM, when it is stopped or cancelled.")
-    ] = GRACE_S
+    grace_s: Annotated[Seconds, Meta(description="From SIGINT to SIGTERM, when it is stopped or cancelled.")] = GRACE_S
     backend: Annotated[Name, Meta(description=_BACKENDS)] = DEFAULT
     kernel: Annotated[Word, Meta(description="With ncu: only kernels whose symbols match this regex.")] | None = None
-    launch_limit: (
-        Annotated[
-            Launches, Meta(description=f"With ncu: the most launches to measure. Default: {LAUNCH_LIMIT}; 0 is all.")
-        ]
-        | None
-    ) = None
+    launch_limit: Annotated[Launches, Meta(description=f"With ncu. Default: {LAUNCH_LIMIT}; 0 is all.")] | None = None
     launch_skip: Annotated[Launches, Meta(description="With ncu: launches to skip first.")] = 0
 
 

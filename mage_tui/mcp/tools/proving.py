@@ -21,9 +21,7 @@ class Proving(Running, kw_only=True):
     inputs: Annotated[Word, Meta(description="The file.py:function to use for get_inputs.")] | None = None
     gradients: bool = False
     seed: int = 0
-    timeout_s: Annotated[Seconds, Meta(description="The time limit for each build and call. Default: 180.")] | None = (
-        None
-    )
+    timeout_s: Annotated[Seconds, Meta(description="Limit per build or call. Default: 180.")] | None = None
     device: Annotated[Word, Meta(description="A GPU's index, or `cpu`. Default: the most idle GPU.")] | None = None
     name: Annotated[Word, Meta(description="The verdict's name in the history.")] | None = None
 

@@ -115,7 +115,7 @@ def remarks(comparison: Comparison) -> list[str]:
 
 
 def change_label(change: Change) -> str:
-    return "calls per step" if change.what == "calls a step" else change.what
+    return "calls/step" if change.what == "calls a step" else change.what
 
 
 def change_words(change: Change) -> str:

@@ -80,9 +80,7 @@ class KernelTable:
         bodies = (self._body(entry, at < FULLY_SHOWN) for at, entry in enumerate(entries))
         table = tag("table", tag("thead", tag("tr", titles)), bodies, id="table")
         legend = [f"{text.UNKNOWN} is unknown. Open a row for the reason, and for its variants."]
-        legend += [
-            each.replace("--group variant separates them", "its variants show each value") for each in self._legend()
-        ]
+        legend += [each.replace("--group variant separates them", "see its variants") for each in self._legend()]
         if self._hidden:
             total = text.duration(sum(row.total_ns for row in self._hidden))
             legend.insert(0, f"{text.count(len(self._hidden))} more rows, {total} in all, are left out. See `--limit`.")

@@ -71,15 +71,11 @@ def roofline(snapshot: Snapshot, entries: Sequence[Entry]) -> Markup | None:
         return tag("p", prose(f"Nothing to plot. {reason}"), class_="aid")
     hint = tag(
         "p",
-        "Hover over a kernel for its metrics, and click to select it and show its variants. A second click opens its "
-        "row.",
+        "Hover over a kernel for its metrics; click to select it and show its variants. A second click opens its row.",
         class_="aid",
     )
     readout = tag("aside", hint, id="readout", aria_live="polite", hidden=True)
-    remarks = (
-        "A larger point took more time. A hollow one is an estimate or a bound. Data in L2 can put a point above the "
-        "roofline."
-    )
+    remarks = "A larger point took more time. A hollow one is inexact. Data in L2 can put one above the roofline."
     if left_out := [entry.row for entry in entries if entry.id not in plotted]:
         share = text.percent(sum(row.share or 0 for row in left_out))
         why = "do no arithmetic, have no known cost, or take too little time"

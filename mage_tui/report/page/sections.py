@@ -32,7 +32,7 @@ def findings(analysis: Analysis, snapshot: Snapshot, entries: Sequence[Entry]) -
                 tag("small", session_facts.saving_text(each, analysis.span_ns)),
             ),
             tag("p", prose(each.evidence)),
-            tag("p", tag("b", "Next: "), prose(each.advice)),
+            tag("p", tag("b", "Fix: "), prose(each.advice)),
         )
         for each in analysis.findings
     ]

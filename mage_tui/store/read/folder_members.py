@@ -80,9 +80,7 @@ class Members:
         yield from self._left_out
         yield f"Sessions counted together, each from the time at which it started: {_names(members)}."
         if len(hosts) > 1:
-            yield (
-                f"They are from {len(hosts)} hosts, whose clocks may differ. Compare timestamps across hosts with care."
-            )
+            yield (f"They are from {len(hosts)} hosts, whose clocks may differ. Compare times across hosts with care.")
         if len({member.info.command for member in members}) > 1:
             yield f"Their commands differ. The one shown is that of {members[0].path.name}."
         if min(each.info.elapsed_ns + each.moved.shift_ns for each in members) < max(

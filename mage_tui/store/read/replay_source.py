@@ -21,7 +21,7 @@ LONGEST_MOVE_S = 0.25
 UNTIMED_OUTPUT = b"\x1b[2mThis session does not say when its output was printed, so that shows at the end.\x1b[0m\r\n"
 NO_MOMENTS = "ncu does not say when a kernel ran, so this replay's pace is not the program's."
 PAST_THE_CAP = (
-    "Individual launches before {moment} were removed by the cap on stored launches. This replay starts there and "
+    "Launches before {moment} were removed by the cap. This replay starts there and "
     "counts only later ones; its "
     "last frame has the whole run's totals."
 )

@@ -60,9 +60,7 @@ class CodePane(LinkedLinesPane):
     def placeholder(self, width: int, height: int) -> list[Line]:
         if self._answer is None:
             return centered_message("Reading…", "", width, height, "muted")
-        reason = (
-            self._answer.error or "It is recorded only for Triton and Inductor kernels that were compiled for a GPU."
-        )
+        reason = self._answer.error or "It is recorded only for Triton and Inductor kernels compiled for a GPU."
         return centered_message("No compiled code", reason, width, height)
 
     def heading(self) -> Line:

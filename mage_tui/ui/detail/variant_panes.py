@@ -47,7 +47,7 @@ class DurationsPane(Pane):
         line += [blank(2), *facts(("share", text.percent(row.share)))]
         if row.autotune_calls:
             tuning = f"{text.count(row.autotune_calls)} in {text.duration(row.autotune_ns)}"
-            line += [blank(2), *facts(("tuning (excluded)", tuning))]
+            line += [blank(2), *facts(("plus tuning", tuning))]
         return line
 
     def body(self, width: int, height: int) -> list[Line]:
@@ -56,9 +56,7 @@ class DurationsPane(Pane):
             return centered_message(*(gone if self._is_read else ("Reading…", "")), width, height)
         row = self._detail.row
         if not self._detail.durations:
-            why = (
-                "It ran only in tuning trials or cache flushes, which are counted separately." if not row.calls else ""
-            )
+            why = "It ran only in tuning trials or cache flushes, counted separately." if not row.calls else ""
             return centered_message("No durations to show", why, width, height)
         times = (("min", row.min_ns), ("median", row.median_ns), ("p99", row.p99_ns), ("max", row.max_ns))
         bins, low, high = log_bins(self._detail.durations, width // _BIN_CELLS)

@@ -58,9 +58,7 @@ class OverviewScreen(PolledScreen):
         Binding("w", "window", "Window", tooltip=f"Whole run, or the last {RECENT_S:g} s", id="session.window"),
         *WINDOW_BINDINGS,
         Binding("W", "steady_steps", "Count only the steps after the warm-up", False, id="session.steady_steps"),
-        Binding(
-            "p,space", "pause", "Pause", tooltip="Pause the display; the program keeps running", id="session.pause"
-        ),
+        Binding("p,space", "pause", "Pause", tooltip="Pause the display; the program continues", id="session.pause"),
         Binding("c", "columns", "Columns", tooltip="Choose columns", id="session.columns"),
         Binding("i", "type", "Input", tooltip="Type input to the program", priority=True, id="session.input"),
         Binding("h", "app.history", "History", tooltip="History of sessions", id="session.history"),

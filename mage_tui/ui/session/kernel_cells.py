@@ -81,11 +81,11 @@ def on_screen(column: KernelColumn) -> Column[Row]:
     match column.key:
         case "share":
             # The usual order, so it is read without a call into Python for each of thousands of rows.
-            return replace(plain, cell=_share, order=attrgetter("total_ns"), stretch=10)
+            return replace(plain, cell=_share, order=attrgetter("total_ns"), stretch=12)
         case "trend":
             return replace(plain, cell=_trend, order=None, stretch=8)
         case "roof":
-            return replace(plain, cell=_roof, stretch=7)
+            return replace(plain, cell=_roof, stretch=5)
         case "winback":
             return replace(plain, cell=_win_back)
         case "occupancy":

@@ -30,9 +30,7 @@ def require(device: str, inputs: int, outputs: int | None, weights: int, item_by
     sizes = f"at least {sizes}" if outputs is None else f"{sizes} and {_size(outputs)} of outputs"
     memory = "GPU memory" if device == "cuda" else "memory"
     amount = f"{'at least' if outputs is None else 'about'} {_size(needed)} of {memory}"
-    problem = (
-        f"With {sizes}, {workers} implementations and the float64 result need {amount}, and {_size(free)} is free."
-    )
+    problem = f"With {sizes}, {workers} versions and the float64 result need {amount}, and {_size(free)} is free."
     raise Fault("task", f"{problem} Make the inputs smaller, or compare fewer at a time.")
 
 
