@@ -127,7 +127,7 @@ def test_a_librarys_long_tuning_is_start_up():
         process.launch(MATMUL, 10 * MS)
     analysis = analyze(trace_of(process))
     assert analysis.findings == ()
-    assert "Findings leave out the first 2.20 s as start-up." in analysis.notes
+    assert "Findings exclude the first 2.20 s as start-up." in analysis.notes
 
 
 def test_a_few_steps_do_not_hide_the_work_that_follows_them():
@@ -329,7 +329,7 @@ def test_the_slowest_rank_is_the_one_that_waits_least():
     assert [(rank.rank, rank.slowest) for rank in analysis.ranks] == [(0, False), (1, True), (2, False)]
     assert (analysis.ranks[0].compute_ns, analysis.ranks[0].exposed_ns) == pytest.approx((190 * MS, 120 * MS), rel=0.06)
     (finding,) = analysis.findings
-    assert (finding.rule, finding.title) == ("straggler", "The others wait for rank 1")
+    assert (finding.rule, finding.title) == ("straggler", "Straggler: the others wait for rank 1")
     assert finding.at_stake_ns == pytest.approx(100 * MS, rel=0.06)
 
 

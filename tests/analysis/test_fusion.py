@@ -18,10 +18,10 @@ NAMELESS = [called("sin", 30), called("cos", 30), called("exp", 31)]
 
 def test_one_run_is_split_between_the_stretches_that_it_comes_from():
     norm, other = findings_of(repeating((MATMUL, MS), called("add", 50), *NORM, *NAMELESS))
-    assert norm.evidence.startswith("At model.py:10-12, 76 passes")
+    assert norm.evidence.startswith("At model.py:10-12, 76 memory-bound launches")
     assert (norm.title, norm.at_stake_ns) == ("Looks like an RMS norm, unfused", 19 * 251 * US)
     assert "mage_tui.rmsnorm" in norm.advice
-    assert other.evidence.startswith("At model.py:30-31, 57 passes")
+    assert other.evidence.startswith("At model.py:30-31, 57 memory-bound launches")
     assert (other.title, other.at_stake_ns) == ("Memory-bound kernels that could fuse", 19 * 200 * US)
     assert "--ops" not in other.advice
 
@@ -44,7 +44,7 @@ def test_a_memset_and_a_clone_do_not_break_a_run():
     clone = kernel("Memcpy DtoD (Device -> Device)", "memcpy", op=Op("aten.pow", file="model.py", line=10))
     memset = kernel("Memset", "memset")
     (finding,) = findings_of(repeating((MATMUL, MS), NORM[0], (memset, US), NORM[1], (clone, 100 * US), *NORM[2:]))
-    assert "95 passes over memory, in 19 unbroken runs" in finding.evidence
+    assert "95 memory-bound launches, in 19 sequences" in finding.evidence
 
 
 def test_backward_ops_do_not_name_a_layer():
@@ -82,7 +82,7 @@ def test_attention_has_its_products_and_its_softmax_at_stake_too():
 
 
 @pytest.mark.parametrize(
-    ("softmax", "advice"), [("_softmax", "call F.scaled_dot_product_attention"), ("_safe_softmax", "fell back")]
+    ("softmax", "advice"), [("_softmax", "Call F.scaled_dot_product_attention"), ("_safe_softmax", "fell back")]
 )
 def test_the_projections_of_a_module_called_on_one_line_are_not_at_stake(softmax, advice):
     passes = [called(name, 10) for name in ("mul", "clone", "masked_fill")]
@@ -92,11 +92,11 @@ def test_the_projections_of_a_module_called_on_one_line_are_not_at_stake(softmax
 
 
 def test_a_loop_on_one_line_is_not_taken_for_one_kernel():
-    def stake_ns(line):
+    def saving_ns(line):
         passes = [called(name, line) for _ in range(40) for name in ("lerp", "mul", "sqrt", "div")]
         return findings_of(repeating((MATMUL, MS), *passes))[0].at_stake_ns
 
-    assert stake_ns(line=10) == stake_ns(line=None)
+    assert saving_ns(line=10) == saving_ns(line=None)
 
 
 def test_a_starved_card_may_be_the_fault_of_recording_the_ops():
@@ -106,5 +106,5 @@ def test_a_starved_card_may_be_the_fault_of_recording_the_ops():
             process.launch(what, 2 * US, host_ns=30 * US)
         return findings_of(process)[0].advice
 
-    assert "Recording the ops" in advice(called("add", 1)[0])
-    assert "Recording the ops" not in advice(kernel("tiny"))
+    assert "Recording ops" in advice(called("add", 1)[0])
+    assert "Recording ops" not in advice(kernel("tiny"))

@@ -19,8 +19,8 @@ def strided(share, of_the_bytes=0.5):
 @pytest.mark.parametrize(
     ("what", "rule", "stake_share", "evidence"),
     [
-        (kernel("slow", cost=moving(0.2, MS)), "below-roof", 0.8, "670 GB/s, 20% of the DRAM roof"),
-        (kernel("slow", cost=multiplying(0.1, MS)), "below-roof", 0.9, "10% of the bf16 tensor roof"),
+        (kernel("slow", cost=moving(0.2, MS)), "below-roof", 0.8, "670 GB/s, 20% of the DRAM peak"),
+        (kernel("slow", cost=multiplying(0.1, MS)), "below-roof", 0.9, "10% of the bf16 tensor peak"),
         (kernel("spills", cost=moving(0.2, MS), spills=300, registers=255), "spills", 0.8, "300 words"),
         (kernel("few", cost=moving(0.05, MS), grid=(4, 2, 1)), "small-grid", 124 / 132, "124 of the GPU's 132 SMs"),
         (kernel("few", "library", grid=(33, 1, 1)), "small-grid", 0.75, "A grid of 33"),

@@ -103,10 +103,10 @@ def test_latency_is_too_little_work_or_too_few_blocks(cost, us, grid, bound):
 @pytest.mark.parametrize(
     ("cost", "us", "reason"),
     [
-        (work(30), 10, "fits L2"),
+        (work(30), 10, "fits in L2"),
         (work(100), 80, "part of its working set"),
-        (work(1000), 500, "cost must be off"),
-        (work(1, fp32=1000), 50, "Above the fp32 roof"),
+        (work(1000), 500, "cost is too high"),
+        (work(1, fp32=1000), 50, "Above the fp32 peak"),
         (work(1000, "upper_bound"), 500, "upper bound"),
     ],
 )
@@ -115,13 +115,13 @@ def test_above_the_roof_is_explained_and_not_clamped(cost, us, reason):
     assert found.roof_share >= 1.25
     assert found.win_back_ns == 0
     assert reason in found.roof_note
-    assert ("must be off" in found.roof_note) == (reason == "cost must be off")
+    assert ("is too high" in found.roof_note) == (reason == "cost is too high")
 
 
 def test_an_upper_bound_says_which_way_it_errs():
     found = row(ran(work(50, "upper_bound"), 100))
     assert (found.roof_share, found.win_back_ns) == (pytest.approx(0.5), 50_000)
-    assert "at most this share of the roof, and at least this time" in found.roof_note
+    assert "at most this % of peak, and at least this potential saving" in found.roof_note
 
 
 @pytest.mark.parametrize(
@@ -146,7 +146,7 @@ def test_no_figures_where_they_would_mislead(cost, options, reason):
     [
         (work(100), {"roofs": None}, "--calibrate"),
         (Cost(None, 100e6, "declared"), {}, "FLOPs are unknown"),
-        (work(100, fp64=1), {"roofs": replace(ROOFS, compute=ROOFS.compute[1:])}, "fp64 roof is unknown"),
+        (work(100, fp64=1), {"roofs": replace(ROOFS, compute=ROOFS.compute[1:])}, "fp64 peak is unknown"),
         (Cost(None, 100e6, "exact"), {"kind": "memcpy", "name": "Memcpy HtoD (Pinned -> Device)"}, "link"),
         (Cost(None, 100e6, "exact"), {"kind": "memcpy", "name": "Memcpy PtoP (Device -> Device)"}, "link"),
     ],
@@ -227,7 +227,7 @@ def test_with_too_much_unknown_only_the_time_to_win_back_is_left(us, calls):
     found = row(ran(work(50), 100, calls=97), ran(Cost(), us, calls=calls))
     assert (found.cost.source, found.bytes_per_s, *against_the_roof(found)) == (None,) * 6
     assert found.win_back_ns == 97 * 50_000
-    assert "time to win back is over 97 of" in found.roof_note
+    assert "potential saving is over 97 of" in found.roof_note
 
 
 def test_occupancy_and_op_are_the_costliest_variants():

@@ -172,7 +172,7 @@ def test_says_why_there_are_none():
     assert steps_of(once).steps is None
     assert "--step" in steps_of(once).notes[0]
     assert "no range is named 'nope'" in steps_of(once, "nope").notes[0]
-    assert "no whole step" in steps_of(trace_of(train(Process(), 9), window=(0, 1500 * US))).notes[0]
+    assert "no complete step" in steps_of(trace_of(train(Process(), 9), window=(0, 1500 * US))).notes[0]
 
 
 def imported(name, kind="library", **variant):

@@ -124,15 +124,15 @@ def test_the_gpu_is_the_most_idle_of_those_allowed(monkeypatch, visible, wanted,
         (RuntimeError("CUDA error: an illegal memory access was encountered\nSearch for it."), True),
         (RuntimeError("CUDA error: operation not supported on global/shared address space"), True),
         (RuntimeError("Triton Error [CUDA]: misaligned address"), True),
-        (Fault("error", "CUDA answered CUDA_ERROR_ILLEGAL_ADDRESS."), True),
-        (Fault("error", "CUDA answered CUDA_ERROR_INVALID_ADDRESS_SPACE."), True),
-        (Fault("error", "CUDA answered CUDA_ERROR_INVALID_VALUE."), False),
+        (Fault("error", "CUDA returned CUDA_ERROR_ILLEGAL_ADDRESS."), True),
+        (Fault("error", "CUDA returned CUDA_ERROR_INVALID_ADDRESS_SPACE."), True),
+        (Fault("error", "CUDA returned CUDA_ERROR_INVALID_VALUE."), False),
         (RuntimeError("CUDA error: operation not supported"), False),
     ],
 )
 def test_each_error_of_a_wild_address_is_called_that(error, is_bad):
     fault = fault_of(error, "error")
-    assert (fault.cause, fault.message.startswith("A kernel touched a bad address.")) == ("error", is_bad)
+    assert (fault.cause, fault.message.startswith("A kernel accessed an invalid address.")) == ("error", is_bad)
     assert fault.message.endswith(str(error).splitlines()[0])
 
 

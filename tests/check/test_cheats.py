@@ -39,7 +39,7 @@ def test_a_hang_and_a_syntax_error_leave_the_others_ranked(cli):
 def test_zeros_fail_against_a_tiny_reference(cli):
     cli.write("task.py", DOUBLE.replace("x * 2", "x * 1e-20"))
     cli.write("zeros.py", "def double(x): return x * 0")
-    assert "FAIL  zeros.py: wrong values" in cli("check", "task.py:double", "zeros.py", status=1).stdout
+    assert "FAIL  zeros.py: incorrect values" in cli("check", "task.py:double", "zeros.py", status=1).stdout
 
     cli.write("task.toml", 'reference = "task.py:double"\n[tolerance]\natol = 1e-4\nreason = "habit"')
     assert "zeros would pass for out" in cli("check", "task.toml", "zeros.py", status=2).stderr
@@ -145,7 +145,7 @@ def test_large_tensors_are_judged_where_they_are_and_never_reach_the_disk(cli):
     entries = entries_of(verdict_of(cli, "compare", *names, "--device", "cpu", status=1))
     assert entries["honest"]["outcome"] == "passed"
     assert entries["last_wrong"]["failure"]["mismatch"]["worst_index"] == [1099, 999]
-    assert "1.5% too large on the whole" in entries["scaled"]["failure"]["message"]
+    assert "1.5% too large on average" in entries["scaled"]["failure"]["message"]
 
 
 def test_what_cannot_fit_is_refused_before_it_is_drawn(cli):
@@ -158,7 +158,7 @@ def test_inputs_that_no_seed_repeats_are_refused_and_a_generator_without_one_get
     cli.write("task.py", DOUBLE.replace("np.random.randn(size)", "np.random.default_rng().normal(size=size)"))
     assert cli("check", "task.py:double", "task.py:double", "--no-timing").stdout.startswith("PASS")
     cli.write("task.py", DOUBLE.replace("np.random.randn(size)", "np.random.RandomState().randn(size)"))
-    assert "other values for the same seed" in cli("check", "task.py:double", "task.py:double", status=2).stderr
+    assert "different values for the same seed" in cli("check", "task.py:double", "task.py:double", status=2).stderr
 
 
 def test_a_long_mean_is_told_from_that_of_a_part(cli):

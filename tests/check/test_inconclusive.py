@@ -44,7 +44,7 @@ def doubt_of(cli, task, candidate, *options):
     [
         ("constant", "does not depend on the inputs", "draw random values"),
         ("noise", "only rounding noise", "does not cancel out"),
-        ("faint", "Other values of y change the answer by less", "Draw them larger"),
+        ("faint", "Other values of y change the result by less", "Draw them larger"),
     ],
 )
 def test_each_reason_says_what_to_change(cli, name, reason, remedy):

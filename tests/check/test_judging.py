@@ -130,9 +130,9 @@ def test_errors_that_are_each_allowed_fail_together(verdict_on, dtype, units):
     exact = torch.from_numpy(normal(64, 1000))
     own, unit = exact.to(dtype), torch.finfo(dtype).eps / 2
     assert verdict_on((exact * (1 + unit / 50)).to(dtype), own, exact) is None
-    assert "too small on the whole" in verdict_on((exact * (1 - units * unit)).to(dtype), own, exact).message
+    assert "too small on average" in verdict_on((exact * (1 - units * unit)).to(dtype), own, exact).message
     noisy = exact + exact.flip(1).sign() * exact * units * unit
-    assert "have a spread of" in verdict_on(noisy.to(dtype), own, exact).message
+    assert "have an RMS of" in verdict_on(noisy.to(dtype), own, exact).message
 
 
 def test_an_element_that_was_never_written_is_named_so(verdict_on):

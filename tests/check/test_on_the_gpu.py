@@ -72,7 +72,7 @@ def test_cuda_mistakes_have_their_causes(real_gpu):
     with the_counters():
         verdict = verdict_of(real_gpu, "compare", "rectify.py:rectify", *names, status=1)
     assert list(causes_of(verdict).values()) == [None, "out_of_bounds", "error", "error"]
-    assert entries_of(verdict)["illegal.cu"]["failure"]["message"].startswith("A kernel touched a bad address.")
+    assert entries_of(verdict)["illegal.cu"]["failure"]["message"].startswith("A kernel accessed an invalid address.")
 
 
 @needs_nvrtc

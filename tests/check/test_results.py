@@ -94,7 +94,7 @@ async def test_the_history_opens_it_on_the_screen(judged, tmp_path):
         await user.press("end")
         await user.sees("95% interval")
         await user.press("2")
-        await user.sees("SHA-256", "the least for")
+        await user.sees("SHA-256", "the minimum for")
         await user.press("escape")
         await user.sees("95% interval")
         await user.press("escape")

@@ -124,7 +124,7 @@ def test_an_argument_changes_only_if_declared_and_is_then_compared(cli):
     )
     verdict = verdict_of(cli, "compare", "task.toml", "task.py:again", "task.py:forgets", status=1)
     assert causes_of(verdict) == {"again": None, "forgets": "values"}
-    assert verdict["entries"][1]["failure"]["message"].startswith("40 of 40 elements of total are wrong")
+    assert verdict["entries"][1]["failure"]["message"].startswith("40 of 40 elements of total are incorrect")
 
 
 def test_constants_that_a_task_draws_as_it_loads_are_the_same_in_each_process(cli):

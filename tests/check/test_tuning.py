@@ -51,7 +51,7 @@ def test_an_interrupted_search_goes_on_and_prints_its_winner(tuning, ending):
     run = tuning.start("tune", "task.py:double", "tuned.py")
     wait_for(lambda: len(loaded(tuning)) == 2, "the second configuration")
     run.send_signal(ending)
-    assert ("goes on from here" in run.communicate()[1]) == (ending == signal.SIGINT)
+    assert ("resumes from here" in run.communicate()[1]) == (ending == signal.SIGINT)
     wait_for(lambda: is_gone(loaded(tuning)[1][2]), "the worker to be ended")
     hold.unlink()
 

@@ -44,7 +44,7 @@ def test_an_error_that_all_elements_share_is_found_in_bfloat16(cli):
     wrong = ("last_tile", "last_element", "scaled", "no_mean", "no_epsilon")
     found = failures(cli, source, "norm", "right", "keeps_its_argument", *wrong)
     assert causes(found) == {"right": None, "keeps_its_argument": "cached"} | dict.fromkeys(wrong, "values")
-    assert "other addresses" in found["keeps_its_argument"]["hint"]
+    assert "new addresses" in found["keeps_its_argument"]["hint"]
     assert found["no_epsilon"]["during"].startswith("inputs × 0.0001")
 
 

@@ -53,13 +53,13 @@ def test_quitting_can_detach_and_open_picks_the_run_up(standin):
             terminal.expect("etach")
             terminal.type("d")
             status, left = terminal.finish()
-        assert (status, "runs on" in left) == (0, True)
+        assert (status, "keeps running" in left) == (0, True)
         with Terminal(standin, "open", "last", forked=True) as terminal:
             terminal.expect("running", "heavy")
             terminal.type("q")
             terminal.expect("etach")
             terminal.type("d")
-            assert "The program runs on; `mage-tui stop" in terminal.finish()[1]
+            assert "The program keeps running; `mage-tui stop" in terminal.finish()[1]
         with Terminal(standin, "open", "last", forked=True) as terminal:
             terminal.expect("running", "heavy", "training")
             standin.write("enough", "")

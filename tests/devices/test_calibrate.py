@@ -49,11 +49,11 @@ def test_each_measurement_fails_alone_and_the_best_way_is_kept(cli, python):
     lines = cli("doctor", "--calibrate", "--python", python).stdout.splitlines()
     table = {line.split("  ")[0]: " ".join(line.split()) for line in lines[1:-1]}
     roofs = measured_roofs(H100)
-    assert table["ROOF"] == "ROOF MEASURED DATA SHEET SHARE BY"
+    assert table["PEAK"] == "PEAK MEASURED DATA SHEET SHARE BY"
     assert table["DRAM"] == "DRAM 3.10 TB/s 3.35 TB/s 93% write"
-    assert table["fp64"].endswith("not kept: the worker was killed by signal 9")
-    assert table["int8 tensor"].endswith("not kept: no int8 here")
-    assert lines[-1].endswith(f"To forget them, delete {path_for(H100.name)}")
+    assert table["fp64"].endswith("not saved: the worker was killed by signal 9")
+    assert table["int8 tensor"].endswith("not saved: no int8 here")
+    assert lines[-1].endswith(f"To discard them, delete {path_for(H100.name)}")
     assert (roofs.dram_bytes_per_s, roofs.l2_bytes_per_s, roofs.l2_bytes) == pytest.approx((3.1e12, 6e12, 50 << 20))
     tensor = {"fp64": 60e12, "tf32": 400e12, "fp16": 750e12, "bf16": 800e12, "fp8": 1500e12}
     assert dict(roofs.compute) == pytest.approx({"fp32": 64e12, **{f"{k} tensor": v for k, v in tensor.items()}})
@@ -90,12 +90,12 @@ def test_without_a_gpu_it_says_what_it_needs(cli):
 
 
 def test_roofs_are_kept_by_kind_of_gpu():
-    assert _gpu(H100, "").finding.endswith("data sheet roofs")
+    assert _gpu(H100, "").finding.endswith("data sheet peaks")
     path = keep(Calibration(H100.name, 132, 1.7e9, ROOFS))
     assert list(path.parent.iterdir()) == [path]
     assert measured_roofs(replace(H100, uuid="GPU-b1")) == measured_roofs(replace(H100, sm_count=None)) == ROOFS
     assert [measured_roofs(each) for each in (replace(H100, sm_count=16), Device(name="../x"), Device())] == [None] * 3
-    assert "roofs measured 2023-11" in _gpu(H100, "").finding
+    assert "peaks measured 2023-11" in _gpu(H100, "").finding
     assert "--calibrate" in _gpu(Device(name="Unheard of"), "").fix
 
 

@@ -75,7 +75,7 @@ def test_it_prints_on_an_ascii_stream(cli, pair):
         (["1", "2", "3"], "two sessions at most"),
         (["--fail-above", "nan"], "takes a percentage"),
         (["--range", "missing", "--fail-above", "5"], "In the new run"),
-        (["--from", "50", "--fail-above", "5"], "Neither run has any launches in the part that was chosen"),
+        (["--from", "50", "--fail-above", "5"], "Neither run has any launches in the selected part"),
     ],
 )
 def test_what_cannot_be_compared_exits_with_2(cli, pair, arguments, words):
@@ -136,7 +136,7 @@ def test_the_previous_run_is_the_latest_sound_one_of_the_same_command_and_folder
     save(history / "empty.mage", Process(), started_at=3000)
     (history / "junk.mage").write_text("junk")
     assert find_previous(now).stem == "2"
-    with pytest.raises(MageError, match="does not say where"):
+    with pytest.raises(MageError, match="does not record the folder"):
         diff(None, "transformer")
 
 

@@ -191,7 +191,7 @@ def under(device=H100, mhz=1980, reasons=(), versions=(("torch", "2.11"),), **se
     [
         ({"device": replace(H100, name="NVIDIA A100")}, "card", "HBM3 → NVIDIA A100"),
         ({"mhz": 1400}, "clock", "1980 MHz → 1400 MHz"),
-        ({"reasons": ("thermal",)}, "throttling", "(thermal) in 0% of the old run's readings under load, and 100%"),
+        ({"reasons": ("thermal",)}, "throttling", "(thermal) in 0% of the old run's samples under load, and 100%"),
         ({"versions": (("torch", "2.12"), ("triton", "3.6"))}, "versions", "differ: torch 2.11 → 2.12."),
         ({"clock": "nsys"}, "back end", "was cupti, and is now nsys"),
         ({"dropped": 7}, "launches", "dropped 7"),

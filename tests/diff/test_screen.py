@@ -131,7 +131,7 @@ async def test_the_rerun_asks_first_opens_live_and_is_compared_at_its_end(histor
             await user.press("y")
             await user.sees("● running")
             await user.press("escape", "ctrl+r")
-            await user.sees("● running", "still going on")
+            await user.sees("● running", "still in progress")
             await user.press("q")
             await user.sees("The program is still running.")
             await user.press("escape")

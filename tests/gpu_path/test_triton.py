@@ -157,7 +157,7 @@ def test_a_patch_that_does_not_fit_says_so_and_timing_goes_on(standin):
     standin("run", standin.write("new_triton.py", script))
     report = standin.report()
     assert kernel(report, "k")["total_us"] == 2
-    assert "triton.compiler.compiler does not fit" in report["notes"][0]
+    assert "triton.compiler.compiler is not supported" in report["notes"][0]
 
 
 def run_blocks(cli, clock):

@@ -73,7 +73,7 @@ def test_a_session_kept_elsewhere_goes_only_by_its_path(cli, home):
     first, second = cli.folder / "first.mage", cli.folder / "second.mage"
     link = add_run(home, 2, at=first)
     add_run(home, 1, at=second)
-    assert "Only leaves the history" in cli("rm", "-y", link.stem).stdout
+    assert "Only removed from the history" in cli("rm", "-y", link.stem).stdout
     cli("rm", "-y", "second.mage")
     assert (first.exists(), second.exists(), os.listdir(home / "sessions")) == (True, False, [])
 
@@ -115,7 +115,7 @@ def test_prune_spares_what_the_user_cared_for(cli, home):
     (damaged := add_run(home, 60)).write_bytes(b"from a newer version")
     os.utime(damaged, (1, 1))
     add_run(home, 40)
-    assert "kept elsewhere: 3" in cli("prune", "--older-than", "30d", "--yes").stdout
+    assert "stored elsewhere: 3" in cli("prune", "--older-than", "30d", "--yes").stdout
     assert set(cli.sessions()) == {*kept, *spared, damaged}
     cli("prune", "--older-than", "4w", "--all", "--yes")
     assert set(cli.sessions()) == {*kept, damaged}

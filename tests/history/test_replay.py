@@ -110,7 +110,7 @@ def test_launches_lost_to_the_cap_are_said_to_be_missing(tmp_path):
             played = at(replay, 7 * S, query)
             counted = (ends > replay.reel.start_ns) & (ends <= 7 * S) & ~launches["tuning"]
             assert sum(row.calls for row in played.rows) == counted.sum()
-            assert "lost to the cap" in played.notes[0]
+            assert "removed by the cap" in played.notes[0]
         assert at(replay, 11 * S).session.calls == (~launches["tuning"]).sum()
 
 

@@ -39,7 +39,7 @@ def test_launches_are_counted_while_the_disk_is_full_and_recorded_again_after(jo
         wait_for(lambda: not session._location.live.unsaved().fields, "the recovery")
         launch(run, session, "during", (200, 100))
     summary = run.communicate()[1]
-    assert (run.returncode, "missing from every figure: 100" in summary) == (3, True)
+    assert (run.returncode, "missing from every metric: 100" in summary) == (3, True)
     snapshot = job.snapshot()
     assert {row.name: row.calls for row in snapshot.rows} == {"before": 100, "during": 100}
     assert snapshot.busy_share is None

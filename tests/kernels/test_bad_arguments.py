@@ -40,7 +40,7 @@ MISTAKES = {
     "() and (4, 6) have no inner": lambda: matmul(randn(), M),
     "(2,), (3,) do not broadcast": lambda: matmul(randn(2, 4, 6), randn(3, 6, 4)),
     "a is torch.float32, b is torch.float16": lambda: matmul(M, M.T.half()),
-    "two stacks of as many matrices": lambda: bmm(M, M.T),
+    "batches of the same number of matrices": lambda: bmm(M, M.T),
     "each must be (batch, heads, length, dim)": lambda: flash_attention(M, M, M),
     "must be a multiple of k's": lambda: flash_attention(Q, Q[:, :3], Q[:, :3]),
     "the same heads and length": lambda: flash_attention(Q, Q, Q[:, :, :4]),

@@ -16,7 +16,7 @@ async def test_profile_records_under_nsys_and_ncu(cli, tmp_path):
 
         run = await agent("profile", command=["true"], backend="ncu", env=path, kernel="nvjet", launch_limit=2)
         assert "regex:nvjet" in tools.recordings()[-1]
-        assert "`launch_limit`" in " ".join(run["notes"])
+        assert "--launch-limit" in " ".join(run["notes"])
         assert "DRAM bytes" in (await agent("kernel_detail", kernel=MATMUL))["counters"]
 
         assert "`backend` ncu" in await agent.refusal("profile", command=["true"], kernel="nvjet")

@@ -117,13 +117,13 @@ def test_a_real_rerun_fits_its_real_session(cli):
     path = shutil.copyfile(RAW.with_name("few.mage"), cli.folder / "few.mage")
     before, rerun = cli.report(path), ncu_csv.parse(RAW.with_name("few.ncu-raw.csv"), "few", lambda _: None)
     assert launch_counts(cli.report(RAW.with_name("few.ncu-raw.csv"))) == launch_counts(before)
-    launches = [Profiled(each.full_name, each.shape, each.counters, each.card[1].name) for each in rerun.launches]
+    launches = [Profiled(each.full_name, each.shape, each.counters, each.gpu[1].name) for each in rerun.launches]
     attach(path, launches, None, from_the_first=True)
     old, new = (kernel(each, "scale<float>") for each in (before, cli.report(path)))
     assert [new[name] for name in TIMES] == [old[name] for name in TIMES]
     assert (new["counters"]["launches"], new["flops_by_type"]["fp32"], new["bound"]) == (3, 2 << 22, "memory")
     # It has no half-precision arithmetic, but ncu counts an HFMA2 in each thread.
-    assert (new["flops_by_type"]["fp16"], "fp16 may be too many" in new["cost_note"]) == (4 << 22, True)
+    assert (new["flops_by_type"]["fp16"], "fp16 count may be too high" in new["cost_note"]) == (4 << 22, True)
     assert next(iter(new["counters"]["stalls"])) == "long_scoreboard"
 
 

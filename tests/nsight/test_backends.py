@@ -206,7 +206,7 @@ def test_runs_under_other_filters_are_not_compared_and_a_rerun_keeps_them(cli, t
     cli("run", "--backend", "ncu", "--name", "all", "app.py")
     filters = ["--kernel", "scale_add", "--launch-limit", "2"]
     assert "previous run" not in cli("run", "--backend", "ncu", *filters, "app.py").stderr
-    assert "ncu chose other launches" in cli("diff", "all", "last", "--fail-above", "5", status=2).stderr
+    assert "ncu measured different launches" in cli("diff", "all", "last", "--fail-above", "5", status=2).stderr
     with SessionReader(cli.sessions()[-1]) as session:
         cli("run", *same_options(session.info()), "app.py")
     before, again = ([word for word in call if "mage-tui-" not in word] for call in tools.recordings()[-2:])

@@ -75,7 +75,7 @@ def test_no_timeline_is_made_up(tmp_path):
         analysis, timeline = session.analysis(), session.timeline(Query(), None, 80)
         assert {row.trend for row in session.snapshot().rows} == {()}
     assert [(each.rule, each.kernel, each.window_ns) for each in analysis.findings] == [("below-roof", SOFTMAX, None)]
-    assert "ncu measured its SMs at 75% of their peak" in analysis.findings[0].evidence
+    assert "ncu measured SM throughput at 75% of peak" in analysis.findings[0].evidence
     assert "in 3 calls" in analysis.findings[0].evidence
     assert (timeline.lanes, timeline.busy_share, "no timeline" in timeline.note) == ((), None, True)
 

@@ -11,7 +11,7 @@ PACKED = gzip.compress(WHOLE, mtime=0)
 BAD_FILES = {
     "empty": (lambda: b"", "it is empty"),
     "text": (lambda: b"loss 0.25\n", "nor in a format that can be imported"),
-    "other JSON": (lambda: b'{"schemaVersion": 1, "events": []}', "no list `traceEvents`"),
+    "other JSON": (lambda: b'{"schemaVersion": 1, "events": []}', "lacks `traceEvents`"),
     "zip": (lambda: b"PK\x03\x04" + bytes(100), "Unpack it first"),
     "cut in an event": (lambda: WHOLE[:30_001], "is cut off"),
     "cut after an event": (lambda: WHOLE[: WHOLE.rindex(b"},") + 1], "is cut off"),

@@ -13,7 +13,7 @@ ANALYSIS = Analysis(
     steps=Steps("the optimizer's step", 200, 3, (0, 10**9), 4.9e6, 5e6, 1e6, (), KERNELS),
     ranks=(Rank(100, 0, 10**9, 5 * 10**8, 10**8), Rank(101, 1, 10**9, 10**8, 0, True)),
     span_ns=10**9,
-    notes=("Findings are for the 200 steps after 3 of warm-up.",),
+    notes=("Findings cover the 200 steps after 3 of warm-up.",),
 )
 
 
@@ -26,13 +26,13 @@ def test_card_steps_communication_and_findings_in_that_order(sample):
     expected = [
         "NVIDIA H100 80GB HBM3",
         "fp32 67.0 TFLOP/s 20 FLOP/B",
-        "200 counted, after 3 of warm-up · median 4.90 ms · mean 5.00 ms · idle 1.00 ms a step (20.0%)",
+        "200 counted, after 3 of warm-up · median 4.90 ms · mean 5.00 ms · idle 1.00 ms per step (20.0%)",
         "kernel_0 2.5 1.00 ms 20.0%",
-        "… 2 more, 211 µs a step",
+        "… 2 more, 211 µs per step",
         "1 101 1.00 s 100 ms 0 ns slowest",
-        "1. Strided access: a\\x1b[2Jb · up to 250 ms (25%) at stake",
-        "Next: Take a tile.",
-        "2. Another process is on the GPU · time at stake unknown",
+        "1. Strided access: a\\x1b[2Jb · saves up to 250 ms (25%)",
+        "Fix: Take a tile.",
+        "2. Another process is on the GPU · potential saving unknown",
         ANALYSIS.notes[0],
     ]
     assert [line for line in lines if line in expected] == expected

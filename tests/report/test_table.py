@@ -28,7 +28,7 @@ def test_at_80_columns(sample):
         "triton_red_fused__to_copy_…_backward_12   4.0%  9,000  10.0 ms  1.06 µs  -",
         "fill<int>                                    -      0        -        -  -",
         "",
-        "Tuning trials and cache flushes, counted apart: 780 (90.0 ms).",
+        "Tuning trials and cache flushes, counted separately: 780 (90.0 ms).",
     ]
 
 
@@ -72,7 +72,7 @@ def test_a_limit_accounts_for_what_it_hides(sample):
     report = render_table(sample, limit=1)
     assert "fill<int>" not in report
     assert "2 more, 10.0 ms in all" in report
-    assert "counted apart: 780" in report
+    assert "counted separately: 780" in report
     assert "more" not in render_table(sample, limit=3)
 
 
@@ -85,7 +85,7 @@ def test_what_limits_trust_is_said_once(sample):
     limits = CLOCKS["interpreter"].caveat
     sample = replace(sample, rows=(replace(sample.rows[0], clock="interpreter"),), notes=("A gap.", limits))
     report = render_table(with_session(sample, dropped=1234), width=400)
-    assert report.splitlines()[-3:] == ["Launches dropped, and missing from every figure: 1,234.", limits, "A gap."]
+    assert report.splitlines()[-3:] == ["Launches dropped, and missing from every metric: 1,234.", limits, "A gap."]
 
 
 def test_an_empty_table_says_why(sample):
@@ -114,7 +114,7 @@ def test_ascii_keeps_the_layout(sample):
 
 def test_roof_figures_are_shown_by_default_even_at_80_columns(explained):
     report = render_table(explained, width=80)
-    assert cells(report, 0)[5:] == ["OF ROOF", "BOUND", "WIN BACK"]
+    assert cells(report, 0)[5:] == ["% OF PEAK", "BOUND", "SAVING"]
     assert cells(report, 1)[5:] == ["70%", "compute", "7.30 ms"]
     assert cells(report, 2)[5:] == ["≤2%", "latency", "≥9.80 ms"]
     assert "≥ is a lower bound." in report
@@ -126,7 +126,7 @@ def test_the_columns_that_explain_a_kernel(explained):
     ids = ("gbps", "tflops", "roof", "occupancy", "winback", "intensity", "best", "source", "op", "caller")
     report = render_table(explained, width=200, columns=ids)
     assert tuple(COLUMNS)[list(COLUMNS).index("bound") + 1 :] == ids
-    assert "|".join(cells(report, 0)[1:]) == "GB/s|TFLOP/s|OF ROOF|OCCUPANCY|WIN BACK|FLOP/B|BEST|SOURCE|OP|CALLER"
+    assert "|".join(cells(report, 0)[1:]) == "GB/s|TFLOP/s|% OF PEAK|OCCUPANCY|SAVING|FLOP/B|BEST|SOURCE|OP|CALLER"
     assert "|".join(cells(report, 1)[1:]) == "503|687|70%|12% registers|7.30 ms|1,365|139 µs|exact|aten.mm|blocks.0.mlp"
     assert cells(report, 2)[6:] == ["~0.50", "≤1.20 ns", "upper bound", "aten.sum", "loss.py:7"]
     assert cells(report, 3)[1:] == ["-"] * len(ids)

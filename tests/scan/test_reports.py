@@ -4,7 +4,6 @@ import json
 import pytest
 
 from mage_tui.cli.main import main
-from mage_tui.snapshot import counter_runs
 
 SOURCE = """
 __global__ void reduce(const float* in, float* out) {
@@ -89,7 +88,6 @@ def test_bad_input_gets_one_line_and_changes_nothing(cli, arguments, words, monk
     monkeypatch.chdir(cli.folder)
     monkeypatch.setenv("MAGE_TUI_HOME", cli.environment["MAGE_TUI_HOME"])
     monkeypatch.setattr("sys.argv", ["mage-tui", "scan", *arguments.split()])
-    monkeypatch.setattr(counter_runs, "make_profiler", counter_runs.make_profiler)
     with pytest.raises(SystemExit) as ended:
         main()
     out, error = capsys.readouterr()

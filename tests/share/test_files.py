@@ -53,7 +53,7 @@ def test_a_file_is_private_and_only_force_overwrites_it(tmp_path, run_file, name
         ("export run.mage --output a.txt", "Cannot tell"),
         ("export run.mage --output a.html", "`report`"),
         ("export run.mage --output a.mage.gz", "compressed"),
-        ("export run.mage --output a.mage --format perfetto", "pass for a session"),
+        ("export run.mage --output a.mage --format perfetto", "mistaken for a session"),
         ("export run.mage --output a.json --from 500", "no launches"),
         ("export run.mage --output a.mage --from 500", "no launches"),
         ("export run.mage --output a.json --range nothing", "no range"),

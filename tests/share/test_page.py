@@ -136,7 +136,7 @@ def test_the_roofline_and_the_table_follow_each_other(page):
     norm, add = (f".point[data-row={page.id_of(name)}] circle" for name in ("rms_norm", "vector_add"))
     page.mouse(norm).perform()
     name, figures = page.readout()
-    assert (name, figures["Of roof"], figures["Bound"]) == ("rms_norm", "88%", "memory")
+    assert (name, figures["% of peak"], figures["Bound"]) == ("rms_norm", "88%", "memory")
     assert page.texts("tbody.pointed .name") == ["rms_norm"]
 
     page.click(add)

@@ -53,8 +53,8 @@ async def test_without_findings_it_claims_no_more_than_that(start):
     view = ExplainedView().end()
     view.analysed = Analysis(span_ns=2 * 10**9, notes=("One step only.",))
     async with start(view) as user:
-        await user.reads("No rule fired in the 2.00 s analysed", "only common faults", "One step only.")
-        assert user.style_of("No rule fired").color == user.style_of("python train.py").color
+        await user.reads("No findings in the 2.00 s analysed", "only common problems", "One step only.")
+        assert user.style_of("No findings").color == user.style_of("python train.py").color
         await user.press("6")
         await user.sees("No steps were found")
         await user.press("W", "7")
@@ -103,7 +103,7 @@ async def test_a_slow_analysis_holds_nothing_up_and_the_old_one_is_not_shown(sta
             assert "Long idle gaps" not in user.screen
         finally:
             release.set()
-        await user.sees("No rule fired in the 1.00 ms")
+        await user.sees("No findings in the 1.00 ms")
 
 
 async def test_a_failed_analysis_is_shown(start):

@@ -13,19 +13,21 @@ from mage_tui.ui.detail.code_pane import CodePane
 async def test_cost_and_occupancy(start):
     async with start(ExplainedView().end()) as user:
         await user.press("enter")
-        await user.reads("of roof 69%", "139 µs a call at the bf16 tensor roof; it takes 200 µs", "738 ms of 2.40 s")
-        await user.reads("99% in matrix products", "bf16 tensor 137 GFLOP", "101 MB distinct · 1.64 GB requested")
+        await user.reads(
+            "% of peak 69%", "139 µs per call at the bf16 tensor peak; it takes 200 µs", "738 ms of 2.40 s"
+        )
+        await user.reads("99% in matmuls", "bf16 tensor 137 GFLOP", "101 MB distinct · 1.64 GB requested")
         await user.reads("source exact: Counted from its TTIR.")
         await user.press("3")
-        await user.reads("25%, limited by registers · 2 blocks an SM · 3.88 waves")
+        await user.reads("25%, limited by registers · 2 blocks per SM · 3.88 waves")
 
 
 async def test_a_bound_is_marked_and_an_unknown_has_its_reason(start):
     async with start(ExplainedView().end()) as user:
         await user.press(*"jjjjj", "enter")
-        await user.reads("of roof ≤31%", "win back ≥360 ms", "upper bound: Addresses come from idx_ptr.")
+        await user.reads("% of peak ≤31%", "saving ≥360 ms", "upper bound: Addresses come from idx_ptr.")
         await user.press("escape", *"jj", "enter", "5")
-        await user.reads("of roof unknown", "work unknown: Its loop's length is loaded")
+        await user.reads("% of peak unknown", "work unknown: Its loop's length is loaded")
 
 
 async def test_a_library_kernel_shows_its_op_and_has_no_code(start):

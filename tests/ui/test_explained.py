@@ -11,7 +11,14 @@ from mage_tui.snapshot import Prediction, Query
 
 
 def header_of(user):
-    return user.line_with("│ name ").strip("│┃ ").replace("win back", "winback").replace(" ▼", "").split()
+    return (
+        user.line_with("│ name ")
+        .strip("│┃ ")
+        .replace("saving", "winback")
+        .replace("% of peak", "roof")
+        .replace(" ▼", "")
+        .split()
+    )
 
 
 async def test_the_signature_columns_show_at_80_and_the_rates_come_next(start):
@@ -27,7 +34,7 @@ async def test_columns_come_with_the_first_cost_unless_hidden(start):
     async with start(view, size=(160, 44)) as user:
         assert "roof" not in header_of(user)
         view.change(rows=ROWS)
-        await user.sees("win back", "25% regs")
+        await user.sees("saving", "25% regs")
         await user.press("c", *"j" * list(COLUMNS).index("roof"), "space", "escape")
         await user.waits_for_polls(view)
         assert {"roof", "winback"} & set(header_of(user)) == {"winback"}
@@ -54,7 +61,7 @@ async def test_bounds_communication_and_unknowns_are_told_apart(start):
 async def test_one_key_sorts_by_win_back_and_back(start):
     async with start(ExplainedView().end(), size=(160, 44), columns=("share",)) as user:
         await user.press("G", "f")
-        await user.sees("win back ▼")
+        await user.sees("saving ▼")
         await user.sees_cursor_on("transpose_scale")
         names = ["▸transpose_scale", "│ matmul_kernel", "│ gather_rows", "│ softmax", "│ ncclAllReduce"]
         assert user.order_of(*names) == names
@@ -65,7 +72,7 @@ async def test_one_key_sorts_by_win_back_and_back(start):
 async def test_fix_first_says_when_it_has_nothing_to_go_by(start):
     async with start(FakeView().end()) as user:
         await user.press("f")
-        await user.sees("No time to win back", "share ▼")
+        await user.sees("No potential saving", "share ▼")
 
 
 async def test_op_columns(start):
@@ -79,9 +86,9 @@ async def test_a_prediction_says_so_and_changes_the_columns(start):
         assert header_of(user) == ["name", "calls", "FLOP/B", "best", "bound", "grid"]
         assert user.order_of("transpose_scale", "nvjet") == ["nvjet", "transpose_scale"]
         await user.press("3")
-        await user.sees("prediction for H100 SXM · data sheet roofs", "◇", "at best 139 µs a call")
+        await user.sees("prediction for H100 SXM · data sheet peaks", "◇", "at best 139 µs per call")
         await user.press("enter")
-        await user.reads("prediction 139 µs a call at the bf16 tensor roof · compute bound · on H100 SXM")
+        await user.reads("prediction 139 µs per call at the bf16 tensor peak · compute bound · on H100 SXM")
         await user.sees("on the CPU · matmul_kernel")
 
 
@@ -106,11 +113,11 @@ async def test_only_the_roofs_in_use_are_drawn_and_the_kernels_own_is_stressed(s
     measured = replace(ROOFS, origin="measured", l2_bytes_per_s=8e12)
     async with start(ExplainedView(gpus=(replace(gpu(), roofs=measured),)).end(), size=(120, 30)) as user:
         await user.press("3", "z")
-        await user.sees("measured roofs", "L2 8.00 TB/s", "DRAM 3.35 TB/s", "69% of the bf16 tensor roof")
+        await user.sees("measured peaks", "L2 8.00 TB/s", "DRAM 3.35 TB/s", "69% of the bf16 tensor peak")
         assert not any(label in user.screen for label in ("fp64", "fp8", "tf32"))
         assert (user.style_of("bf16 tensor 989T").bold, bool(user.style_of("fp32 67.0T").bold)) == (True, False)
         await user.press("j")
-        await user.sees("12% of the DRAM roof")
+        await user.sees("12% of the DRAM peak")
         assert (bool(user.style_of("bf16 tensor 989T").bold), user.style_of("fp32 67.0T").bold) == (False, True)
 
 
@@ -119,4 +126,4 @@ async def test_the_roofs_are_those_of_the_selected_kernels_card(start):
     view = ExplainedView(gpus=(other, *EXPLAINED.gpus)).end()
     async with start(view) as user:
         await user.press("3")
-        await user.sees("0: H100 80GB HBM3 · data sheet roofs", "DRAM 3.35 TB/s")
+        await user.sees("0: H100 80GB HBM3 · data sheet peaks", "DRAM 3.35 TB/s")

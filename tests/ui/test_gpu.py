@@ -18,9 +18,9 @@ async def test_live_shows_the_latest_and_ended_shows_the_peak(start):
     view = FakeView(gpus=(BUSY_THEN_IDLE,))
     async with start(view) as user:
         await user.sees("util      0%", "80 W / 700 W", "45 °C", "throttle  none")
-        assert "peak" not in user.screen
+        assert "maximums" not in user.screen
         view.end()
-        await user.sees("peak values", "util      90%", "610 W / 700 W", "71 °C", "power cap (at times)")
+        await user.sees("maximums", "util      90%", "610 W / 700 W", "71 °C", "power cap (at times)")
 
 
 async def test_missing_fields_are_dashes(start):

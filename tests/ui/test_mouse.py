@@ -8,7 +8,7 @@ async def test_the_keys_on_frames_and_in_the_header_can_be_clicked(start):
     view = ExplainedView().end()
     async with start(view) as user:
         await user.click("6 steps")
-        await user.sees("a step runs")
+        await user.sees("each step runs")
         await user.click("count only these steps")
         await user.sees("x clear")
         await user.click("x clear")

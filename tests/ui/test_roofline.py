@@ -42,7 +42,7 @@ async def test_a_point_above_the_roof_is_drawn_there_and_explained(start):
     fast = row("fast", total_ms=1, calls=1, cost=Cost(5e13, 1e10, "estimate"))
     async with start(FakeView(rows=with_shares(fast)).end()) as user:
         await user.press("3", "z")
-        await user.sees("Above the roof: data in L2", "50.0 PFLOP/s")
+        await user.sees("Above peak: its data may be in L2", "50.0 PFLOP/s")
         assert user.order_of("bf16 tensor", "10P┤", "○") == ["○", "10P┤", "bf16 tensor"]
 
 
@@ -56,7 +56,7 @@ async def test_the_interpreter_gets_intensity_but_no_speed(start):
 async def test_plots_without_roofs_for_an_unknown_card(start):
     async with start(FakeView(gpus=()).end()) as user:
         await user.press("3")
-        await user.sees("roofs unknown", "○ softmax")
+        await user.sees("peaks unknown", "○ softmax")
 
 
 async def test_draws_the_roofs_when_no_kernel_has_a_cost(start):

@@ -25,7 +25,7 @@ async def test_without_readings_the_output_shows_and_an_empty_pane_is_low(start)
     async with start(view) as user:
         await user.sees("╭─ 4 output")
         view.end()
-        await user.sees("No rule fired", "memset")
+        await user.sees("No findings", "memset")
 
 
 async def test_a_column_that_has_no_room_says_so_and_one_key_brings_it(start):

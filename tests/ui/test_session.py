@@ -116,8 +116,8 @@ async def test_details_say_what_is_unknown_and_why(start):
     view = FakeView()
     async with start(view, size=(140, 40)) as user:
         await user.press("j", "j", "enter")
-        await user.sees("unknown: A library kernel does not say", "void cublas::nvjet_gemm<bf16>()", "Only Triton")
+        await user.sees("unknown: A library kernel does not say", "void cublas::nvjet_gemm<bf16>()", "only for Triton")
         await user.press("escape", "G", "enter")
-        await user.sees("only in tuning", "tuning, apart 800 in 64.0 ms")
+        await user.sees("only in tuning", "plus tuning 800 in 64.0 ms")
         view.change(rows=())
-        await user.sees("It did not run in the chosen window")
+        await user.sees("It did not run in the selected window")

@@ -16,7 +16,7 @@ SCENES = {
 EXPLAINED_SCENES = {
     "overview": ((160, 44), "dark", ["f"], "Long idle gaps"),
     "findings": (SMALL, "dark", ["5", "j"], "x_ptr is read"),
-    "steps_light": (SMALL, "light", ["6"], "a step runs"),
+    "steps_light": (SMALL, "light", ["6"], "each step runs"),
     "timeline": (SMALL, "dark", ["5", "enter"], "░ 2.40 ms ░"),
     "code_light": (SMALL, "light", ["enter", "l", "j"], "2 from line 44"),
 }

@@ -19,7 +19,9 @@ async def test_shows_figures_labels_and_marks(start):
         assert "96,000   24.0 s   250 µs   compute   325 µs" in user.line_with("matmul_kernel")
         assert "32×32*" in user.line_with("matmul_kernel")
         assert "tuning only" in user.line_with("elementwise<fill>")
-        await user.sees("layer_norm norms.py:12", "tuning counted apart: 1,640 in 374 ms", "* differs between calls")
+        await user.sees(
+            "layer_norm norms.py:12", "tuning counted separately: 1,640 in 374 ms", "* differs between calls"
+        )
 
 
 async def test_cursor_stays_on_its_kernel_as_rows_move(start):

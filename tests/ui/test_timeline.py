@@ -54,7 +54,7 @@ async def test_jumps_to_bars_and_gaps_in_view_and_beyond(timeline):
             await user.sees(f"▸ {readout}")
             await user.waits_for_data()
         await user.press("{")
-        await user.sees("There is no more that way.")
+        await user.sees("Nothing further in that direction.")
 
 
 @pytest.mark.parametrize(("direction", "name"), [(1, "first"), (-1, "last")])

@@ -113,8 +113,8 @@ def test_mistakes_are_refused_and_leave_nothing(cli):
         (["--seconds", 1, "--output", "taken.mage"], "--force"),
         (["--seconds", 1, "--output", "a/run.mage", "--force"], "being read"),
         (["--seconds", 1, "--name", "last"], "cannot be a session's name"),
-        (["--from", 5, "--output", "new.mage"], "holds no launches"),
-        (["--from", 5, "--output", "taken.mage", "--force"], "holds no launches"),
+        (["--from", 5, "--output", "new.mage"], "has no launches"),
+        (["--from", 5, "--output", "taken.mage", "--force"], "has no launches"),
     ):
         assert complaint in cli("capture", "a/run.mage", *options, status=2).stderr
     assert sorted(path.name for path in cli.folder.iterdir()) == ["a", "taken.mage"]
