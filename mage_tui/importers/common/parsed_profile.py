@@ -57,7 +57,7 @@ class Config(NamedTuple):
     what: Literal["kernel", "memcpy", "memset", "graph"]
     name: str
     card: Hashable
-    """A key of `Capture.gpus`."""
+    """A key of `Capture.cards`."""
     grid: Dim3 | None = None
     block: Dim3 | None = None
     registers: int | None = None
@@ -102,7 +102,7 @@ class Capture:
         self.range_names: Numbered[str] = Numbered()
         self.threads: Numbered[tuple[int, Hashable]] = Numbered()
         """Each with its pid."""
-        self.gpus: dict[Hashable, Device] = {}
+        self.cards: dict[Hashable, Device] = {}
         self.ranks: dict[int, int] = {}
         self.host: str | None = None
         self.command: str | None = None

@@ -91,7 +91,7 @@ class Assembly:
         owner = pids[min(joined.pids)]
         gpus = {}
         for gpu in sorted({each.card for each in capture.configs}, key=str):
-            device = capture.gpus[gpu]
+            device = capture.cards[gpu]
             key = device.uuid or (owner, gpu)
             gpus[gpu] = self._gpus[key] = use_device(writer, device, self._gpus.get(key))
         variant_ids = Variants(capture, joined, writer, gpus).add_all()

@@ -100,7 +100,7 @@ def _add_devices(tables: Tables, capture: Capture, driver: str | None) -> None:
             if sms and sms != device.sm_count:
                 # A slice of a GPU.
                 device = replace(device, sm_count=int(sms), measured_roofs=None)
-            capture.gpus[pid, number] = device
+            capture.cards[pid, number] = device
 
 
 def _device(tables: Tables, name: Any, uuid: Any, *numbers: Any) -> Device:

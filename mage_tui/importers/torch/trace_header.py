@@ -41,7 +41,7 @@ def apply_header(header: Header, capture: Capture) -> None:
     gpus = {number if gpu.id is None else gpu.id: gpu for number, gpu in enumerate(header.gpus or ())}
     for key in {each.card for each in capture.configs}:
         assert isinstance(key, int)
-        capture.gpus[key] = _device(gpus.get(key, GpuProperties()), key, is_amd=is_amd)
+        capture.cards[key] = _device(gpus.get(key, GpuProperties()), key, is_amd=is_amd)
     distributed = header.distributed or Distributed()
     if distributed.rank is not None and 0 <= distributed.rank < 1 << 31:
         capture.ranks = dict.fromkeys([pid for pid, _ in capture.threads] or [0], distributed.rank)
