@@ -60,7 +60,7 @@ def watch_launches(agent: Agent, interpreter: ModuleType) -> None:
     except Exception as error:
         pass_on()
         can_count = False
-        agent.note(f"The work of interpreted launches is not counted, as the interpreter is unfamiliar ({error!r}).")
+        agent.note(f"The work of interpreted launches is not counted, as this Triton is not supported ({error!r}).")
 
     @functools.wraps(rewrite)
     def remember_origin(origin: Any) -> Any:

@@ -12,12 +12,12 @@ from mage_tui.kernels.needs import check_installed
 from mage_tui.records.library_results import Accuracy, Bench, BenchRow
 
 DTYPES = {"bf16": "bfloat16", "fp16": "float16", "fp32": "float32"}
-INTERRUPTED = "Interrupted, so these are not all the rows."
+INTERRUPTED = "Interrupted, so some rows are missing."
 Progress = Callable[[float], None]
 
 
 def demo(progress: Progress = lambda share: None) -> tuple[str, list[Accuracy]]:
-    """Where the kernels ran, and each op's errors in each dtype."""
+    """Checks every op, and returns where the kernels ran and each op's error in each dtype."""
     check_installed()
     import torch
 

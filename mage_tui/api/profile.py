@@ -26,7 +26,7 @@ from mage_tui.store.read.reader import SessionReader
 
 CLOCK_SLACK_S = 0.005
 """The GPU's clock is only roughly the CPU's, so a window's edges are kept this far from any kernel."""
-UNDER_PROFILER = "torch.profiler holds CUPTI, so only Triton kernels are seen."
+UNDER_PROFILER = "torch.profiler is using CUPTI, so only Triton kernels are seen."
 
 _outermost: tuple[int, str] | None = None
 """The process that is inside a block now, and its session's address."""
@@ -91,7 +91,7 @@ class Profile:
             import_module("IPython.display").display(self)
 
     def get_metrics(self, *, autotune: bool = False) -> list[KernelMetric]:
-        """Each kernel, copy and memset so far, in order. Tuning trials and cache flushes come only with `autotune`."""
+        """Returns each kernel, copy and memset so far, in order. `autotune` adds tuning trials and cache flushes."""
         with self._open_session() as session:
             return session.metrics(autotune=autotune, query=self._query)
 

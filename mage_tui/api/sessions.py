@@ -39,7 +39,7 @@ class OpenSession(SessionReader, ProgramControl):
         wanted = _described(rank, pid)
         if found:
             raise MageError(f"{len(found)} processes have {wanted}.", f"Choose one with --pid: {_listed(found)}.")
-        others = f"These have: {_listed(processes)}." if processes else "Nor has any other."
+        others = f"These have: {_listed(processes)}." if processes else "No other process has either."
         raise NotFound(f"No process with {wanted} has launched anything.", others)
 
 
@@ -53,7 +53,7 @@ def open_session(session: str | os.PathLike[str] | Opened) -> OpenSession:
 
 
 def _source_of(path: Path) -> Source:
-    """Of a folder, or of another profiler's file."""
+    """Opens a folder, or another profiler's file, as a source."""
     if holds_sessions(path):
         return open_source(path)
     from mage_tui.importers.convert import ImportedSource

@@ -43,7 +43,7 @@ _CURES = {
     "for the other profiler to end.",
     "failed to connect to the CUDA driver": "ncu found no CUDA driver. See whether `nvidia-smi` works, and take any "
     "stubs folder off LD_LIBRARY_PATH.",
-    "driver is not compatible": "This ncu does not suit the driver. Install the one of its CUDA version.",
+    "driver is not compatible": "This ncu does not match the driver. Install the one of its CUDA version.",
     "Profiling is not supported": "This ncu does not support the GPU. `ncu --list-chips` shows those that it does.",
     "lock file": "ncu cannot take its lock file, which may be another user's. Set TMPDIR elsewhere.",
 }
@@ -110,7 +110,7 @@ def cure_for(said: str) -> str | None:
 
 
 def last_words(said: str) -> str:
-    """Its errors, or else its last lines, without progress bars."""
+    """Extracts a tool's errors, or else its last lines, without progress bars."""
     lines = [line.strip() for line in said.splitlines() if line.strip() and not re.search(r"\[=*\d+% *\]", line)]
     errors = [line.removeprefix("==ERROR== ") for line in lines if "error" in line.lower()]
     return (

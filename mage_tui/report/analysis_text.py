@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from mage_tui import text
 from mage_tui.records import Device, Roofs
-from mage_tui.report.session_facts import stake_of, step_facts
+from mage_tui.report.session_facts import saving_text, step_facts
 from mage_tui.report.text_table import Column, fill, room_beside, tabulate, wrap
 from mage_tui.snapshot import Analysis, Finding, Rank, Snapshot, Steps, phrases
 
@@ -29,7 +29,7 @@ def render_analysis(snapshot: Snapshot, analysis: Analysis, *, width: int = 120)
 def _gpus(snapshot: Snapshot, width: int) -> Iterator[tuple[str, list[str]]]:
     if prediction := snapshot.prediction:
         yield f"Predicted for {prediction.card}", _roofs(prediction.roofs, width)
-        yield "What follows is of the run as it was recorded, not a prediction.", []
+        yield "The following is measured from the recorded run, not predicted.", []
         return
     alike: dict[tuple[str, tuple[str, ...]], int] = {}
     for gpu in snapshot.gpus:
@@ -56,7 +56,7 @@ def _specifications(device: Device) -> list[str]:
 
 def _roofs(roofs: Roofs | None, width: int) -> list[str]:
     if roofs is None:
-        return wrap("Its roofs are unknown; `mage-tui doctor --calibrate` measures them.", width)
+        return wrap("Its peaks are unknown; `mage-tui doctor --calibrate` measures them.", width)
     rows = [("DRAM", text.byte_rate(roofs.dram_bytes_per_s), "")]
     if roofs.l2_bytes_per_s:
         rows.append(("L2", text.byte_rate(roofs.l2_bytes_per_s), ""))
@@ -66,7 +66,7 @@ def _roofs(roofs: Roofs | None, width: int) -> list[str]:
     ]
     labels, rates, ridges = zip(*rows, strict=True)
     return tabulate(
-        [Column("ROOF", labels), Column(roofs.origin.upper(), rates, True), Column("RIDGE POINT", ridges, True)]
+        [Column("PEAK", labels), Column(roofs.origin.upper(), rates, True), Column("RIDGE POINT", ridges, True)]
     )
 
 
@@ -75,13 +75,15 @@ def _steps(steps: Steps, width: int) -> list[str]:
     columns = [
         Column("CALLS/STEP", [phrases.calls_per_step(each.calls) for each in shown], True),
         Column("TIME/STEP", [text.duration(each.time_ns) for each in shown], True),
-        Column("OF STEP", [text.percent(phrases.share_of_step(each.time_ns, steps)) for each in shown], True),
+        Column("% OF STEP", [text.percent(phrases.share_of_step(each.time_ns, steps)) for each in shown], True),
     ]
     names = Column("KERNEL", [text.printable(each.name) for each in shown])
     lines = [*fill(step_facts(steps), " · ", width)]
     lines += tabulate([names.clipped(max(room_beside(columns, width), _LEAST_NAME_WIDTH)), *columns])
     if hidden:
-        lines.append(f"… {text.count(len(hidden))} more, {text.duration(sum(each.time_ns for each in hidden))} a step")
+        lines.append(
+            f"… {text.count(len(hidden))} more, {text.duration(sum(each.time_ns for each in hidden))} per step"
+        )
     return lines
 
 
@@ -104,7 +106,7 @@ def _findings(analysis: Analysis, width: int) -> tuple[str, list[str]]:
     lines = []
     for number, finding in enumerate(analysis.findings, 1):
         bullet = f"{number}. "
-        parts = (_headline(finding, analysis.span_ns), finding.evidence, f"Next: {finding.advice}")
+        parts = (_headline(finding, analysis.span_ns), finding.evidence, f"Fix: {finding.advice}")
         first, *rest = (line for part in parts for line in wrap(part, width - len(bullet)))
         lines += ["", bullet + first, *(" " * len(bullet) + line for line in rest)]
     is_timed = any(finding.at_stake_ns is not None for finding in analysis.findings)
@@ -113,4 +115,4 @@ def _findings(analysis: Analysis, width: int) -> tuple[str, list[str]]:
 
 def _headline(finding: Finding, span_ns: int) -> str:
     headline = f"{finding.title}: {finding.kernel}" if finding.kernel else finding.title
-    return f"{headline} · {stake_of(finding, span_ns)}"
+    return f"{headline} · {saving_text(finding, span_ns)}"

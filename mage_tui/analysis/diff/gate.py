@@ -45,7 +45,7 @@ def judge(comparison: Comparison, limit: float, *, per_kernel: bool = False) -> 
     else:
         reason = f"{what} changed by {change:+z.1%}, which is within {allowed}."
     if noise > limit:
-        reason += f" These runs are too short or uneven to show a slowdown of less than {noise:.1%}."
+        reason += f" These runs are too short or noisy to detect a regression of less than {noise:.1%}."
     return Gate(limit, "passed", reason)
 
 
@@ -54,7 +54,7 @@ def _exceeds(time: Difference, limit: float) -> bool:
 
 
 def _sum(times: Iterable[Difference]) -> Difference:
-    """With the most noise that they could have together."""
+    """Adds the differences, assuming the most noise that they could have together."""
     old_ns = new_ns = noise_ns = 0.0
     for time in times:
         old_ns, new_ns, noise_ns = old_ns + time.old_ns, new_ns + time.new_ns, noise_ns + time.noise_ns

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from mage_tui import text
 from mage_tui.analysis.findings.fusion import fusion
-from mage_tui.analysis.findings.gpu_health import card_findings
+from mage_tui.analysis.findings.gpu_health import gpu_findings
 from mage_tui.analysis.findings.idle import idleness
 from mage_tui.analysis.findings.recompiles import outside_ns, repeats
 from mage_tui.analysis.findings.scope import Scope, scope_of
@@ -20,7 +20,7 @@ from mage_tui.records import clocks
 from mage_tui.snapshot import Analysis, Finding
 
 MOST_PER_RULE = 3
-NO_TIMELINE = "No steps: ncu records no timeline, so only single kernels are judged, and not idle time or fusion."
+NO_TIMELINE = "No steps: ncu records no timeline, so only individual kernels are analysed, not idle time or fusion."
 
 
 def analyze(trace: Trace, *, step: str | None = None) -> Analysis:
@@ -45,7 +45,7 @@ def analyze(trace: Trace, *, step: str | None = None) -> Analysis:
             *pageable_copies(scope),
             *exposed_copies(scope),
             *communication(scope, ranks, idle.reported_ns),
-            *card_findings(scope),
+            *gpu_findings(scope),
         ]
     extra_ns = outside_ns(scope, repeated)
     span_ns = scope.span_ns + extra_ns
@@ -63,11 +63,11 @@ def _without_timeline(trace: Trace, everything: Columns) -> Analysis:
 
 
 def _left_out(hidden: Counter[str]) -> list[str]:
-    return [f"{text.count(count)} more of '{title}', with less at stake, left out." for title, count in hidden.items()]
+    return [f"{text.count(count)} more of '{title}', saving less, not shown." for title, count in hidden.items()]
 
 
 def _ranked(findings: list[Finding], span_ns: int) -> tuple[tuple[Finding, ...], Counter[str]]:
-    """Also how many of each title are left out. A stake that is unknown comes last."""
+    """Ranks findings by potential saving, unknown last, and counts how many of each title are left out."""
     shown, seen, hidden = [], Counter[str](), Counter[str]()
     for finding in sorted(findings, key=lambda each: -(each.at_stake_ns or 0)):
         seen[finding.rule] += 1
@@ -82,12 +82,12 @@ def _ranked(findings: list[Finding], span_ns: int) -> tuple[tuple[Finding, ...],
 def _scope_notes(scope: Scope, extra_ns: int) -> Iterator[str]:
     if scope.note:
         is_prepared = scope.trace.compilations or scope.trace.tunings
-        yield scope.note + (" Compiling and tuning are judged on all of the time." if is_prepared else "")
+        yield scope.note + (" Compilation and autotuning are analysed over the whole time." if is_prepared else "")
     if extra_ns:
-        yield f"The time analysed includes {text.duration(extra_ns)} of repeated compiling or tuning from outside that."
+        yield (f"The time analysed includes {text.duration(extra_ns)} of recompilation or retuning from outside it.")
     if not scope.has_true_clock and not any(clocks.traits(kernel.clock).on_gpu for kernel in scope.kernels.values()):
-        yield "Under the interpreter, times are the CPU's; strides, spills, grids and idle time are not judged."
+        yield "Under the interpreter, times are the CPU's; strides, spills, grids and idle time are not analysed."
     elif not scope.has_true_clock:
-        yield "This clock cannot tell idle time, so gaps, fusion and communication are not judged."
+        yield "This clock cannot measure idle time, so gaps, fusion and communication are not analysed."
     elif scope.trace.has_gaps:
-        yield "Some launches are missing, so idle time and communication are not judged, and counts may be low."
+        yield "Some launches are missing, so idle time and communication are not analysed, and counts may be low."

@@ -55,11 +55,11 @@ class Idleness(NamedTuple):
 
 
 def idleness(scope: Scope) -> Idleness:
-    """Of several processes with GPUs of their own, the worst is judged."""
+    """Analyses idle time. If several processes have their own GPUs, the worst one is reported."""
     found = Idleness([], np.empty(0, np.intp), {})
     if not scope.has_true_clock or scope.trace.has_gaps or not scope.span_ns:
         return found
-    crews = [_gaps(scope, pids, cards) for pids, cards in scope.crews]
+    crews = [_gaps(scope, pids, devices) for pids, devices in scope.crews]
     for rule, is_long in ((_starved, False), (_long_gaps, True)):
         parts = [gaps.where((gaps.time_ns >= LONG_GAP_NS) == is_long) for gaps in crews]
         worst = max(parts, key=lambda gaps: int(gaps.time_ns.sum()))
@@ -72,9 +72,9 @@ def idleness(scope: Scope) -> Idleness:
     return found
 
 
-def _gaps(scope: Scope, pids: list[int], cards: list[int]) -> Gaps:
-    """Those that the host is to blame for, less what it does only once."""
-    launches = scope.everything.where(np.isin(scope.everything.card, cards))
+def _gaps(scope: Scope, pids: list[int], devices: list[int]) -> Gaps:
+    """Returns the idle gaps that the host causes, excluding one-off work."""
+    launches = scope.everything.where(np.isin(scope.everything.device, devices))
     before, after = launches.gaps(LEAST_GAP_NS)
     starts, ends = launches.end[before], launches.start[after]
     in_one_graph = (launches.order[before] == launches.order[after]) & (launches.order[after] != 0)
@@ -94,14 +94,14 @@ def _gaps(scope: Scope, pids: list[int], cards: list[int]) -> Gaps:
 
 def _starved(scope: Scope, gaps: Gaps) -> Iterator[Finding]:
     idle_ns, count = int(gaps.time_ns.sum()), len(gaps.time_ns)
-    stake_ns = idle_ns - count * QUEUED_GAP_NS
-    if count < LEAST_STARVED_GAPS or stake_ns < max(LEAST_STARVED_SHARE * scope.span_ns, LEAST_IDLE_NS):
+    saving_ns = idle_ns - count * QUEUED_GAP_NS
+    if count < LEAST_STARVED_GAPS or saving_ns < max(LEAST_STARVED_SHARE * scope.span_ns, LEAST_IDLE_NS):
         return
     launches = gaps.launches
     waits = np.bincount(launches.kernel[gaps.after], gaps.time_ns)
     evidence = (
         f"{_subject(scope, gaps)} waits {text.duration(idle_ns)} ({scope.share_of_time(idle_ns)}) in "
-        f"{text.count(count)} short gaps, typically of {text.duration(float(np.median(gaps.time_ns)))} before a launch "
+        f"{text.count(count)} short gaps, typically {text.duration(float(np.median(gaps.time_ns)))} before a launch "
         f"that runs for {text.duration(float(np.median(launches.duration[gaps.after])))}. "
         f"{text.percent(waits.max() / idle_ns, 0)} of the wait is for {scope.kernels[int(waits.argmax())].name}."
     )
@@ -111,15 +111,15 @@ def _starved(scope: Scope, gaps: Gaps) -> Iterator[Finding]:
     )
     read_back_ns = int(gaps.time_ns[_follows_read_back(scope, gaps)].sum())
     if read_back_ns >= 0.3 * idle_ns:
-        evidence += f" {text.percent(read_back_ns / idle_ns, 0)} follows a copy to the host, which empties the queue."
-        advice = f"First take .item(), .cpu() and tests of a tensor's value out of the loop. {advice}"
+        evidence += f" {text.percent(read_back_ns / idle_ns, 0)} follows a copy to the host, which drains the queue."
+        advice = f"First move .item(), .cpu() and branches on a tensor's value out of the loop. {advice}"
     if scope.has_ops:
-        advice = f"Recording the ops slows the host, so see first if this shows in a run without. {advice}"
+        advice = f"Recording ops adds host overhead, so first check a run without it. {advice}"
     # The forty gaps that lie closest together show the pattern.
     begins = launches.start[gaps.after]
     first = int((begins[40:] - begins[:-40]).argmin())
     window_ns = (gaps.window_ns(first)[0], gaps.window_ns(first + 40)[1])
-    yield Finding("starved", "The CPU cannot keep the GPU fed", evidence, advice, stake_ns, window_ns=window_ns)
+    yield Finding("starved", "Launch-bound: GPU waits for CPU", evidence, advice, saving_ns, window_ns=window_ns)
 
 
 def _long_gaps(scope: Scope, gaps: Gaps) -> Iterator[Finding]:
@@ -160,8 +160,8 @@ def _gap_advice(scope: Scope, gaps: Gaps) -> str:
         return "The batch is not ready: raise the DataLoader's num_workers, and set pin_memory and persistent_workers."
     if _follows_read_back(scope, gaps)[0]:
         return (
-            "The host reads a result back and only then goes on. Read less often, or queue the next GPU work before "
-            "it handles the result."
+            "The host blocks on reading a result back. Synchronise less often, or queue the next GPU work before "
+            "handling the result."
         )
     if open_range:
         return f"Shorten the host's work in {open_range!r}, or move it to another thread or process."

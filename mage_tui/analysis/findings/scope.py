@@ -21,8 +21,8 @@ EARLY_TRITON_SHARE = 0.02
 EARLY_LAUNCHES = 1000
 START_UP_PAUSE_NS = 50_000_000
 LEAST_KERNEL_SHARE = 0.03
-"""Of the GPU's busy time: a smaller stake is not worth anybody's afternoon."""
-LEAST_CARD_SHARE = 0.1
+"""Of the GPU's busy time: a smaller saving is not worth reporting."""
+LEAST_GPU_SHARE = 0.1
 """Of the compute of the busiest: GPUs with less are only along for the ride."""
 
 
@@ -59,14 +59,14 @@ class Scope:
         launches = self.launches
         crews: dict[tuple[int, ...], list[int]] = {}
         for pid in launches.pids:
-            crews.setdefault(tuple(distinct(launches.card[launches.pid == pid])), []).append(pid)
+            crews.setdefault(tuple(distinct(launches.device[launches.pid == pid])), []).append(pid)
         times = [launches.duration[np.isin(launches.pid, pids) & launches.is_compute].sum() for pids in crews.values()]
         pairs = zip(crews.items(), times, strict=True)
-        return [(pids, list(cards)) for (cards, pids), time in pairs if time >= LEAST_CARD_SHARE * max(times)]
+        return [(pids, list(devices)) for (devices, pids), time in pairs if time >= LEAST_GPU_SHARE * max(times)]
 
     @cached_property
     def busy_ns(self) -> float:
-        """In which anything but communication ran; the mean over the crews."""
+        """Returns the time in which anything but communication ran, averaged over `crews`."""
         working = self.launches.where(~self.launches.is_communication)
         times = [length(working.where(np.isin(working.pid, pids)).busy) for pids, _ in self.crews]
         return sum(times) / max(len(times), 1)
@@ -82,17 +82,17 @@ class Scope:
     def matters(self, kernel_ns: float) -> bool:
         return kernel_ns > 0 and kernel_ns >= LEAST_KERNEL_SHARE * self.summed_ns
 
-    def gpu(self, card: int | None) -> Gpu | None:
-        return next((gpu for gpu in self.trace.gpus if gpu.device.id == card), None)
+    def gpu(self, device: int | None) -> Gpu | None:
+        return next((gpu for gpu in self.trace.gpus if gpu.device.id == device), None)
 
     def name_at(self, launches: Columns, position: int) -> str:
         return self.kernels[int(launches.kernel[position])].name
 
     def share_of_time(self, time_ns: float) -> str:
-        """In words."""
+        """Formats a time as a share of the analysed time."""
         if self.steps is not None:
             return (
-                f"{text.duration(time_ns / self.steps.count)} a step, {text.percent(time_ns / self.span_ns, 0)} of it"
+                f"{text.duration(time_ns / self.steps.count)} per step, {text.percent(time_ns / self.span_ns, 0)} of it"
             )
         return f"{text.percent(time_ns / self.span_ns, 0)} of {text.duration(self.span_ns)}"
 
@@ -102,14 +102,14 @@ def scope_of(trace: Trace, everything: Columns, measured: Measured | None, steps
     steps = measured.steps if measured else None
     if steps is not None and (steps_are_named or _hold_most_work(everything, steps)):
         start_ns, end_ns = steps.window_ns
-        note: str | None = f"Findings are for the {_counted(steps.count, 'step')}"
+        note: str | None = f"Findings cover the {_counted(steps.count, 'step')}"
         note = f"{note} after {steps.warm_up:,} of warm-up." if steps.warm_up else f"{note}."
     else:
         start_ns, end_ns = _start_up_end(trace, everything), OPEN
         left_out_ns = length(clipped(trace.spans, -OPEN, start_ns))
-        note = f"Findings leave out the first {text.duration(left_out_ns)} as start-up." if left_out_ns else None
+        note = f"Findings exclude the first {text.duration(left_out_ns)} as start-up." if left_out_ns else None
         if steps is not None:
-            note = f"Most of the work comes after the last step, so it is judged too. {note or ''}".strip()
+            note = f"Most of the work comes after the last step, so it is analysed too. {note or ''}".strip()
         steps = None
     launches = everything.where((everything.start >= start_ns) & (everything.start < end_ns) & ~everything.tuning)
     if len(launches):

@@ -52,7 +52,7 @@ class Api(enum.IntEnum):
 
 
 class Config(NamedTuple):
-    """All that launches have in common, if nothing but their times tells them apart."""
+    """What launches have in common when they differ only in their times."""
 
     what: Literal["kernel", "memcpy", "memset", "graph"]
     name: str
@@ -139,7 +139,7 @@ class Capture:
 
     def thread_number(self, pid: int, thread: Hashable) -> int:
         if len(self.threads) >= MOST_THREADS and (pid, thread) not in self.threads:
-            raise MageError(f"{self.path} is past the limit of {MOST_THREADS:,} threads.", "Profile a shorter stretch.")
+            raise MageError(f"{self.path} is past the limit of {MOST_THREADS:,} threads.", "Profile a shorter run.")
         return self.threads[pid, thread]
 
     def note(self, text: str) -> None:
@@ -152,7 +152,7 @@ class Capture:
             self._name_bytes += len(name)
             if len(self._names) > MOST_NAMES or self._name_bytes > MOST_NAME_BYTES:
                 limit = f"{MOST_NAMES:,} names of kernels, or {MOST_NAME_BYTES >> 20} MiB of them"
-                raise MageError(f"{self.path} is past the limit of {limit}.", "Profile a shorter stretch.")
+                raise MageError(f"{self.path} is past the limit of {limit}.", "Profile a shorter run.")
         return self._names[name]
 
 

@@ -85,7 +85,7 @@ class TraceFile:
         self._rest += self._buffer
 
     def rest(self, kind: type[Value]) -> Value:
-        """All but the events, once those are read."""
+        """Decodes everything but the events, once those have been read."""
         whole = self._rest if self._rest.startswith(b"{") else b'{"traceEvents":%b}' % self._rest
         if not whole.rstrip().endswith(b"}"):
             raise self._cut_off()
@@ -116,7 +116,7 @@ class TraceFile:
                     self._rest, self._buffer = data[: at + 1], data[at + 1 :]
                     return
             if data and ((depths == 0).any() or len(data) > MOST_EVENT_BYTES):
-                raise NotAProfile(f"{self._path} is JSON, but no torch.profiler trace: it has no list `traceEvents`.")
+                raise NotAProfile(f"{self._path} is JSON, but not a torch.profiler trace: it lacks `traceEvents`.")
 
     def _guessed_batch(self, decoder: "msgspec.json.Decoder[list[Value]]") -> list[Value] | None:
         """Cuts at what looks like the last gap between events. If that is no gap, what precedes it is no list."""
@@ -190,8 +190,8 @@ class TraceFile:
             raise self._too_large()
         if self._read_bytes > max(FREE_BYTES, MOST_RATIO * self._file.tell()):
             raise MageError(
-                f"{self._path} unpacks to over {MOST_RATIO} times its size, which is past the limit. "
-                "If it really is a trace, unpack it with gunzip first."
+                f"{self._path} unpacks to over {MOST_RATIO} times its size, which is past the limit.",
+                "If it really is a trace, unpack it with gunzip first.",
             )
         self._progress(self._file.tell() / self._size)
         return bool(block)

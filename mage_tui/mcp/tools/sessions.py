@@ -60,8 +60,8 @@ class Reading(Windowed, kw_only=True):
 
 @tool("reads", gives=_SESSION)
 def read_session(given: Reading, _: Call) -> Fields:
-    """A run's kernels, costliest first, with their share of the hardware's limit (`roof_share`) and the time that
-    reaching it would save (`win_back_us`). Given a verdict's or a scan's id, it pages through that."""
+    """A run's kernels, by GPU time, with their fraction of the GPU's peak (`roof_share`) and the potential saving from
+    reaching it (`win_back_us`). Given a verdict's or a scan's id, it pages through that."""
     if given.session != "last" and (found := find_result(given.session)):
         result, _path = found
         if given.query != Query() or given.gpu or given.rank is not None or given.name_contains or given.sort != "time":
@@ -76,13 +76,13 @@ def read_session(given: Reading, _: Call) -> Fields:
         pid = None if given.rank is None else session.choose_process(rank=given.rank, pid=None)
         snapshot = session.snapshot(replace(given.query, pid=pid, gpu=given.gpu))
         ranges = first_few((each.name for each in session.range_names()), MOST_RANGES, 80)
-    wanted, figures = (given.name_contains or "").casefold(), row_describer(snapshot.rows)
+    wanted, metrics = (given.name_contains or "").casefold(), row_describer(snapshot.rows)
     rows = [
         row for row in ordered_rows(snapshot, _SORTS[given.sort]) if wanted in f"{row.name} {row.full_name}".casefold()
     ]
 
     def describe(row: Row) -> Fields:
-        return figures(row) | {costed("predicted_call_us", row): microseconds(row.best_ns) if given.gpu else None}
+        return metrics(row) | {costed("predicted_call_us", row): microseconds(row.best_ns) if given.gpu else None}
 
     head = overview(snapshot, given.session) | {
         "ranges": ranges,

@@ -31,7 +31,7 @@ def render_html(
         "Kernels": table.markup(),
         "Steps": sections.steps(analysis.steps, table.entries),
         "Communication": sections.communication(analysis.ranks),
-        "Cards": sections.gpus(snapshot),
+        "GPUs": sections.gpus(snapshot),
     }
     shown = {title: part for title, part in parts.items() if part}
     script = asset("page.js")
@@ -52,7 +52,7 @@ def _header(snapshot: Snapshot, analysis: Analysis) -> Markup:
     figures = [
         (clocks.traits(session.clock).time_title, text.duration(total_ns)),
         ("Calls", text.count(sum(row.calls for row in rows))),
-        (f"GPU busy{phrases.busy_scope(snapshot)}", phrases.busy_figure(snapshot)),
+        (f"GPU busy{phrases.busy_scope(snapshot)}", phrases.busy_text(snapshot)),
         ("Median step", text.duration(analysis.steps.median_ns) if analysis.steps else None),
         (
             "Whole run",
@@ -61,7 +61,7 @@ def _header(snapshot: Snapshot, analysis: Analysis) -> Markup:
     ]
     about = [
         ("status", tag("span", text.state(session), class_=f"status {session.status}")),
-        ("card", ", ".join(session_facts.cards_of(snapshot))),
+        ("GPU", ", ".join(session_facts.gpu_names(snapshot))),
         ("clock", session.clock),
         ("counted", ", ".join(session_facts.scope_of(snapshot.query))),
         ("prediction for", snapshot.prediction.card if snapshot.prediction else None),

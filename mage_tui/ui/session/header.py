@@ -35,7 +35,7 @@ def scope_lines(poller: SessionPoller, width: int) -> list[Line]:
         gpu_label = text.printable(prediction.card)
         words = f" for {gpu_label}, not measured there"
         line: Line = [blank(1), (" prediction ", "warning bold reverse"), (words, "warning")]
-        lines.append(drop_parts(joined([line, [(f"{prediction.roofs.origin} roofs", "warning")]]), width))
+        lines.append(drop_parts(joined([line, [(f"{prediction.roofs.origin} peaks", "warning")]]), width))
     if poller.session and poller.session.status == "running" and poller.session.progress:
         badge = f" {poller.session.clock} "
         lines.append([blank(1), (badge, "accent bold reverse"), (f" {text.printable(poller.session.progress)}", "")])
@@ -106,7 +106,7 @@ class SessionHeader(Canvas):
         if session is None or snapshot is None:
             return BADGE
         is_known = clocks.traits(session.clock).on_gpu and snapshot.busy_share is not None
-        busy = phrases.busy_figure(snapshot, 0) if is_known else text.UNKNOWN
+        busy = phrases.busy_text(snapshot, 0) if is_known else text.UNKNOWN
         clock_style = "warning" if clocks.traits(session.clock).caveat else ""
         scope = phrases.busy_scope(snapshot) if is_known and width >= 100 else ""
         facts: list[Line] = [
