@@ -106,7 +106,7 @@ class Run:
 
     def _knows_job(self):
         run_records = [LiveFolder(path).run_record() for path in self.folder.glob("mage-tui-*")]
-        return any(run_record and run_record.program for run_record in run_records) or b"runs on" in self.shown
+        return any(run_record and run_record.program for run_record in run_records) or b"keeps running" in self.shown
 
     def _signal_job(self, fault):
         before = self.journal()

@@ -144,7 +144,7 @@ def test_what_cupti_drops_and_what_never_ends_is_counted(standin):
 
 def recorder_of(standin):
     with standin.only_session() as session:
-        folder = session._location.live
+        folder = session.live_folder
     assert isinstance(folder, LiveFolder)
     for pid in filter(str.isdigit, os.listdir("/proc")):
         try:
@@ -185,7 +185,7 @@ def test_a_killed_recorder_leaves_the_program_alone_and_the_session_lost(standin
     report = standin.report()
     assert (report["session"]["status"], kernel(report, "k")["calls"]) == ("lost", 1)
     with standin.only_session() as session:
-        assert session._location.live is None
+        assert session.live_folder is None
 
 
 def test_a_socket_that_takes_over_our_descriptor_gets_nothing_of_ours(standin):

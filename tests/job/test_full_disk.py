@@ -36,7 +36,7 @@ def test_launches_are_counted_while_the_disk_is_full_and_recorded_again_after(jo
         launch(run, session, "during", (100, 100))
         assert session.info().status == "running"
         limit(job, resource.RLIM_INFINITY)
-        wait_for(lambda: not session._location.live.unsaved().fields, "the recovery")
+        wait_for(lambda: not session.live_folder.unsaved().fields, "the recovery")
         launch(run, session, "during", (200, 100))
     summary = run.communicate()[1]
     assert (run.returncode, "missing from every metric: 100" in summary) == (3, True)
