@@ -50,6 +50,11 @@ class Provenance:
     fingerprint: str | None = None
     """Tells apart commands that read the same once masked. It is keyed by the history, so it gives no secret away."""
 
+    @property
+    def paths(self) -> tuple[str, ...]:
+        """The executable, the profilers' files and the folder, which ends in a slash."""
+        return *self.argv[:1], *self.native_files, f"{self.folder or ''}/"
+
 
 @dataclass(frozen=True, slots=True)
 class Gap:

@@ -13,6 +13,8 @@ from driving import PROGRAMS
 import mage_tui.agent
 from mage_tui.snapshot import Query
 
+pytestmark = pytest.mark.slow
+
 WITNESS = 512
 SOURCES = sorted(Path(mage_tui.agent.__file__).parent.glob("*.py"))
 UNSAFE = {"WeakSet", "WeakKeyDictionary", "WeakValueDictionary", "CFUNCTYPE", "contextmanager", "__del__"}

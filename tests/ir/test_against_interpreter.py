@@ -7,6 +7,8 @@ pytest.importorskip("triton")
 from ir.compiling import compiled
 from ir.launches import CASES, VERSION
 
+pytestmark = pytest.mark.slow
+
 FIGURES = ("flops", "matmul_flops", "bytes", "requested_bytes")
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 

@@ -7,6 +7,8 @@ from readers.traces import TRACE, event, launch, rows_of, snapshot_of, totals_of
 from mage_tui.errors import MageError
 from mage_tui.importers.torch import json_stream
 
+pytestmark = pytest.mark.slow
+
 SPELLINGS = {
     "gzip": lambda text: gzip.compress(text.encode()),
     "two gzip members": lambda text: gzip.compress(text[:5000].encode()) + gzip.compress(text[5000:].encode()),

@@ -16,6 +16,8 @@ from mage_tui.recorder import costing_client
 from mage_tui.recorder.costing import CROWDED_OUT, ONLY_TUNED, OUT_OF_TIME, Costing
 from mage_tui.recorder.costing_worker import Settings
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def start(monkeypatch):

@@ -19,6 +19,8 @@ from mage_tui.recorder.frames import RECORD, FrameSplitter
 from mage_tui.recorder.gap_tracker import CUT_SHORT
 from mage_tui.snapshot import Query
 
+pytestmark = pytest.mark.slow
+
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", 50))
 fuzz = settings(
     derandomize=True, deadline=None, database=None, max_examples=EXAMPLES, suppress_health_check=list(HealthCheck)

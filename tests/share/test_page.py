@@ -17,7 +17,10 @@ from tracing import H100
 from mage_tui.records import Cost
 from mage_tui.text import printable
 
-pytestmark = pytest.mark.skipif(not (CHROMIUM and CHROMEDRIVER), reason="needs Chromium and chromedriver")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not (CHROMIUM and CHROMEDRIVER), reason="needs Chromium and chromedriver"),
+]
 
 
 class Page:

@@ -1,5 +1,6 @@
 """A file, a folder and a replay give frozen states, and a snapshot depends on nothing but its state and query."""
 
+import json
 import shutil
 import sqlite3
 import time
@@ -18,6 +19,7 @@ from mage_tui.api.export import export
 from mage_tui.api.importing import import_files
 from mage_tui.api.sessions import open_session
 from mage_tui.cli.report import command as report_command
+from mage_tui.errors import MageError
 from mage_tui.records import Device, GpuSample, Kernel, RecordedInterval, SessionInfo, Variant
 from mage_tui.snapshot import Query
 from mage_tui.store.format import database, schema
@@ -151,3 +153,67 @@ def test_a_report_opens_its_file_once(monkeypatch, name):
     monkeypatch.setattr(database, "connect_read_only", lambda path: opened.append(path) or connect(path))
     assert CliRunner().invoke(report_command, [str(FORMATS / name)], catch_exceptions=False).exit_code == 0
     assert opened == [FORMATS / name]
+
+
+@pytest.mark.parametrize("table", ["totals", "launch_chunks", "range_chunks", "notes"])
+def test_an_older_file_that_lacks_a_table_is_damaged(tmp_path, table):
+    with closing(sqlite3.connect(shutil.copy(FORMATS / "2.mage", tmp_path))) as connection:
+        connection.execute(f"DROP TABLE {table}")
+    with pytest.raises(MageError, match=f"is damaged .*{table}"):
+        SessionReader(tmp_path / "2.mage")
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "DELETE FROM devices",
+        "UPDATE variants SET device = 9",
+        "INSERT INTO gpu_samples (device, number, time_ns) VALUES (0, 0, 'x')",
+        "UPDATE session SET kind = 'check', status = 'failed'",
+    ],
+)
+def test_a_folder_opens_without_a_member_that_cannot_count(tmp_path, damage):
+    write_session(tmp_path / "job/0.mage", [0, 2, 4])
+    write_session(tmp_path / "job/1.mage", [1], card="b")
+    with closing(sqlite3.connect(tmp_path / "job/1.mage")) as connection, connection:
+        connection.execute(damage)
+    with SessionReader(tmp_path / "job") as session:
+        found = session.snapshot()
+    assert ([row.calls for row in found.rows], found.session.status, found.busy_share) == ([3], "finished", 0.6)
+    assert "1.mage is" in found.notes[0]
+
+
+@pytest.mark.parametrize("count", [0, 4])
+def test_a_chunk_with_the_wrong_count_is_damage(tmp_path, count):
+    write_session(path := tmp_path / "job/0.mage", [0, 2, 4])
+    with closing(sqlite3.connect(path)) as connection, connection:
+        connection.execute("UPDATE launch_chunks SET count = ?", [count])
+    with pytest.raises(MageError, match="is damaged"), SessionReader(path) as session:
+        session.snapshot()
+
+
+def test_a_column_that_an_older_file_gains_has_its_default(tmp_path):
+    """The release that wrote the file must still read it."""
+    with closing(database.connect(shutil.copy(FORMATS / "2.mage", tmp_path))) as connection:
+        database.update_stored_row(connection, "variants", {"cost_is_shared": False, "counters": "{}"}, 1)
+        assert [tuple(row) for row in connection.execute("SELECT DISTINCT cost_is_shared FROM variants")] == [(0,)]
+        assert connection.execute("SELECT count(counters) FROM variants").fetchone()[0] == 1
+
+
+@pytest.mark.parametrize("name", ["copy.mage", "trace.json"])
+@pytest.mark.parametrize("way", ["whole", "window", "saved window"])
+def test_an_anonymous_export_of_a_folder_hides_its_sessions_hosts_and_folders(tmp_path, name, way):
+    for host in ("alpha", "beta"):
+        made = json.dumps({"folder": f"/data/secret {host}'s project"})
+        write_session(path := tmp_path / f"job/{host}.mage", [0, 2], card=host[0], host=f"{host}.lab", provenance=made)
+        with closing(sqlite3.connect(path)) as connection, connection:
+            connection.execute("UPDATE session SET command = 'train --master=alpha'")
+            connection.execute("INSERT INTO notes (text) VALUES (?)", [f"Loaded /data/secret {host}'s project/a.py."])
+    window = Query(window_ns=(0, 9 * MS))
+    with open_session(source := tmp_path / "job") as folder:
+        source = Path(folder.capture(window).path) if way == "saved window" else source
+    with open_session(source) as session:
+        export(session, tmp_path / name, window if way == "window" else Query(), anonymous=True)
+    written = (tmp_path / name).read_bytes()
+    assert b"--master=HIDDEN" in written
+    assert not any(word in written for word in (b"alpha", b"beta", b"project"))

@@ -5,6 +5,8 @@ from ui.explained import ExplainedView
 from ui.fakes import FakeView
 from ui.user import User
 
+pytestmark = pytest.mark.slow
+
 SMALL, LARGE = (80, 24), (230, 55)
 SCENES = {
     "large": (LARGE, "dark", [], "power cap"),

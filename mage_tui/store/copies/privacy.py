@@ -42,14 +42,14 @@ class Redaction:
     def __init__(self, keep: Keep, session: SessionInfo, host: str | None, source_files: Iterable[object]) -> None:
         self._keep = keep
         paths, made = [file for file in source_files if isinstance(file, str)], session.provenance
-        if made is not None:
-            paths += [*made.argv[:1], *made.native_files, f"{made.folder or ''}/"]
+        paths += made.paths if made else ()
         # A pattern cannot tell where a folder with spaces in its name ends, so those that are known go first.
         folders = {os.path.dirname(path) for path in paths if os.path.isabs(path)} - {"/"}
         known = [rf"(?<![\w./]){re.escape(each)}(?![\w.-])" for each in sorted(folders, key=len, reverse=True)]
         self._known = re.compile("|".join([*known, _HOME]))
-        hosts = [re.escape(each) for each in dict.fromkeys([str(host), str(host).partition(".")[0]]) if each]
-        self._host = re.compile(rf"(?<![^\W_])(?:{'|'.join(hosts)})(?![^\W_])") if host else None
+        names = {each for name in (host or "").split() for each in (name, name.partition(".")[0]) if each}
+        hosts = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
+        self._host = re.compile(rf"(?<![^\W_])(?:{hosts})(?![^\W_])") if hosts else None
 
     def keeps(self, table: str) -> bool:
         keep = self._keep
@@ -62,7 +62,7 @@ class Redaction:
         if not self._keep.source:
             row |= dict.fromkeys(_SOURCE_COLUMNS.get(table, ()))
             if table == "session":
-                row["command"] = self._command(str(row["command"]))
+                row["command"], row["member_paths"] = self._command(str(row["command"])), None
                 row["provenance"] = _without(row.get("provenance"), "argv", "folder", "native_files")
             row = {name: self._cell(value) for name, value in row.items()}
         if not self._keep.identity:
@@ -135,10 +135,14 @@ def _mapped(value: object, change: Callable[[str], str]) -> object:
 
 def held_by(copy: sqlite3.Connection) -> list[str]:
     """What of a private kind is in a session, in words."""
+    op_files = "SELECT 1 FROM ops WHERE file LIKE '/%'"
     tests = (
         ("source", "kernels WHERE source_text NOTNULL"),
         ("compiled code", "listings"),
-        ("paths", "session WHERE provenance LIKE '%\"/%' OR EXISTS (SELECT 1 FROM ops WHERE file LIKE '/%')"),
+        (
+            "paths",
+            f"session WHERE coalesce(provenance, member_paths) LIKE '%\"/%' OR EXISTS ({op_files})",
+        ),
         ("the program's output", "output"),
         ("the host's name", "session WHERE host NOTNULL"),
         ("the GPUs' UUIDs", "devices WHERE uuid NOTNULL"),

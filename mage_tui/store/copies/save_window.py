@@ -110,6 +110,7 @@ def window_of(
                 ends_early=ends_early,
                 gpu_note=state.header.gpu_note,
                 host=state.header.host,
+                member_paths=state.header.member_paths,
             )
             notes = _notes(selection, spans, origin_ns, notes)
             writer.finish(header, totals, _recorded(state.recorded, spans, origin_ns), notes, query.pid)

@@ -16,6 +16,7 @@ from mage_tui.store.copies.save_window import window_of
 from mage_tui.store.copies.write_state import write_whole_state
 from mage_tui.store.format import schema
 from mage_tui.store.format.database import columns_of, insert_rows, rows_of
+from mage_tui.store.format.session_row import header_of
 from mage_tui.store.format.totals_table import settle
 from mage_tui.store.history.history import new_id
 from mage_tui.store.read.file_source import FileSource
@@ -48,8 +49,8 @@ def _tables(session: SessionReader, query: Query) -> Iterator[tuple[sqlite3.Conn
 
 def _write(source: sqlite3.Connection, info: SessionInfo, target: Path, keep: Keep, shown: Path) -> list[str]:
     files = source.execute("SELECT source_file FROM kernels UNION SELECT file FROM ops")
-    (host,) = source.execute("SELECT host FROM session").fetchone()
-    redaction = Redaction(keep, info, host, [file for (file,) in files])
+    header = header_of(next(rows_of(source, "session")))
+    redaction = Redaction(keep, info, header.host, [*header.member_paths, *(file for (file,) in files)])
     notes = [NO_SOURCE] * (not keep.source) + [NO_OUTPUT] * (not keep.output)
     # Or a viewer on this host would follow the recorder's own file, which has everything.
     ending: dict[str, Any] = {"live_folder": None, "status": info.status}

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mage_tui.errors import FileError, InvalidFile, NotFound
-from mage_tui.store.format.schema import APPLICATION_ID, FORMAT_VERSION
+from mage_tui.store.format.schema import APPLICATION_ID, FORMAT_VERSION, column_type
 
 Row = dict[str, Any]
 
@@ -94,7 +94,7 @@ def update_stored_row(
 ) -> None:
     """Updates a row in a file of any format. An older one gains the missing columns, and keeps its format."""
     for name in values.keys() - columns_of(connection, table).keys():
-        connection.execute(f"ALTER TABLE {table} ADD COLUMN {quoted(name)}")
+        connection.execute(f"ALTER TABLE {table} ADD COLUMN {quoted(name)} {column_type(name)}")
     update_row(connection, table, values, key)
 
 

@@ -33,7 +33,8 @@ CREATE TABLE session (
     -- session_row.Header
     revision INTEGER NOT NULL DEFAULT 0, first_launch_ns INTEGER, last_end_ns INTEGER, launches_cut_ns INTEGER,
     begins_late INTEGER, ends_early INTEGER, start_up JSON_TEXT, unfinished JSON_TEXT, gpu_note TEXT, host TEXT,
-    live_folder TEXT, heartbeat_at REAL, settled_ns INTEGER, arrived_ns INTEGER, output_read INTEGER
+    live_folder TEXT, heartbeat_at REAL, settled_ns INTEGER, arrived_ns INTEGER, output_read INTEGER,
+    member_paths JSON_TEXT
 );
 -- Empty where the session covers all of its time.
 CREATE TABLE recorded (start_ns INTEGER PRIMARY KEY, end_ns INTEGER NOT NULL, skipped_ns INTEGER);
@@ -112,6 +113,11 @@ CREATE TABLE output_times (length INTEGER PRIMARY KEY, time_ns INTEGER NOT NULL)
 """
 TABLE_NAMES: list[str] = re.findall(r"CREATE TABLE (\w+)", _TABLES)
 JSON_COLUMNS = frozenset(re.findall(r'(\w+)"? JSON_TEXT', _TABLES))
+
+
+def column_type(name: str) -> str:
+    """The declaration of the first column of this name, with its default."""
+    return str(re.findall(rf"[\s(]{name} ([A-Z][^,\n]*)", _TABLES)[0])
 
 
 def create(connection: sqlite3.Connection) -> None:

@@ -31,6 +31,9 @@ class Header:
     unfinished: tuple[Unfinished, ...] = ()
     gpu_note: str | None = None
     host: str | None = None
+    """What was made of a folder has the hosts of all its sessions, with spaces between."""
+    member_paths: tuple[str, ...] = ()
+    """It also has the paths in their provenance, so that an export can hide them wherever they recur."""
     live_folder: str | None = None
     heartbeat_at: float = 0.0
     settled_ns: int = 0

@@ -74,8 +74,10 @@ def _faults(connection: sqlite3.Connection) -> Iterator[str]:
     for key, totals in tables.totals.items():
         if key not in tables.variants or totals.trend_step_ns & (totals.trend_step_ns - 1):
             yield "its totals are impossible"
-    for stored in connection.execute("SELECT data, orders FROM launch_chunks"):
-        if not np.isin(chunks.decode(*stored)["variant"], list(tables.variants)).all():
+    for count, *stored in connection.execute("SELECT count, data, orders FROM launch_chunks"):
+        if not 0 < count == len(launches := chunks.decode(*stored)):
+            yield "a chunk has the wrong number of launches"
+        elif not np.isin(launches["variant"], list(tables.variants)).all():
             yield "a launch is of no kernel"
     names = [key for (key,) in connection.execute("SELECT id FROM range_names")]
     for (data,) in connection.execute("SELECT data FROM range_chunks"):

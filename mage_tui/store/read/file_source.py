@@ -99,13 +99,14 @@ class FileSource:
     def launches(self, chunk: Chunk) -> Array | None:
         with self.file.connected() as connection:
             stored = chunks.stored(connection, chunk)
-        # Decoding lets other threads use the file.
+        if stored is None:
+            return None
+        # Outside the transaction, so that other threads can use the file meanwhile.
         with damage_explained(self):
-            launches = stored and chunks.decode(*stored)[: chunk.size]
-            if launches is not None and not 0 < launches["variant"].min() <= launches["variant"].max() <= len(
-                self._tables.variants
-            ):
-                raise ValueError("variants are missing")
+            launches = chunks.decode(*stored)[: chunk.size]
+            ids = launches["variant"]
+            if len(launches) != chunk.size or not 0 < ids.min() <= ids.max() <= len(self._tables.variants):
+                raise ValueError("a chunk of launches is impossible")
         return launches
 
     def ranges(self) -> Ranges:

@@ -10,6 +10,8 @@ from mage_tui.errors import FileError, MageError
 from mage_tui.records import SessionInfo
 from mage_tui.store.format.attempts import Task, earlier_attempts, first_stem
 from mage_tui.store.format.schema import SUFFIX
+from mage_tui.store.read.build_snapshot import gpus_of
+from mage_tui.store.read.damage import damage_explained
 from mage_tui.store.read.file_source import FileSource
 from mage_tui.store.read.renumbering import Merged, Renumbering
 
@@ -25,7 +27,14 @@ class Member:
     def __init__(self, path: Path) -> None:
         self.path, self.source = path, FileSource(path)
         try:
-            self.state = self.source.state()
+            with damage_explained(self.source):
+                self.state = self.source.state()
+                if self.info.is_result:
+                    raise MageError(f"{path} is a verdict or a scan, which holds no launches.")
+                # What merging would trip over must show now, while the session can still be left out.
+                if {variant.device for _, _, variant in self.state.variants.values()} - {None, *self.state.devices}:
+                    raise ValueError("a GPU is missing")
+                gpus_of(self.state, None)
         except BaseException:
             self.source.close()
             raise
@@ -33,6 +42,10 @@ class Member:
     @property
     def info(self) -> SessionInfo:
         return self.state.header.info
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return self.info.provenance.paths if self.info.provenance else self.state.header.member_paths
 
     def rank_of(self, pid: int) -> int | None:
         """A session that recorded no rank at all may have its rank for a name."""
@@ -80,7 +93,7 @@ class Members:
         yield from self._left_out
         yield f"Sessions counted together, each from the time at which it started: {_names(members)}."
         if len(hosts) > 1:
-            yield (f"They are from {len(hosts)} hosts, whose clocks may differ. Compare times across hosts with care.")
+            yield f"They are from {len(hosts)} hosts, whose clocks may differ. Compare times across hosts with care."
         if len({member.info.command for member in members}) > 1:
             yield f"Their commands differ. The one shown is that of {members[0].path.name}."
         if min(each.info.elapsed_ns + each.moved.shift_ns for each in members) < max(

@@ -202,6 +202,8 @@ class FolderSource:
                 for each in member.state.header.unfinished
             ),
             gpu_note=next(filter(None, (each.state.header.gpu_note for each in members)), None),
+            host=" ".join(dict.fromkeys(filter(None, (each.state.header.host for each in members)))) or None,
+            member_paths=tuple(dict.fromkeys(path for each in members for path in each.paths)),
             heartbeat_at=latest.state.header.heartbeat_at,
             settled_ns=min(moments(lambda each: each.settled_ns, running), default=0),
             arrived_ns=min(moments(lambda each: each.arrived_ns, running), default=0),

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import replace
 
 from mage_tui.analysis.aggregate.op_shares import CallsAndTime, share_cost
@@ -19,7 +20,9 @@ _Variants = dict[int, tuple[int, Kernel, Variant]]
 class TableCache:
     """Caches tables between reads. Public values are replaced, never mutated, so each stays consistent."""
 
-    def __init__(self) -> None:
+    def __init__(self, wanted: Callable[[Kernel], bool] = lambda _: True) -> None:
+        """Decoding variants is slow, so those of kernels that are not `wanted` are left blank."""
+        self._wanted = wanted
         self.variants: _Variants = {}
         self.events: dict[type, tuple[Event, ...]] = dict.fromkeys(EVENT_TABLES, ())
         self.chunks: list[Chunk] = []
@@ -39,8 +42,6 @@ class TableCache:
             return
         for row in connection.execute("SELECT * FROM kernels WHERE id > ?", [max(self._kernels, default=0)]):
             self._kernels[row["id"]] = from_row(row, Kernel)
-        for row in connection.execute("SELECT * FROM ops WHERE id > ?", [max(self._ops, default=0)]):
-            self._ops[row["id"]] = from_row(row, Op)
         self.events = {kind: known + _events_after(connection, kind, len(known)) for kind, known in self.events.items()}
         changed = self._read_variants(connection)
         count = len(self.variants) + sum(key not in self.variants for key in changed)
@@ -54,10 +55,14 @@ class TableCache:
         self.chunks, self._revision = chunks.listed(connection, self.chunks), revision
 
     def _read_variants(self, connection: sqlite3.Connection) -> _Variants:
-        changed = {}
+        changed, blank = {}, Variant()
         for row in connection.execute("SELECT * FROM variants WHERE revision > ?", [self._revision]):
-            kernel, variant = self._kernels[row["kernel_id"]], from_row(row, Variant)
-            if row["op_id"] is not None:
+            kernel = self._kernels[row["kernel_id"]]
+            variant = from_row(row, Variant) if self._wanted(kernel) else blank
+            if variant is not blank and row["op_id"] is not None:
+                if row["op_id"] not in self._ops:
+                    (stored,) = connection.execute("SELECT * FROM ops WHERE id = ?", [row["op_id"]])
+                    self._ops[row["op_id"]] = from_row(stored, Op)
                 variant = replace(variant, op=self._ops[row["op_id"]])
                 if kernel.kind == "library":
                     self._op_of_variant[row["id"]] = row["op_id"]

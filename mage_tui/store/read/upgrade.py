@@ -24,6 +24,18 @@ PAST_THE_CAP = (
 )
 _BATCH = 1 << 17
 _OLD_NAMES = {"device_users": ("card_users",), "result": ("verdict", "scan")}
+_IN_FORMAT_1 = (
+    "session",
+    "notes",
+    "devices",
+    "gpu_samples",
+    "kernels",
+    "variants",
+    "totals",
+    "launch_chunks",
+    "output",
+)
+_IN_FORMAT_2 = (*_IN_FORMAT_1, "ops", "listings", "tunings", "compilations", "ranks", "range_names", "range_chunks")
 
 
 def upgraded_copy(source: sqlite3.Connection) -> sqlite3.Connection:
@@ -48,6 +60,9 @@ def upgraded_copy(source: sqlite3.Connection) -> sqlite3.Connection:
 
 def copy_tables(source: sqlite3.Connection, copy: sqlite3.Connection) -> None:
     """Fills an empty session of today's format. A column that is missing or empty takes its default."""
+    for table in _IN_FORMAT_1 if database.version_of(source) == 1 else _IN_FORMAT_2:
+        if not columns_of(source, table):
+            raise sqlite3.DataError(f"no such table: {table}")
     for table in schema.TABLE_NAMES:
         defaults = dict(copy.execute("SELECT name, dflt_value FROM pragma_table_info(?)", [table]))
         if table == "session" and database.version_of(source) < 3:
