@@ -14,7 +14,6 @@ from mage_tui.analysis.names.short_names import kind_of, short_name
 from mage_tui.store.format import chunks, database, schema
 from mage_tui.store.format.database import columns_of, insert_rows, quoted, rows_of
 from mage_tui.store.read import old_formats
-from mage_tui.store.read.old_secrets import mask_stored
 from mage_tui.store.read.table_cache import TableCache
 from mage_tui.store.write.launch_writer import LaunchWriter, count_processes
 
@@ -48,7 +47,7 @@ def upgraded_copy(source: sqlite3.Connection) -> sqlite3.Connection:
         with copy:
             copy_tables(source, copy)
             _name_again(copy)
-            mask_stored(copy)
+            old_formats.mask_stored(copy)
             _count_again(source, copy)
     except BaseException:
         copy.close()
