@@ -1,7 +1,8 @@
 """The app: it moves between the screens, and decides what leaving means."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -15,12 +16,13 @@ from mage_tui.snapshot import Controllable, History, HistoryEntry, Query, Sessio
 from mage_tui.snapshot.browsing import ResultArchive
 from mage_tui.ui.history.history_screen import HistoryScreen
 from mage_tui.ui.overview.overview_screen import OverviewScreen
+from mage_tui.ui.session.kernel_cells import NAME, SCREEN_COLUMNS
 from mage_tui.ui.session.polled_screen import PolledScreen
 from mage_tui.ui.session.poller import POLL_INTERVAL_S, SessionPoller
 from mage_tui.ui.session.quit_dialog import QuitDialog
 from mage_tui.ui.theme.themed_app import ThemedApp
-from mage_tui.ui.widgets.dialogs import Palette
-from mage_tui.ui.widgets.notifications import notify_error, shows_error
+from mage_tui.ui.widgets.dialogs import Palette, notify_error, shows_error
+from mage_tui.ui.widgets.paned_screen import PanedScreen
 
 if TYPE_CHECKING:
     from mage_tui.scanned import Scan
@@ -215,7 +217,7 @@ class MageApp(ThemedApp, inherit_bindings=False):
             self.push_screen(Palette(placeholder="Type a command", id="--command-palette"))
 
     def get_system_commands(self, screen: Screen[Any]) -> Iterable[SystemCommand]:
-        from mage_tui.ui.command_palette import commands_for
+        from mage_tui.ui.app import commands_for
 
         return commands_for(self, screen)
 
@@ -225,3 +227,24 @@ def _can_control(view: Controllable) -> bool:
         return view.can_control()
     except MageError:
         return False
+
+
+def commands_for(app: ThemedApp, screen: Screen[Any]) -> Iterator[SystemCommand]:
+    listed: set[str | None] = {None, "app.commands", "app.quit_anywhere"}
+    for index, pane in enumerate(screen.panes if isinstance(screen, PanedScreen) else ()):
+        listed.add(f"pane.{pane.hotkey}")
+        go = partial(app.run_action, f"pane({index})", screen)
+        yield SystemCommand(f"Go to {pane.title}  ({pane.hotkey})", "", go)
+    for node, binding, enabled, _ in screen.active_bindings.values():
+        if enabled and binding.id not in listed and node in (screen, app):
+            listed.add(binding.id)
+            title = f"{binding.tooltip or binding.description}  ({app.get_key_display(binding)})"
+            if (binding.id or "").startswith("replay."):
+                title = f"Replay: {title[0].lower()}{title[1:]}"
+            yield SystemCommand(title, "", partial(app.run_action, binding.action, node))
+    if isinstance(screen, OverviewScreen):
+        for column in (NAME, *SCREEN_COLUMNS.values()):
+            if column.order:
+                yield SystemCommand(f"Sort by {column.name}", "", partial(screen.action_sort_by, column.name), False)
+    for name in app.themes.usable:
+        yield SystemCommand(f"Theme: {name}", "", partial(app.use_theme, name))

@@ -1,24 +1,57 @@
 """Comparing two sessions from the screen, and rerunning a program in order to compare it."""
 
 import asyncio
-from collections.abc import Callable
+import shlex
+from collections.abc import Callable, Sequence
 from functools import partial
+from typing import ClassVar
 
 from textual.app import App
+from textual.binding import Binding, BindingType
 from textual.screen import Screen
 from textual.worker import WorkType
 
+from mage_tui import text
 from mage_tui.errors import MageError
 from mage_tui.records import SessionInfo
 from mage_tui.report.diff.diff_words import headline
 from mage_tui.snapshot import HistoryEntry, Query, SessionView
 from mage_tui.snapshot.comparison import Comparer, Comparison, broke_off
 from mage_tui.ui.diff.diff_screen import DiffScreen
-from mage_tui.ui.diff.rerun_dialog import RerunDialog
+from mage_tui.ui.draw.spans import Line, fold, paragraph
 from mage_tui.ui.overview.overview_screen import OverviewScreen
 from mage_tui.ui.session.poller import SessionPoller
-from mage_tui.ui.widgets.key_names import key_for
-from mage_tui.ui.widgets.notifications import LONG_NOTICE_S, notify_error
+from mage_tui.ui.widgets.canvas import close_key, key_for, key_hints
+from mage_tui.ui.widgets.dialogs import LONG_NOTICE_S, TextDialog, notify_error
+
+
+class RerunDialog(TextDialog):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("y,enter", "agree", "Run it", False, id="rerun.agree"),
+        Binding("n", "close", "Cancel", False, id="rerun.cancel"),
+    ]
+
+    def __init__(self, argv: Sequence[str], folder: str, on_agreed: Callable[[], object]) -> None:
+        self._argv, self._folder, self._on_agreed = argv, folder, on_agreed
+        super().__init__("rerun", self._question)
+        self.pane.neighbours = key_hints((key_for("rerun.agree", "y"), "run it"), (close_key(), "cancel"))
+
+    def _question(self, width: int) -> list[Line]:
+        """The command is shown whole, since the session may be someone else's."""
+        consequence = "It gets this terminal's environment, and may overwrite what it wrote before."
+        return [
+            *paragraph("Run this again, and compare when it ends?", width, "bold"),
+            [],
+            *fold([(text.printable(shlex.join(self._argv)), "accent")], width),
+            *fold([("in ", "muted"), (text.printable(self._folder), "")], width),
+            [],
+            *paragraph(consequence, width, "muted"),
+        ]
+
+    def action_agree(self) -> None:
+        if self.is_active:
+            self.action_close()
+            self._on_agreed()
 
 
 class CompareWorkflow:

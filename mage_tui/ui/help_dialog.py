@@ -12,8 +12,7 @@ from mage_tui.report.columns import MIXED_MARK
 from mage_tui.snapshot.estimate_marks import AT_LEAST, AT_MOST, ROUGH
 from mage_tui.ui.detail.detail_screen import DetailScreen
 from mage_tui.ui.diff.diff_screen import DiffScreen
-from mage_tui.ui.draw.kernel_kinds import COMMUNICATION_MARK
-from mage_tui.ui.draw.spans import Line, blank, fit, labelled
+from mage_tui.ui.draw.spans import COMMUNICATION_MARK, Line, blank, fit, labelled
 from mage_tui.ui.history.history_screen import HistoryScreen
 from mage_tui.ui.history.kernel_history_screen import KernelHistoryScreen
 from mage_tui.ui.overview.overview_screen import OverviewScreen

@@ -9,17 +9,17 @@ from textual.binding import Binding
 from textual.keys import format_key
 
 from mage_tui.ui.app import MageApp
+from mage_tui.ui.compare_workflow import RerunDialog
 from mage_tui.ui.detail.detail_screen import DetailScreen
 from mage_tui.ui.diff.diff_screen import DiffScreen
-from mage_tui.ui.diff.rerun_dialog import RerunDialog
-from mage_tui.ui.history.delete_dialog import DeleteDialog
+from mage_tui.ui.history.history_panes import DeleteDialog
 from mage_tui.ui.history.history_screen import HistoryScreen
 from mage_tui.ui.history.kernel_history_screen import KernelHistoryScreen
-from mage_tui.ui.overview.column_dialog import ColumnDialog
 from mage_tui.ui.overview.overview_screen import OverviewScreen
 from mage_tui.ui.replay.replay_app import ReplayApp
 from mage_tui.ui.result_screen import ResultScreen
 from mage_tui.ui.session.counters_dialog import CountersDialog
+from mage_tui.ui.session.kernel_table import ColumnDialog
 from mage_tui.ui.session.quit_dialog import QuitDialog
 from mage_tui.ui.session.scope_dialogs import ProcessDialog, RangeDialog
 from mage_tui.ui.textual_private import character_to_key

@@ -16,10 +16,9 @@ from mage_tui.report.verdict.plain import lines_of
 from mage_tui.scanned import Scan
 from mage_tui.ui.draw.pane_layout import Box
 from mage_tui.ui.draw.spans import Line, elide, fold, labelled, width_of
+from mage_tui.ui.widgets.bars import BADGE, KeyBar, WrappingHeader
 from mage_tui.ui.widgets.canvas import TextPane
-from mage_tui.ui.widgets.footer import KeyBar
 from mage_tui.ui.widgets.paned_screen import PanedScreen
-from mage_tui.ui.widgets.title_bar import BADGE, WrappingHeader
 from mage_tui.verdicts import Verdict
 
 _SIDE_BY_SIDE, _RECORD_WIDTH = 190, 80

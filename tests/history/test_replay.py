@@ -14,8 +14,8 @@ from mage_tui.store.read.reader import SessionReader
 from mage_tui.store.read.replay_source import Replay
 from mage_tui.store.write.publishing import publish
 from mage_tui.store.write.writer import SessionWriter
-from mage_tui.ui.replay.playhead import Playhead
 from mage_tui.ui.replay.replay_app import ReplayApp
+from mage_tui.ui.replay.replay_poller import Playhead
 
 S = 10**9
 RECORDINGS = [*sorted(history.BUNDLED_FOLDER.glob("*.mage")), TESTS / "store/formats/1.mage"]

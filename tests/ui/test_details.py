@@ -7,7 +7,7 @@ from ui.fakes import with_shares
 
 from mage_tui.records import Listing, Op
 from mage_tui.snapshot import RangeName
-from mage_tui.ui.detail.code_pane import CodePane
+from mage_tui.ui.detail.code_panes import CodePane
 
 
 async def test_cost_and_occupancy(start):

@@ -6,11 +6,8 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 
 from mage_tui.snapshot import Query, Row
-from mage_tui.ui.detail.code_pane import CodePane
-from mage_tui.ui.detail.cost_pane import CostPane
-from mage_tui.ui.detail.counters_pane import CountersPane
-from mage_tui.ui.detail.linked_lines_pane import LinkedLinesPane
-from mage_tui.ui.detail.source_pane import SourcePane
+from mage_tui.ui.detail.code_panes import CodePane, LinkedLinesPane, SourcePane
+from mage_tui.ui.detail.cost_panes import CostPane, CountersPane
 from mage_tui.ui.detail.tuning_pane import TuningPane
 from mage_tui.ui.detail.variant_panes import DurationsPane, LaunchPane, VariantsPane
 from mage_tui.ui.draw.pane_layout import Box, detail_layout

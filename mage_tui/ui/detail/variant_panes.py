@@ -9,8 +9,7 @@ from mage_tui.records import Argument, Cost, Op, clocks
 from mage_tui.snapshot import Detail, Occupancy, Row, VariantDetail, phrases
 from mage_tui.snapshot.estimate_marks import marked, marked_intensity
 from mage_tui.ui.draw.charts import histogram, log_bins, log_slot
-from mage_tui.ui.draw.kernel_kinds import KIND_STYLES
-from mage_tui.ui.draw.spans import Line, blank, centered_message, joined, spread
+from mage_tui.ui.draw.spans import KIND_STYLES, Line, blank, centered_message, joined, spread
 from mage_tui.ui.session.kernel_cells import NAME, SCREEN_COLUMNS
 from mage_tui.ui.widgets.canvas import Entry, Pane, TextPane, entry_lines, facts
 from mage_tui.ui.widgets.table import Table

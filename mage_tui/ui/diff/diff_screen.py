@@ -8,12 +8,11 @@ from textual.binding import Binding, BindingType
 
 from mage_tui.report.diff import diff_words as words
 from mage_tui.snapshot.comparison import Comparison
-from mage_tui.ui.diff.diff_panes import ChangesPane, DiffHeader, DiffTable, warning_lines
-from mage_tui.ui.diff.source_diff_pane import SourceDiffPane
+from mage_tui.ui.diff.diff_panes import ChangesPane, DiffHeader, DiffTable, SourceDiffPane, warning_lines
 from mage_tui.ui.draw.pane_layout import Box
 from mage_tui.ui.draw.spans import Line, paragraph
+from mage_tui.ui.widgets.bars import KeyBar, Prompt
 from mage_tui.ui.widgets.dialogs import TextDialog
-from mage_tui.ui.widgets.footer import KeyBar, Prompt
 from mage_tui.ui.widgets.paned_screen import PanedScreen
 
 _WIDE = 120

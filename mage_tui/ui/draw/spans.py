@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len, chop_cells, set_cell_size
 from rich.style import Style
 
+from mage_tui.records import Kind
 from mage_tui.text import printable
 
 SpanStyle = str | Style
@@ -14,6 +15,15 @@ Span = tuple[str, SpanStyle]
 Line = list[Span]
 _HANGING = 4
 _DOT: Span = (" · ", "muted")
+COMMUNICATION_MARK = "⇄"
+KIND_STYLES: dict[Kind, str] = {
+    "triton": "triton",
+    "inductor": "triton",
+    "library": "",
+    "communication": "transfer",
+    "memcpy": "transfer",
+    "memset": "transfer",
+}
 
 
 def width_of(line: Iterable[Span]) -> int:

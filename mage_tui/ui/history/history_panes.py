@@ -1,20 +1,33 @@
-"""The table of past sessions, and what there is to say about one of them."""
+"""The table of past sessions, what there is to say about one of them, and the question before they are deleted."""
 
 from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from operator import attrgetter
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
 
 from mage_tui import text
 from mage_tui.records import Provenance
 from mage_tui.snapshot import HistoryEntry, phrases
-from mage_tui.snapshot.browsing import KernelSum, Preview, search, short_commit
-from mage_tui.ui.draw.kernel_kinds import KIND_STYLES
-from mage_tui.ui.draw.spans import Line, blank, centered_message, clip, fit, joined, labelled, shorten
-from mage_tui.ui.draw.table_layout import GAP, Column, fit_columns, row_line
-from mage_tui.ui.widgets.canvas import Pane
-from mage_tui.ui.widgets.key_names import key_for
-from mage_tui.ui.widgets.table import Table
-from mage_tui.ui.widgets.title_bar import state_badge
+from mage_tui.snapshot.browsing import KernelSum, Preview, Removal, search, short_commit
+from mage_tui.ui.draw.spans import (
+    KIND_STYLES,
+    Line,
+    blank,
+    centered_message,
+    clip,
+    elide,
+    fit,
+    joined,
+    labelled,
+    paragraph,
+    shorten,
+)
+from mage_tui.ui.widgets.bars import state_badge
+from mage_tui.ui.widgets.canvas import Pane, close_key, key_for, key_hints
+from mage_tui.ui.widgets.dialogs import TextDialog
+from mage_tui.ui.widgets.table import GAP, Column, Table, fit_columns, row_line
 
 _LABEL = 10
 _SIDE_BY_SIDE = 116
@@ -242,3 +255,41 @@ def _kernel_lines(kernels: Sequence[KernelSum], width: int, height: int, *, head
     rows = [row_line(kernel, layout) for kernel in kernels[: max(0, height - header)]]
     titles = joined((fit([(c.name, "muted bold")], cells, right=c.numeric) for c, cells in layout), blank(GAP))
     return [titles, *rows] if header and rows else rows
+
+
+class DeleteDialog(TextDialog):
+    """Only `y` agrees: Enter is pressed too easily."""
+
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("y", "agree", "Delete", False, id="delete.yes"),
+        Binding("n", "close", "Keep", False, id="delete.no"),
+    ]
+
+    def __init__(self, removals: list[Removal], delete: Callable[[list[Removal]], None]) -> None:
+        self._removals, self._delete = removals, delete
+        super().__init__("delete", self._question)
+        self.pane.neighbours = key_hints((key_for("delete.yes", "y"), "delete"), (close_key(), "keep"))
+
+    def _question(self, width: int) -> list[Line]:
+        count, size = len(self._removals), text.size(sum(each.size_bytes for each in self._removals))
+        what = "this session" if count == 1 else f"these {count:,} sessions"
+        question = f"Delete {what} ({size})? That cannot be undone."
+        if all(each.is_link for each in self._removals):
+            question = f"Remove {what} from the history?"
+        lines = [[], *paragraph(question, width, "bold"), []]
+        for removal in self._removals:
+            session = removal.entry.session
+            parts = (
+                (name_of(removal.entry), "triton"),
+                (text.moment(session.started_at), "muted"),
+                (session.command, ""),
+            )
+            lines.append(elide(joined(([(text.printable(words), style)] for words, style in parts), ("  ", "")), width))
+            for remark in [*([f"# {session.annotation}"] if session.annotation else []), *removal.fates]:
+                lines += [[("  ", ""), *line] for line in paragraph(remark, width - 2, "warning")]
+        return [*lines, []]
+
+    def action_agree(self) -> None:
+        if self.is_active:
+            self.action_close()
+            self._delete(self._removals)

@@ -16,13 +16,10 @@ from mage_tui import text
 from mage_tui.errors import MageError
 from mage_tui.snapshot import History, HistoryEntry
 from mage_tui.snapshot.browsing import Archive, Removal
-from mage_tui.ui.history.delete_dialog import DeleteDialog
-from mage_tui.ui.history.history_panes import EntryPane, HistoryPane
-from mage_tui.ui.widgets.canvas import key_hints
-from mage_tui.ui.widgets.footer import KeyBar, Prompt
-from mage_tui.ui.widgets.key_names import key_for
-from mage_tui.ui.widgets.notifications import notify_error
-from mage_tui.ui.widgets.title_bar import TitleBar
+from mage_tui.ui.history.history_panes import DeleteDialog, EntryPane, HistoryPane
+from mage_tui.ui.widgets.bars import KeyBar, Prompt, TitleBar
+from mage_tui.ui.widgets.canvas import key_for, key_hints
+from mage_tui.ui.widgets.dialogs import notify_error
 
 _RELOAD_WHILE_LIVE_S = 2.0
 _PREVIEW_DELAY_S = 0.03

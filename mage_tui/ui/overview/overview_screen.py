@@ -12,19 +12,17 @@ from textual.geometry import Size
 from mage_tui.errors import MageError
 from mage_tui.snapshot import Grouping, Row, Snapshot
 from mage_tui.ui.draw.pane_layout import Box, overview_layout
-from mage_tui.ui.overview.column_dialog import ColumnDialog
-from mage_tui.ui.overview.findings_pane import FindingsPane
+from mage_tui.ui.overview.analysis_panes import FindingsPane, RanksPane, StepsPane
 from mage_tui.ui.overview.gpu_pane import GpuPane
 from mage_tui.ui.overview.output_pane import OutputPane
 from mage_tui.ui.overview.roofline_pane import RooflinePane
-from mage_tui.ui.overview.steps_panes import RanksPane, StepsPane
 from mage_tui.ui.session.kernel_cells import NAME, SCREEN_COLUMNS, leading_rows
-from mage_tui.ui.session.kernel_table import KernelPane
+from mage_tui.ui.session.kernel_table import ColumnDialog, KernelPane
 from mage_tui.ui.session.polled_screen import WINDOW_BINDINGS, PolledScreen
 from mage_tui.ui.session.poller import SessionPoller
 from mage_tui.ui.session.query_scope import RECENT_S
-from mage_tui.ui.widgets.footer import Prompt
-from mage_tui.ui.widgets.notifications import notify_error
+from mage_tui.ui.widgets.bars import Prompt
+from mage_tui.ui.widgets.dialogs import notify_error
 
 
 def _first_lower_pane(snapshot: Snapshot | None, explained: bool) -> str:

@@ -16,10 +16,8 @@ from mage_tui.snapshot import Query
 from mage_tui.snapshot.counter_runs import CounterRun, News, Offer, Profiler
 from mage_tui.ui.draw.spans import Line, labelled, paragraph, wrap
 from mage_tui.ui.session.poller import SessionPoller
-from mage_tui.ui.widgets.canvas import key_hints
-from mage_tui.ui.widgets.dialogs import TextDialog
-from mage_tui.ui.widgets.key_names import close_key, key_for
-from mage_tui.ui.widgets.notifications import notify_error
+from mage_tui.ui.widgets.canvas import close_key, key_for, key_hints
+from mage_tui.ui.widgets.dialogs import TextDialog, notify_error
 
 POLL_S = 0.3
 _NOTICE_S = 20

@@ -1,17 +1,17 @@
-"""The line at the top, and the warnings under it."""
+"""The line at the top, the warnings and unfinished launches under it, and the dialog that has those in full."""
 
 from mage_tui import text
-from mage_tui.records import clocks
-from mage_tui.snapshot import phrases
-from mage_tui.ui.draw.spans import Line, blank, cut, drop_parts, elide, joined, labelled, spread, width_of
-from mage_tui.ui.session.in_flight_lines import brief_lines
+from mage_tui.records import SessionInfo, Unfinished, clocks
+from mage_tui.snapshot import Snapshot, phrases
+from mage_tui.ui.draw.spans import Line, blank, cut, drop_parts, elide, joined, labelled, shorten, spread, width_of
 from mage_tui.ui.session.poller import SessionPoller
 from mage_tui.ui.session.query_scope import is_narrowed, length_ns, rank_of, report_flags
-from mage_tui.ui.widgets.canvas import Canvas, key_hints
-from mage_tui.ui.widgets.key_names import key_for
-from mage_tui.ui.widgets.title_bar import BADGE, state_badge
+from mage_tui.ui.widgets.bars import BADGE, state_badge
+from mage_tui.ui.widgets.canvas import Canvas, key_for, key_hints
+from mage_tui.ui.widgets.dialogs import TextDialog
 
 _LEAST_COMMAND = 12
+_INDENT = 3
 
 
 def notice_lines(poller: SessionPoller, width: int) -> list[Line]:
@@ -122,3 +122,102 @@ class SessionHeader(Canvas):
         name: Line = [(f"{text.printable(session.name)}  ", "accent")] if session.name and width >= 100 else []
         badge = BADGE if width - width_of(right) - width_of(BADGE) >= _LEAST_COMMAND else [blank(1)]
         return spread([*badge, *name, (text.printable(session.command), "bold")], right, width)
+
+
+def brief_lines(snapshot: Snapshot | None, width: int, most_listed: int) -> list[Line]:
+    """For the header. Each stream's first launch comes before any that only waits its turn."""
+    if snapshot is None or not snapshot.unfinished:
+        return []
+    firsts = _firsts(snapshot)
+    lines = [
+        spread(_headline(snapshot), [blank(2), *key_hints((key_for("session.notes", "n"), "all")), blank(1)], width)
+    ]
+    for launch in firsts[:most_listed]:
+        name = shorten(text.printable(launch.name), width // 3)
+        shapes = ", ".join(text.argument(each) for each in launch.arguments or () if each.shape is not None)
+        queue = [each for each in snapshot.unfinished if (each.pid, each.stream) == (launch.pid, launch.stream)]
+        behind = sum(1 + each.behind for each in queue) - 1
+        facts = _facts(launch, snapshot, shapes, f"{text.count(behind)} behind it" if behind else "")
+        lines.append(elide([blank(_INDENT), (name, "bold"), blank(2), *facts], width - 1))
+    return lines
+
+
+def full_lines(snapshot: Snapshot | None, width: int) -> list[Line]:
+    if snapshot is None or not snapshot.unfinished:
+        return []
+    lines = labelled([blank(1), _badge(snapshot.session)], [_explanation(snapshot)], 16, width)
+    firsts = _firsts(snapshot)
+    for launch in snapshot.unfinished:
+        is_first = any(launch is each for each in firsts)
+        name: Line = [(text.printable(launch.name), "bold" if is_first else ""), blank(2)]
+        facts = _facts(launch, snapshot, "", "" if is_first else "queued")
+        lines += labelled([(" ▸" if is_first else "", "accent")], [*name, *facts], _INDENT, width)
+        arguments = (f"{each.name}={text.argument(each)}" for each in launch.arguments or ())
+        if listed := text.printable("  ".join(arguments)):
+            lines += labelled([], [(listed, "muted")], _INDENT + 2, width)
+        if launch.behind:
+            lines.append([blank(_INDENT), (f"and {text.count(launch.behind)} more behind it", "muted")])
+    return lines
+
+
+def _firsts(snapshot: Snapshot) -> list[Unfinished]:
+    firsts: dict[tuple[int, int | None], Unfinished] = {}
+    for launch in snapshot.unfinished:
+        firsts.setdefault((launch.pid, launch.stream), launch)
+    return list(firsts.values())
+
+
+def _badge(session: SessionInfo) -> tuple[str, str]:
+    if session.status == "running":
+        return " in flight ", "accent bold reverse"
+    return (" unfinished " if session.status == "lost" else " never ended "), "warning bold reverse"
+
+
+def _explanation(snapshot: Snapshot) -> tuple[str, str]:
+    count = sum(1 + launch.behind for launch in snapshot.unfinished)
+    launches, streams = f"{text.count(count)} {'launch' if count == 1 else 'launches'}", len(_firsts(snapshot))
+    launches += f" on {streams} streams" if streams > 1 else ""
+    if snapshot.session.status == "running":
+        return f"{launches}, counted once ended.", ""
+    if snapshot.session.status == "lost":
+        return f"{launches}, when the recording was cut off.", "warning"
+    suspect = "it" if count == 1 else "the first" if streams == 1 else "the first of each"
+    return f"{launches}; suspect {suspect}.", "warning"
+
+
+def _headline(snapshot: Snapshot) -> Line:
+    return [blank(1), _badge(snapshot.session), blank(1), _explanation(snapshot)]
+
+
+def _facts(launch: Unfinished, snapshot: Snapshot, shapes: str, place: str) -> Line:
+    waited = text.elapsed(max(0, snapshot.session.elapsed_ns - launch.since_ns))
+    several = any(each.pid != launch.pid for each in snapshot.unfinished)
+    parts: list[Line] = [
+        [("for " if snapshot.session.status == "running" else "waited ", "muted"), (waited, "bold")],
+        [(f"pid {launch.pid}", "muted")] if several else [],
+        [("grid ", "muted"), (text.dim3(launch.grid), "")] if launch.grid else [],
+        [(text.printable(shapes), "")] if shapes else [],
+        [(f"stream {launch.stream}", "muted")] if launch.stream is not None else [],
+        [(place, "muted")] if place else [],
+    ]
+    return joined(parts)
+
+
+class NotesDialog(TextDialog):
+    def __init__(self, poller: SessionPoller) -> None:
+        self._poller = poller
+        super().__init__("notes", self._notes)
+
+    def on_mount(self) -> None:
+        self._poller.listeners.append(self.on_resize)
+
+    def on_unmount(self) -> None:
+        self._poller.listeners.remove(self.on_resize)
+
+    def _notes(self, width: int) -> list[Line]:
+        lines, answer = notice_lines(self._poller, width), self._poller.analysis_now
+        for note in answer.result.notes if answer and answer.result else ():
+            lines += labelled([(" ·", "muted")], [(text.printable(note), "")], 3, width - 1)
+        if unfinished := full_lines(self._poller.snapshot, width):
+            lines = [*unfinished, *([[]] if lines else []), *lines]
+        return lines or [[("Nothing to note.", "muted")]]

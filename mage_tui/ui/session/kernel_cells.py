@@ -8,9 +8,8 @@ from mage_tui import text
 from mage_tui.report.columns import COLUMNS, KernelColumn
 from mage_tui.snapshot import Row, Snapshot
 from mage_tui.ui.draw.charts import bar, gauge, sparkline
-from mage_tui.ui.draw.kernel_kinds import COMMUNICATION_MARK, KIND_STYLES
-from mage_tui.ui.draw.spans import Line, elide, fit, shorten, width_of
-from mage_tui.ui.draw.table_layout import Column
+from mage_tui.ui.draw.spans import COMMUNICATION_MARK, KIND_STYLES, Line, elide, fit, shorten, width_of
+from mage_tui.ui.widgets.table import Column
 
 _MUTED = ("grid", "block", "regs", "shared")
 _COMFORTABLE_NAME = 40

@@ -1,18 +1,21 @@
-"""The kernel table."""
+"""The kernel table, and the dialog that shows and hides its columns."""
 
 from dataclasses import replace
 from operator import attrgetter
+from typing import ClassVar
+
+from textual.binding import Binding, BindingType
 
 from mage_tui import text
-from mage_tui.report.columns import COLUMNS, MIXED_MARK, screen_defaults
+from mage_tui.report.columns import COLUMNS, MIXED_MARK, KernelColumn, screen_defaults
 from mage_tui.snapshot import Row, Snapshot
 from mage_tui.snapshot.estimate_marks import AT_LEAST, AT_MOST, ROUGH, marked, roof_mark, saving_mark
 from mage_tui.ui.draw.spans import Line, centered_message, elide, joined
-from mage_tui.ui.draw.table_layout import Column, Layout
 from mage_tui.ui.session.kernel_cells import SCREEN_COLUMNS, leading_rows, table_columns
 from mage_tui.ui.session.query_scope import is_narrowed
-from mage_tui.ui.widgets.key_names import key_for
-from mage_tui.ui.widgets.table import Table
+from mage_tui.ui.widgets.canvas import close_key, key_for, key_hints
+from mage_tui.ui.widgets.dialogs import Dialog
+from mage_tui.ui.widgets.table import Column, Layout, Table
 
 _COST_COLUMNS = {"bound", "source", *(key for key, column in COLUMNS.items() if column.mark)}
 _LEGEND = {AT_MOST: "at most", AT_LEAST: "at least", ROUGH: "estimate"}
@@ -208,3 +211,46 @@ class KernelPane(Table[Row]):
         if snapshot.session.status == "running":
             return "Waiting for the first kernel…", "The program is running, and has finished no GPU work yet."
         return "No kernels were recorded", "The program ended before any was seen. Its output may say why."
+
+
+class _Choices(Table[KernelColumn]):
+    def heading(self) -> Line:
+        return [("[-] has no room", "muted")]
+
+
+class ColumnDialog(Dialog):
+    BINDINGS: ClassVar[list[BindingType]] = [
+        Binding("space,enter", "toggle_column", "Show or hide the column", False, id="columns.toggle"),
+        Binding("c", "close", "Close", False, id="columns.close"),
+    ]
+
+    def __init__(self, kernels: KernelPane) -> None:
+        def tick(column: KernelColumn, _: int) -> Line:
+            if column.key in kernels.names_in_view:
+                return [("[x] ", "accent"), (column.key, "")]
+            return [("[-] " if column.key in kernels.names else "[ ] ", "muted"), (column.key, "")]
+
+        self._kernels = kernels
+        self._table = _Choices(
+            "columns",
+            [
+                Column("column", 4 + max(map(len, COLUMNS)), tick, numeric=False),
+                Column("shows", 10, lambda column, _: [(column.description, "muted")], numeric=False, elastic=True),
+            ],
+            attrgetter("key"),
+        )
+        super().__init__(self._table, 68)
+        self._table.neighbours = key_hints((key_for("columns.toggle", "space"), "show or hide"), (close_key(), "close"))
+
+    def content_height(self, width: int) -> int:
+        return len(COLUMNS) + 1
+
+    def on_mount(self) -> None:
+        self._table.show(list(COLUMNS.values()))
+
+    def action_toggle_column(self) -> None:
+        self._table.choose()
+
+    def on_table_chosen(self, event: Table.Chosen) -> None:
+        self._kernels.toggle_column(event.key)
+        self._table.redraw()

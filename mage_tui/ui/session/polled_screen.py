@@ -11,15 +11,14 @@ from textual.screen import ModalScreen
 from mage_tui import text
 from mage_tui.errors import MageError
 from mage_tui.snapshot import Query
-from mage_tui.ui.session.header import SessionHeader
+from mage_tui.ui.session.header import NotesDialog, SessionHeader
 from mage_tui.ui.session.kernel_table import KernelPane
-from mage_tui.ui.session.notes_dialog import NotesDialog
 from mage_tui.ui.session.poller import SessionPoller
 from mage_tui.ui.session.query_scope import RECENT_S, to_capture, widened
 from mage_tui.ui.session.scope_dialogs import ProcessDialog, RangeDialog
+from mage_tui.ui.widgets.bars import KeyBar
 from mage_tui.ui.widgets.canvas import Pane
-from mage_tui.ui.widgets.footer import KeyBar
-from mage_tui.ui.widgets.notifications import LONG_NOTICE_S, notify_error
+from mage_tui.ui.widgets.dialogs import LONG_NOTICE_S, notify_error
 from mage_tui.ui.widgets.paned_screen import PanedScreen
 
 WINDOW_BINDINGS: list[BindingType] = [

@@ -11,8 +11,8 @@ from mage_tui import text
 from mage_tui.errors import MageError
 from mage_tui.ui.draw.spans import Line, elide, labelled, paragraph
 from mage_tui.ui.session.poller import SessionPoller
+from mage_tui.ui.widgets.canvas import key_for
 from mage_tui.ui.widgets.dialogs import TextDialog
-from mage_tui.ui.widgets.key_names import key_for
 
 _ESCALATION = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 """Each is offered only after the one before it, and none is ever sent unasked."""

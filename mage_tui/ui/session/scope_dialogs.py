@@ -12,12 +12,10 @@ from mage_tui import text
 from mage_tui.errors import MageError
 from mage_tui.snapshot import Process, Query, RangeName, SessionView
 from mage_tui.ui.draw.spans import Line, centered_message, shorten
-from mage_tui.ui.draw.table_layout import Column, Item
 from mage_tui.ui.session.query_scope import with_patterns
-from mage_tui.ui.widgets.canvas import key_hints
+from mage_tui.ui.widgets.canvas import close_key, key_for, key_hints
 from mage_tui.ui.widgets.dialogs import Dialog
-from mage_tui.ui.widgets.key_names import close_key, key_for
-from mage_tui.ui.widgets.table import Table
+from mage_tui.ui.widgets.table import Column, Item, Table
 
 
 class _Choices(Table[Item]):

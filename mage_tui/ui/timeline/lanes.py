@@ -6,8 +6,7 @@ import zlib
 from mage_tui import text
 from mage_tui.snapshot import Bar, Lane, Timeline
 from mage_tui.ui.draw.charts import RAMP_STEPS
-from mage_tui.ui.draw.kernel_kinds import COMMUNICATION_MARK
-from mage_tui.ui.draw.spans import Line, abridged, blank, cut, elide, fit, shorten, width_of
+from mage_tui.ui.draw.spans import COMMUNICATION_MARK, Line, abridged, blank, cut, elide, fit, shorten, width_of
 from mage_tui.ui.session.viewport import Span, bar_at, moment_of
 
 _SOLID = 0.7

@@ -11,8 +11,7 @@ from mage_tui.ui.session.query_scope import seconds
 from mage_tui.ui.session.viewport import Span, column_of, moment_of
 from mage_tui.ui.timeline.lanes import is_one, lane_rows, overlay, overview, ranges_at, ruler, with_cursor
 from mage_tui.ui.timeline.navigator import Navigator
-from mage_tui.ui.widgets.canvas import key_hints
-from mage_tui.ui.widgets.key_names import key_for
+from mage_tui.ui.widgets.canvas import key_for, key_hints
 
 _LEAST_LABEL = 11
 _MOST_LABEL = 25

@@ -1,22 +1,28 @@
 """Textual's driver, made to send only changed cells, never to wait for the terminal, and always to give it back."""
 
 import asyncio
+import codecs
 import os
+import select
 import shutil
 import signal
 import sys
 import termios
 import threading
+import time
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from textual.app import App
 from textual.drivers.linux_driver import LinuxDriver
+from textual.message import Message
 
+from mage_tui.ui.textual_private import XTermParser
 from mage_tui.ui.tty.frame_diff import FrameDiff, is_frame
-from mage_tui.ui.tty.keyboard import Stop, messages_from
-from mage_tui.ui.tty.terminal_writer import TerminalWriter
 
+_TICK_S = 0.1
+"""After this long, an Esc with nothing behind it is the key."""
 _FATAL_SIGNALS = (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT)
 _RETRY_S = 0.02
 _WATCH_S = 1.0
@@ -26,6 +32,95 @@ _PLAIN_PEN = "\x1b[0m"
 _MODES_SET = (1000, 1003, 1004, 1006, 1015, 1016, 2004, 2026, 2048)
 """The mouse, focus, pasting, whole frames and reports of size."""
 _FAREWELL = _PLAIN_PEN + "".join(f"\x1b[?{mode}l" for mode in _MODES_SET) + "\x1b[<u\x1b[?7h\x1b[?1049l\x1b[?25h"
+
+
+def _open_apart(descriptor: int) -> int:
+    """Not a duplicate: that would make the terminal non-blocking for the shell too."""
+    flags = os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY
+    try:
+        name = os.ttyname(descriptor)
+        try:
+            return os.open(name, flags)
+        except PermissionError:
+            # After `su`, the terminal is another user's.
+            return os.open("/dev/tty", flags)
+    except OSError:
+        return os.dup(descriptor)
+
+
+class TerminalWriter:
+    def __init__(self, descriptor: int) -> None:
+        self.unsent = b""
+        self._descriptor = _open_apart(descriptor)
+        self._is_terminal = os.isatty(self._descriptor)
+        self._failed = False
+
+    @property
+    def is_gone(self) -> bool:
+        return self._failed or (self._is_terminal and not os.isatty(self._descriptor))
+
+    def send(self, data: bytes = b"") -> bool:
+        """Returns at once, with whether all that was ever given has been sent."""
+        self.unsent += data
+        try:
+            while self.unsent:
+                self.unsent = self.unsent[os.write(self._descriptor, self.unsent) :]
+        except BlockingIOError:
+            return False
+        except OSError:
+            self.unsent, self._failed = b"", True
+        return True
+
+    def drain(self, patience_s: float = float("inf")) -> bool:
+        deadline = time.monotonic() + patience_s
+        while not self.send():
+            if time.monotonic() > deadline:
+                return False
+            select.select([], [self._descriptor], [], 0.05)
+        return True
+
+    def discard(self) -> None:
+        """Also what the system still holds for the terminal, which makes room there."""
+        self.unsent = b""
+        with suppress(termios.error):
+            termios.tcflush(self._descriptor, termios.TCOFLUSH)
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+class Stop(threading.Event):
+    """An event that `select` can wait for."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._reading, self._writing = os.pipe()
+        os.set_blocking(self._reading, False)
+
+    def fileno(self) -> int:
+        return self._reading
+
+    def set(self) -> None:
+        super().set()
+        os.write(self._writing, b".")
+
+    def clear(self) -> None:
+        with suppress(BlockingIOError):
+            os.read(self._reading, 4096)
+        super().clear()
+
+
+def messages_from(terminal: int, stop: Stop) -> Iterator[Message]:
+    """Until `stop` is set or the terminal has gone. Bytes that are not UTF-8 are no keys."""
+    parser, decoder = XTermParser(), codecs.getincrementaldecoder("utf-8")("ignore")
+    with suppress(OSError):
+        while stop.fileno() not in (ready := select.select([terminal, stop.fileno()], [], [], _TICK_S)[0]):
+            if ready:
+                if not (data := os.read(terminal, 4096)):
+                    return
+                if typed := decoder.decode(data):
+                    yield from parser.feed(typed)
+            yield from parser.tick()
 
 
 class TerminalDriver(LinuxDriver):

@@ -11,6 +11,7 @@ from textual.strip import Strip
 from textual.widget import Widget
 
 from mage_tui.ui.draw.spans import Line, blank, drop_parts, elide, fit, joined, labelled, width_of
+from mage_tui.ui.textual_private import active_app
 from mage_tui.ui.theme.themed_app import ThemedApp, ThemeStyles
 
 WHEEL_LINES = 3
@@ -251,3 +252,15 @@ def _thumb(first: int, in_view: int, length: int, rows: int) -> range:
     size = max(1, rows * in_view // length)
     start = round((rows - size) * min(1.0, first / (length - in_view)))
     return range(start, start + size)
+
+
+def key_for(binding_id: str, usual: str) -> str:
+    """`usual` is how the binding's own key is written in this place."""
+    app = active_app.get(None)
+    if app is None or (keys := getattr(app, "rebound", {}).get(binding_id)) is None:
+        return usual
+    return app.get_key_display(Binding(keys[0], ""))
+
+
+def close_key() -> str:
+    return key_for("dialog.close", "esc")

@@ -1,12 +1,12 @@
-"""Boxes that open over a screen."""
+"""Boxes that open over a screen, and the errors that show in its corner."""
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from rich.segment import Segment
 from rich.style import Style
-from textual.app import ComposeResult
+from textual.app import App, ComposeResult
 from textual.binding import Binding, BindingType
 from textual.color import Color
 from textual.command import CommandPalette
@@ -16,10 +16,12 @@ from textual.renderables.background_screen import BackgroundScreen
 from textual.screen import ModalScreen
 from textual.strip import Strip
 
+from mage_tui import text
 from mage_tui.ui.draw.spans import Line
 from mage_tui.ui.textual_private import strips_of
-from mage_tui.ui.widgets.canvas import Pane, TextPane, key_hints
-from mage_tui.ui.widgets.key_names import close_key
+from mage_tui.ui.widgets.canvas import Pane, TextPane, close_key, key_hints
+
+LONG_NOTICE_S = 15
 
 
 @lru_cache(1024)
@@ -99,3 +101,11 @@ class Palette(CommandPalette):
         Binding("pagedown", "command_list('last')", "Last command", False, id="palette.last"),
         Binding("pageup", "command_list('first')", "First command", False, id="palette.first"),
     ]
+
+
+def notify_error(app: App[Any], title: str, problem: object, timeout_s: float | None = None) -> None:
+    app.notify(text.printable(str(problem)), title=title, severity="error", markup=False, timeout=timeout_s)
+
+
+def shows_error(app: App[Any]) -> bool:
+    return bool(app.screen.query("Toast.-error"))

@@ -8,8 +8,7 @@ from textual.screen import Screen
 from textual.widget import Widget
 
 from mage_tui.ui.draw.pane_layout import Box
-from mage_tui.ui.widgets.canvas import Pane, key_hints
-from mage_tui.ui.widgets.key_names import key_for
+from mage_tui.ui.widgets.canvas import Pane, key_for, key_hints
 
 
 class PaneArea(Widget):
