@@ -48,11 +48,11 @@ def regression_gate(comparison: Comparison, limit: float, *, per_kernel: bool = 
 
 def diff_report(comparison: Comparison, form: DiffFormat, gate: Gate | None = None, *, width: int = 120) -> str:
     if form == "json":
-        from mage_tui.report.diff.diff_json import render_diff_json
+        from mage_tui.report.diff.documents import render_diff_json
 
         return render_diff_json(comparison, gate)
     if form == "markdown":
-        from mage_tui.report.diff.diff_markdown import render_diff_markdown
+        from mage_tui.report.diff.documents import render_diff_markdown
 
         return render_diff_markdown(comparison, gate)
     from mage_tui.report.diff.diff_table import render_diff_table

@@ -12,8 +12,7 @@ from mage_tui.api import reports, sessions
 from mage_tui.api.sessions import OpenSession
 from mage_tui.errors import MageError, NotFound
 from mage_tui.records import KernelMetric, SessionInfo
-from mage_tui.report.caveats import window_of
-from mage_tui.report.session_facts import reservations
+from mage_tui.report.session_facts import reservations, window_of
 from mage_tui.snapshot import Detail, Finding, Grouping, Process, Query, Row, Snapshot, Steps
 
 if TYPE_CHECKING:

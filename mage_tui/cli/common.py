@@ -3,8 +3,11 @@
 import gc
 import os
 import shutil
+import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 import click
@@ -14,6 +17,10 @@ from mage_tui.errors import FileError
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 columns_option = click.option("--columns", metavar="A,B", help="The columns to show, such as share,calls,median,regs.")
+session_output_option = click.option(
+    "--output", metavar="FILE", type=click.Path(path_type=Path), help="Save the session here; the history links to it."
+)
+force_option = click.option("--force", is_flag=True, help="Overwrite the --output file.")
 
 
 def screen_options(function: Function) -> Function:
@@ -76,3 +83,22 @@ def write_document(text: str, what: str) -> None:
         pass
     except OSError as error:
         raise FileError(f"Cannot write the {what}: {error.strerror}.") from error
+
+
+def named_inputs(session: str) -> list[Path]:
+    """Another profiler's file opens as a session that lies elsewhere, and must not be overwritten either."""
+    return [Path(os.path.expanduser(session))]
+
+
+@contextmanager
+def interruptible() -> Iterator[None]:
+    """SIGTERM and SIGHUP act as Ctrl-C does, so that a half-written file is removed."""
+    numbers = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
+    taken = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in taken:
+        signal.signal(number, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        for number in taken:
+            signal.signal(number, signal.SIG_DFL)

@@ -1,6 +1,8 @@
-"""Shell completion, with click's scripts and their protocol."""
+"""Shell completion, with click's scripts and their protocol. Only the command that is being typed is loaded."""
 
 import os
+import re
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from glob import escape, glob
 
@@ -8,10 +10,20 @@ import click
 from click.shell_completion import CompletionItem, ShellComplete, get_completion_class
 
 from mage_tui.cli.common import write_document
-from mage_tui.cli.main import COMPLETE_VARIABLE, cli
-from mage_tui.cli.suggestions import suggestions
+from mage_tui.cli.main import ALIASES, COMMANDS, COMPLETE_VARIABLE, cli
 
 SHELLS = ("bash", "zsh", "fish")
+MOST_SESSIONS_READ = 100
+MOST_IDS = 20
+LONGEST_HELP = 60
+_PLAIN_WORD = re.compile(r"\w[\w.+@%-]*")
+"""What a shell takes as it stands. Click's script for bash quotes nothing."""
+_PROFILES = (".mage", ".json", ".gz", ".sqlite", ".csv", ".nsys-rep", ".ncu-rep")
+_SESSIONS = {"session", "sessions", "attach_to"}
+_FILES = {"output", "python", "inputs", "exclude", "path", "files", "task", "candidate", "candidates"}
+
+Offers = Mapping[str, str | None]
+"""Words, each with its description."""
 
 
 @click.command("completion")
@@ -65,3 +77,105 @@ def _items(shell: str, words: list[str], typed: str) -> list[CompletionItem]:
     if any(each.type == "file" for each in found):
         found = [CompletionItem(path + os.sep * os.path.isdir(path)) for path in sorted(glob(f"{escape(value)}*"))]
     return [CompletionItem(f"{option}={each.value}", help=each.help) for each in found if each.value.isprintable()]
+
+
+def suggestions(words: list[str], typed: str) -> list[CompletionItem]:
+    """`words` are the whole ones after `mage-tui`, and `typed` is the start of the next."""
+    context, name = click.Context(cli), ALIASES.get(words[0], words[0]) if words else ""
+    command = cli.get_command(context, name) if name in COMMANDS else cli
+    assert command is not None
+    options = {
+        flag: each for each in command.get_params(context) if isinstance(each, click.Option) for flag in each.opts
+    }
+    awaited, positions, has_options = None, 0, True
+    for word in words[command is not cli :]:
+        if awaited is not None and not word.startswith("--"):
+            awaited = None
+        elif word == "--" or (name == "run" and not word.startswith("--")):
+            has_options, awaited = False, None
+        elif has_options and word.startswith("-"):
+            awaited = options[word] if word in options and not options[word].is_flag else None
+        else:
+            positions += 1
+    if awaited is not None and not typed.startswith("--"):
+        return _values(awaited, name, typed)
+    if has_options and typed.startswith("-"):
+        return _matching({flag: option.help for flag, option in options.items()}, typed)
+    if command is cli:
+        return [] if words else _matching(COMMANDS, typed)
+    if name == "run":
+        return [CompletionItem(typed, "file")]
+    arguments = [each for each in command.params if isinstance(each, click.Argument)]
+    wanted = [each for at, each in enumerate(arguments) if at == positions or (at < positions and each.nargs < 0)]
+    return _values(wanted[0], name, typed) if wanted else []
+
+
+def _values(parameter: click.Parameter, command: str, typed: str) -> list[CompletionItem]:
+    if isinstance(parameter.type, click.Choice):
+        return _matching(dict.fromkeys(map(str, parameter.type.choices)), typed)
+    if parameter.name in _SESSIONS:
+        found = _matching(_sessions(command, typed), typed)
+        # Click's scripts cannot offer words and files at once.
+        return found + _matching(_files_here(), typed) * bool(typed) if found else [CompletionItem(typed, "file")]
+    if parameter.name in _FILES and (command, parameter.name) != ("scan", "task"):
+        return [CompletionItem(typed, "file")]
+    if parameter.name == "columns":
+        chosen, comma, last = typed.rpartition(",")
+        left = {name: about for name, about in _names("columns").items() if name not in chosen.split(",")}
+        return [CompletionItem(f"{chosen}{comma}{each.value}", help=each.help) for each in _matching(left, last)]
+    return _matching(_names(parameter.name), typed)
+
+
+def _names(parameter: str | None) -> Offers:
+    if parameter in ("columns", "sort"):
+        from mage_tui.report.columns import COLUMNS
+
+        return {name: column.description for name, column in COLUMNS.items()}
+    if parameter == "theme":
+        from mage_tui.system.folders import themes_folder
+        from mage_tui.ui.theme.theme_files import load_themes
+
+        return dict.fromkeys(load_themes(themes_folder()).usable)
+    if parameter == "gpu":
+        from mage_tui.api.predictions import known_gpus
+
+        return dict.fromkeys(known_gpus())
+    return {}
+
+
+def _sessions(command: str, typed: str) -> Offers:
+    from mage_tui.api.history import SessionHistory
+    from mage_tui.text import printable
+
+    history = SessionHistory()
+    own = [each.session for each in history.newest(MOST_SESSIONS_READ)[0] if not each.bundled]
+    if command == "stop":
+        own = [session for session in own if session.status == "running"]
+    elif command not in ("open", "report", "rm"):
+        own = [session for session in own if not session.is_result]
+    offers: dict[str, str | None] = {"last": "The newest session"} if own else {}
+    for session in own:
+        if session.name and _PLAIN_WORD.fullmatch(session.name):
+            offers.setdefault(session.name, printable(session.command))
+    if command not in ("stop", "rm"):
+        for name in history.bundled_names():
+            offers.setdefault(name, "A bundled recording")
+    ids = [session for session in own if session.id.startswith(typed) and _PLAIN_WORD.fullmatch(session.id)]
+    return offers | {each.id: printable(each.name or each.command) for each in (ids if typed else ids[:MOST_IDS])}
+
+
+def _files_here() -> Offers:
+    names: Iterable[str] = ()
+    with suppress(OSError):
+        names = sorted(name for name in os.listdir() if _PLAIN_WORD.fullmatch(name) and name.endswith(_PROFILES))
+    return dict.fromkeys(names)
+
+
+def _matching(offers: Offers, typed: str) -> list[CompletionItem]:
+    return [CompletionItem(word, help=_brief(about)) for word, about in offers.items() if word.startswith(typed)]
+
+
+def _brief(about: str | None) -> str | None:
+    # Older versions of click's script for fish cut a line at every comma.
+    sentence = (about or "").partition(". ")[0].removesuffix(".").replace(",", "")
+    return (sentence if len(sentence) <= LONGEST_HELP else f"{sentence[: LONGEST_HELP - 3]}...") or None

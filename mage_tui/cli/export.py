@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mage_tui.cli.common import write
+from mage_tui.cli.common import force_option, interruptible, named_inputs, write
 from mage_tui.cli.query import of_process, process_options, query_of, window_options
-from mage_tui.cli.writing import force_option, interruptible, named_inputs
 
 if TYPE_CHECKING:
     from mage_tui.api.export import ExportFormat

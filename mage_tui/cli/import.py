@@ -3,8 +3,7 @@ from pathlib import Path
 
 import click
 
-from mage_tui.cli.common import quick_imports, write
-from mage_tui.cli.writing import force_option, interruptible, session_output_option
+from mage_tui.cli.common import force_option, interruptible, quick_imports, session_output_option, write
 
 
 @click.command("import")

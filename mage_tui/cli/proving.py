@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mage_tui.cli.common import Function, width_of, write, write_document
+from mage_tui.cli.common import Function, force_option, interruptible, width_of, write, write_document
 from mage_tui.cli.results import check_not_source, save_result_report
-from mage_tui.cli.writing import force_option, interruptible
 from mage_tui.errors import FileError, MageError
 
 if TYPE_CHECKING:

@@ -4,10 +4,18 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mage_tui.cli.common import chosen_columns, columns_option, width_of, write, write_document
+from mage_tui.cli.common import (
+    chosen_columns,
+    columns_option,
+    force_option,
+    interruptible,
+    named_inputs,
+    width_of,
+    write,
+    write_document,
+)
 from mage_tui.cli.query import analyze_option, of_process, process_options, query_of, view_options, window_options
 from mage_tui.cli.results import print_result, resolved, save_result_report
-from mage_tui.cli.writing import force_option, interruptible, named_inputs
 from mage_tui.errors import MageError
 
 if TYPE_CHECKING:

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mage_tui.cli.common import width_of, write, write_document
-from mage_tui.cli.writing import force_option, interruptible
+from mage_tui.cli.common import force_option, interruptible, width_of, write, write_document
 from mage_tui.errors import MageError
 
 if TYPE_CHECKING:
@@ -130,7 +129,7 @@ def _format_for(output: Path | None) -> "ScanFormat":
 
 def _write_starter(task: "Starter", output: Path | None, candidate: Path | None, force: bool) -> None:
     from mage_tui.api.scan import save_starter
-    from mage_tui.report.scan.starter import starter_lines
+    from mage_tui.report.scan.scan_words import starter_lines
     from mage_tui.text import printable
 
     with interruptible():

@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from mage_tui.errors import MageError
@@ -17,6 +17,10 @@ MOST_NOTES = 8
 
 Fields = dict[str, Any]
 Item = TypeVar("Item")
+Shape = Mapping[str, type]
+"""The type of each of an answer's fields, for a tool's output schema. None is required: the unknown is left out."""
+
+_JSON_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", list: "array", dict: "object"}
 
 
 def encoded(answer: object) -> str:
@@ -86,3 +90,17 @@ def with_page(
         page.append(described)
     end = offset + len(page)
     return answer | {name: page, f"total_{name}": len(items), "next_offset": end if end < len(items) else None}
+
+
+def paged(name: str) -> Shape:
+    """The fields that `with_page` adds."""
+    return {name: list, f"total_{name}": int, "next_offset": int}
+
+
+def as_costed(*names: str) -> Shape:
+    """The names that `session_answers.costed` may give these metrics."""
+    return {name + suffix: float for name in names for suffix in ("", "_at_most", "_estimate")}
+
+
+def schema_of(shape: Shape) -> Fields:
+    return {"type": "object", "properties": {name: {"type": _JSON_TYPES[kind]} for name, kind in shape.items()}}

@@ -5,8 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 
 from mage_tui import text
-from mage_tui.mcp.answers import LONGEST_NAME, Fields, clipped, first_few, microseconds, rounded
-from mage_tui.mcp.shapes import Shape, as_costed
+from mage_tui.mcp.answers import LONGEST_NAME, Fields, Shape, as_costed, clipped, first_few, microseconds, rounded
 from mage_tui.records import Op, SessionInfo
 from mage_tui.report import session_facts
 from mage_tui.snapshot import Finding, Row, Snapshot, Steps, phrases

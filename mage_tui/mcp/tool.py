@@ -10,9 +10,8 @@ from typing import Any, Generic, Literal, TypeVar, get_type_hints
 import msgspec
 
 from mage_tui.errors import MageError, NotFound
-from mage_tui.mcp.answers import Fields, clipped
+from mage_tui.mcp.answers import Fields, Shape, clipped
 from mage_tui.mcp.arguments import Arguments
-from mage_tui.mcp.shapes import Shape
 
 Effect = Literal["reads", "writes", "runs code"]
 Given = TypeVar("Given", bound=Arguments)

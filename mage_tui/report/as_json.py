@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from mage_tui.records import Compilation, Cost, Counters, Gap, Op, Overlap, Roofs, Source, Tuning, Unfinished
-from mage_tui.report.caveats import caveats, window_of
 from mage_tui.report.columns import intensity
+from mage_tui.report.session_facts import caveats, window_of
 from mage_tui.snapshot import Analysis, Detail, Finding, Gpu, Process, Query, Rank, Row, Snapshot, Steps, VariantDetail
 from mage_tui.snapshot.phrases import busy_share
 

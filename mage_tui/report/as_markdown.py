@@ -6,7 +6,7 @@ from mage_tui import text
 from mage_tui.report import session_facts as facts
 from mage_tui.report.columns import COLUMNS
 from mage_tui.report.escaping import markdown_code, markdown_prose, markdown_table, markdown_text
-from mage_tui.report.unfinished_text import unfinished_lines
+from mage_tui.report.session_facts import unfinished_lines
 from mage_tui.snapshot import Analysis, Detail, Row, Snapshot, phrases
 
 MOST_BYTES = 60_000

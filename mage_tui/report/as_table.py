@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from mage_tui import text
 from mage_tui.report import session_facts
 from mage_tui.report.columns import BARS, COLUMNS, ESSENTIAL_COLUMNS, ROOF_COLUMNS, column_named, report_defaults
+from mage_tui.report.session_facts import unfinished_lines
 from mage_tui.report.text_table import Column, clip, fill, room_beside, tabulate, wrap
-from mage_tui.report.unfinished_text import unfinished_lines
 from mage_tui.snapshot import Row, Snapshot, phrases
 
 _COMFORTABLE_NAME_WIDTH = 34

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from mage_tui import text
 from mage_tui.records import Counters, SessionInfo
-from mage_tui.report.caveats import caveats, window_of
+from mage_tui.records.clocks import CLOCKS
 from mage_tui.report.columns import COLUMNS, column_named, report_defaults, sorted_rows
+from mage_tui.report.text_table import wrap
 from mage_tui.snapshot import Finding, Query, Row, Snapshot, Steps, phrases
 
 MOST_STALLS = 3
@@ -15,6 +16,11 @@ _LEGEND = {
     "≤": "≤ is an upper bound.",
     "≥": "≥ is a lower bound.",
 }
+_OPEN_END_NS = 1 << 60
+IN_FLIGHT = "Launches still in flight. The first on each stream is the one that runs, or that the rest wait for:"
+SUSPECTS = "Launches that never ended. After an illegal memory access or a hang, suspect the first on each stream:"
+LEFT_QUEUED = "Launches that had not ended when the program did:"
+MOST_LISTED = 12
 
 
 def reservations(snapshot: Snapshot) -> list[str]:
@@ -131,3 +137,35 @@ def saving_text(finding: Finding, span_ns: int) -> str:
         return "potential saving unknown"
     share = f" ({text.percent(finding.at_stake_ns / span_ns, 0)})" if span_ns else ""
     return f"saves up to {text.duration(finding.at_stake_ns)}{share}"
+
+
+def caveats(snapshot: Snapshot) -> list[str]:
+    """That there is a prediction, the limits of the clocks that were used, and then the session's notes."""
+    clocks = {snapshot.session.clock, *(row.clock for row in snapshot.rows)}
+    limits = [clock.caveat for name, clock in CLOCKS.items() if name in clocks and clock.caveat]
+    if snapshot.prediction:
+        gpu_name = snapshot.prediction.card
+        meaning = "the time per call at the data sheet's peaks, which real kernels seldom reach"
+        limits.insert(0, f"Best time and bound are a prediction for the {gpu_name}, not a measurement: {meaning}.")
+    return list(dict.fromkeys([*limits, *snapshot.notes]))
+
+
+def window_of(query: Query) -> tuple[int | None, int | None]:
+    """Its start and its end, each None where it is open."""
+    start_ns, end_ns = query.window_ns or (0, _OPEN_END_NS)
+    return start_ns if start_ns > 0 else None, end_ns if end_ns < _OPEN_END_NS else None
+
+
+def unfinished_lines(snapshot: Snapshot, width: int) -> list[str]:
+    status, launches = snapshot.session.status, snapshot.unfinished
+    lines = wrap({"running": IN_FLIGHT, "finished": LEFT_QUEUED}.get(status, SUSPECTS), width)
+    several = len({each.pid for each in launches}) > 1
+    for each in launches[:MOST_LISTED]:
+        parts = [f"pid {each.pid}"] * several + [f"stream {each.stream}"]
+        parts += [f"grid {text.dim3(each.grid)}"] * (each.grid is not None)
+        parts += [f"{item.name}={text.argument(item)}" for item in each.arguments or ()]
+        first, *rest = wrap(f"{each.name} · {', '.join(parts)}", width - 4)
+        lines += [f"  {first}", *(f"    {line}" for line in rest)]
+        if each.behind:
+            lines.append(f"  … {text.count(each.behind)} more behind it")
+    return lines + [f"  … {len(launches) - MOST_LISTED} more"] * (len(launches) > MOST_LISTED)

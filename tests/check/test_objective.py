@@ -4,7 +4,7 @@ from ui.user import User
 
 from mage_tui.api.history import SessionHistory
 from mage_tui.check.timing.ranking import Scoring, rank
-from mage_tui.mcp.verdict_answers import verdict_answer
+from mage_tui.mcp.result_answers import verdict_answer
 from mage_tui.store.history.stored_verdicts import load_verdict
 from mage_tui.ui.app import MageApp
 from mage_tui.verdicts import Objective

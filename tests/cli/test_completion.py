@@ -6,7 +6,7 @@ from driving import MAGE_TUI, TESTS, wait_for
 from terminal import Terminal
 
 from mage_tui.api.importing import import_files
-from mage_tui.cli.suggestions import suggestions
+from mage_tui.cli.completion import suggestions
 
 SHELLS = {
     "bash": (["--norc", "--noprofile"], 'eval "$(mage-tui completion bash)"'),

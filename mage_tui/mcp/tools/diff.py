@@ -4,10 +4,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from mage_tui.api import diff as comparing
-from mage_tui.mcp.answers import Fields, clipped, first_few, microseconds, rounded, with_page
+from mage_tui.mcp.answers import Fields, Shape, clipped, first_few, microseconds, paged, rounded, with_page
 from mage_tui.mcp.arguments import SessionName, Step, Windowed, Word
 from mage_tui.mcp.session_answers import session_fields
-from mage_tui.mcp.shapes import Shape, paged
 from mage_tui.mcp.tool import Call, tool
 from mage_tui.report.diff import diff_words
 from mage_tui.snapshot.comparison import Difference, KernelChange, Metric

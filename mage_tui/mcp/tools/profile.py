@@ -3,16 +3,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
 
-from mage_tui.api.run import Run, program_of, python_command
+from mage_tui.api.run import GRACE_S, Ending, Run, program_of, python_command, run_unattended
 from mage_tui.api.sessions import open_session
-from mage_tui.api.unattended import GRACE_S, Ending, run_unattended
 from mage_tui.backends import BACKENDS, DEFAULT, Name
 from mage_tui.backends.backend_choice import LAUNCH_LIMIT, Backend
 from mage_tui.errors import MageError
-from mage_tui.mcp.answers import Fields, clipped, with_page, without_carets
+from mage_tui.mcp.answers import Fields, Shape, clipped, paged, with_page, without_carets
 from mage_tui.mcp.arguments import Running, Seconds, Word
 from mage_tui.mcp.session_answers import OVERVIEW, finding_fields, overview, row_describer, step_fields
-from mage_tui.mcp.shapes import Shape, paged
 from mage_tui.mcp.tool import Call, tool
 from mage_tui.records import clocks
 from mage_tui.report.last_output import last_words

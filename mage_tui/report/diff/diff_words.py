@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from mage_tui import text
 from mage_tui.records import clocks
-from mage_tui.report.caveats import window_of
+from mage_tui.report.session_facts import window_of
 from mage_tui.snapshot.comparison import Change, Comparison, Difference, Gate, KernelChange, Side, SourceLine
 
 CONTEXT_LINES = 3

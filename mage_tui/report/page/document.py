@@ -7,10 +7,9 @@ from mage_tui.records import clocks
 from mage_tui.report import session_facts
 from mage_tui.report.page import sections
 from mage_tui.report.page.kernel_rows import KernelTable
-from mage_tui.report.page.markup import Markup, definitions, prose, tag
-from mage_tui.report.page.page_frame import asset, page_of
+from mage_tui.report.page.markup import Markup, asset, definitions, page_of, prose, tag
 from mage_tui.report.page.roofline_svg import roofline
-from mage_tui.report.unfinished_text import unfinished_lines
+from mage_tui.report.session_facts import unfinished_lines
 from mage_tui.snapshot import Analysis, Detail, Snapshot, phrases
 
 

@@ -3,8 +3,7 @@
 import msgspec
 
 from mage_tui.report.escaping import markdown_block, markdown_prose, markdown_table, markdown_text
-from mage_tui.report.page.markup import Markup, definitions, prose, tag
-from mage_tui.report.page.page_frame import page_of
+from mage_tui.report.page.markup import Markup, definitions, page_of, prose, tag
 from mage_tui.report.verdict import verdict_words
 from mage_tui.report.verdict.blocks import Block, Code, Facts, Grid, Heading, Sentence, summary, tone_of
 from mage_tui.text import printable

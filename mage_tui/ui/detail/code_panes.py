@@ -193,6 +193,8 @@ def _highlighted(code: str) -> Line:
 
 
 class CodePane(LinkedLinesPane):
+    """Only the lines in view are highlighted, as PTX can run to tens of thousands."""
+
     def __init__(self) -> None:
         super().__init__("code")
         self._answer: Answer[Variant, tuple[Listing, ...]] | None = None

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
-from mage_tui.report.caveats import window_of
+from mage_tui.report.session_facts import window_of
 from mage_tui.snapshot import Process, Query, RangeName
 
 RECENT_S = 5.0

@@ -90,7 +90,7 @@ class TerminalWriter:
 
 
 class Stop(threading.Event):
-    """An event that `select` can wait for."""
+    """An event that `select` can wait for. Textual's input loop takes a fifth of a second to notice its own."""
 
     def __init__(self) -> None:
         super().__init__()
