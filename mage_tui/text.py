@@ -50,6 +50,10 @@ def count(number: int | None) -> str:
     return UNKNOWN if number is None else f"{number:,}"
 
 
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def percent(share: float | None, decimals: int = 1) -> str:
     if share is None:
         return UNKNOWN

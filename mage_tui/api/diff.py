@@ -12,6 +12,7 @@ from mage_tui.analysis.diff.run_summary import Profile, profile_of
 from mage_tui.api.sessions import open_session
 from mage_tui.errors import MageError, NotFound
 from mage_tui.records import SessionInfo
+from mage_tui.report.diff.diff_table import render_diff_table
 from mage_tui.snapshot import HistoryEntry, Query
 from mage_tui.snapshot.comparison import Comparison, Gate, Metric
 from mage_tui.store.format.schema import SUFFIX
@@ -47,17 +48,11 @@ def regression_gate(comparison: Comparison, limit: float, *, per_kernel: bool = 
 
 
 def diff_report(comparison: Comparison, form: DiffFormat, gate: Gate | None = None, *, width: int = 120) -> str:
-    if form == "json":
-        from mage_tui.report.diff.documents import render_diff_json
+    if form == "table":
+        return render_diff_table(comparison, gate, width=width)
+    from mage_tui.report.diff.documents import render_diff_json, render_diff_markdown
 
-        return render_diff_json(comparison, gate)
-    if form == "markdown":
-        from mage_tui.report.diff.documents import render_diff_markdown
-
-        return render_diff_markdown(comparison, gate)
-    from mage_tui.report.diff.diff_table import render_diff_table
-
-    return render_diff_table(comparison, gate, width=width)
+    return (render_diff_json if form == "json" else render_diff_markdown)(comparison, gate)
 
 
 def find_previous(session: SessionInfo) -> Path | None:

@@ -1,11 +1,13 @@
 import sys
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
-from mage_tui.cli.common import force_option, interruptible, session_output_option, write
-from mage_tui.cli.query import of_process, process_options, query_of, window_options
+from mage_tui.cli.common import write
+from mage_tui.cli.query import fitted_query, process_options, query_of, window_options
+from mage_tui.cli.writing import interruptible, saving_options
 
 
 @click.command("capture")
@@ -13,9 +15,7 @@ from mage_tui.cli.query import of_process, process_options, query_of, window_opt
 @click.option("--seconds", metavar="N", type=float, help="The next N seconds of a live run, or an ended run's last N.")
 @window_options
 @process_options
-@session_output_option
-@force_option
-@click.option("--name", help="A name for the new session.")
+@saving_options
 def command(
     session: str,
     seconds: float | None,
@@ -36,16 +36,9 @@ def command(
         raise MageError("Say what to save.", "Give --seconds N, --from and --to, or --range NAME. `--from 0` is all.")
     query = query_of(gpu=None, step=None, **window)
     with interruptible(), open_session(session) as opened:
-        opened.check_ranges(query)
-        entry = capture(
-            opened,
-            of_process(query, opened, rank, pid),
-            seconds=seconds,
-            output=output,
-            force=force,
-            name=name,
-            tell=lambda news: write(news, sys.stderr),
-        )
+        query = fitted_query(query, opened, rank, pid)
+        tell = partial(write, stream=sys.stderr)
+        entry = capture(opened, query, seconds=seconds, output=output, force=force, name=name, tell=tell)
     with open_session(Path(entry.path)) as saved:
         notes = saved.snapshot().notes
     facts = f"{text.count(entry.session.calls)} calls in {text.duration(entry.session.elapsed_ns)}"

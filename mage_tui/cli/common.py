@@ -3,29 +3,26 @@
 import gc
 import os
 import shutil
-import signal
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
-from typing import Any, TextIO, TypeVar
+from functools import reduce
+from typing import Any, TextIO
 
 import click
 
 from mage_tui.errors import FileError
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def together(*options: Decorator) -> Decorator:
+    """Makes one decorator of several options. The help lists them in this order."""
+    return lambda function: reduce(lambda wrapped, option: option(wrapped), reversed(options), function)
+
 
 columns_option = click.option("--columns", metavar="A,B", help="The columns to show, such as share,calls,median,regs.")
-session_output_option = click.option(
-    "--output", metavar="FILE", type=click.Path(path_type=Path), help="Save the session here; the history links to it."
-)
-force_option = click.option("--force", is_flag=True, help="Overwrite the --output file.")
-
-
-def screen_options(function: Function) -> Function:
-    theme_option = click.option("--theme", metavar="NAME", help="dark, light, ansi, or one of your own.")
-    return columns_option(theme_option(function))
+theme_option = click.option("--theme", metavar="NAME", help="dark, light, ansi, or one of your own.")
+screen_options = together(columns_option, theme_option)
 
 
 def chosen_columns(columns: str | None) -> tuple[str, ...] | None:
@@ -83,22 +80,3 @@ def write_document(text: str, what: str) -> None:
         pass
     except OSError as error:
         raise FileError(f"Cannot write the {what}: {error.strerror}.") from error
-
-
-def named_inputs(session: str) -> list[Path]:
-    """Another profiler's file opens as a session that lies elsewhere, and must not be overwritten either."""
-    return [Path(os.path.expanduser(session))]
-
-
-@contextmanager
-def interruptible() -> Iterator[None]:
-    """SIGTERM and SIGHUP act as Ctrl-C does, so that a half-written file is removed."""
-    numbers = (signal.SIGTERM, signal.SIGHUP) if threading.current_thread() is threading.main_thread() else ()
-    taken = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
-    for number in taken:
-        signal.signal(number, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        for number in taken:
-            signal.signal(number, signal.SIG_DFL)

@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mage_tui.cli.common import Function, width_of, write
+from mage_tui.cli.common import together, width_of, write
 from mage_tui.errors import MageError, Unavailable
 
 if TYPE_CHECKING:
     from mage_tui.snapshot.browsing import Removal
 
-
-def deleting_options(function: Function) -> Function:
-    dry_run = click.option("--dry-run", "-n", is_flag=True, help="Only list what would be deleted.")
-    yes = click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation.")
-    return dry_run(yes(function))
+deleting_options = together(
+    click.option("--dry-run", "-n", is_flag=True, help="Only list what would be deleted."),
+    click.option("--yes", "-y", is_flag=True, help="Do not ask for confirmation."),
+)
 
 
 def delete(removals: "Sequence[Removal]", *, yes: bool, dry_run: bool, remark: str | None = None) -> int:
@@ -49,7 +48,7 @@ def _amount(removals: "Sequence[Removal]") -> str:
     from mage_tui import text
 
     size = text.size(sum(each.size_bytes for each in removals))
-    return f"{text.count(len(removals))} session{'s' * (len(removals) != 1)} ({size})"
+    return f"{text.plural(len(removals), 'session')} ({size})"
 
 
 def _agrees(question: str) -> bool:

@@ -54,6 +54,7 @@ def command(
     with quick_imports():
         from mage_tui.api.diff import diff, diff_report, regression_gate
         from mage_tui.cli.screen import Screen, has_terminal
+        from mage_tui.report.diff.diff_table import encodable
         from mage_tui.report.diff.diff_words import headline
 
     query = query_of(gpu=None, **choices)
@@ -68,7 +69,10 @@ def command(
     if chosen == "table" and os.isatty(1) and report.count("\n") >= shutil.get_terminal_size().lines - 2:
         # Its first lines are about to scroll away.
         report += f"\n\n{headline(comparison)}"
-    _print(report, chosen)
+    if chosen == "table":
+        write(encodable(report, getattr(sys.stdout, "encoding", None)), sys.stdout)
+    else:
+        write_document(report, "comparison")
     if comparison.total is None:
         raise MageError(f"Cannot compare the times. {comparison.obstacle}")
     if gate and gate.outcome == "unknown":
@@ -88,12 +92,3 @@ def _limit(percent: str) -> float:
     if not 0 <= limit < math.inf:
         raise MageError(f"--fail-above takes a percentage from 0 up, such as 5, not {percent!r}.")
     return limit
-
-
-def _print(report: str, form: "DiffFormat") -> None:
-    if form == "table":
-        from mage_tui.report.diff.diff_table import encodable
-
-        write(encodable(report, getattr(sys.stdout, "encoding", None)), sys.stdout)
-    else:
-        write_document(report, "comparison")

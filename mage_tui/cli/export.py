@@ -4,8 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mage_tui.cli.common import force_option, interruptible, named_inputs, write
-from mage_tui.cli.query import of_process, process_options, query_of, window_options
+from mage_tui.cli.common import write
+from mage_tui.cli.query import fitted_query, process_options, query_of, window_options
+from mage_tui.cli.writing import force_option, interruptible, named_inputs
 
 if TYPE_CHECKING:
     from mage_tui.api.export import ExportFormat
@@ -50,8 +51,7 @@ def command(
     check_target(output, named_inputs(session), force=force)
     keep: dict[str, Any] = {"with_source": not no_source, "with_output": not no_output, "anonymous": anonymous}
     with interruptible(), open_session(session) as opened, progress_bar("Writing the trace", sys.stderr) as progress:
-        opened.check_ranges(query)
-        query = of_process(query, opened, rank, pid)
+        query = fitted_query(query, opened, rank, pid)
         done = export(opened, output, query, form=form, force=force, progress=progress, **keep)
     count, size = text.count(done.launches), text.size(output.stat().st_size)
     if done.format == "perfetto":

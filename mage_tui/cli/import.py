@@ -3,14 +3,13 @@ from pathlib import Path
 
 import click
 
-from mage_tui.cli.common import force_option, interruptible, quick_imports, session_output_option, write
+from mage_tui.cli.common import quick_imports, write
+from mage_tui.cli.writing import interruptible, saving_options
 
 
 @click.command("import")
 @click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path(path_type=Path))
-@session_output_option
-@force_option
-@click.option("--name", help="A name for the new session.")
+@saving_options
 def command(files: tuple[Path, ...], output: Path | None, force: bool, name: str | None) -> None:
     """Import nsys, ncu or torch.profiler files, or a folder with one file per rank, as one session."""
     with quick_imports():

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from mage_tui.cli.common import quick_imports, screen_options, width_of, write
-from mage_tui.cli.query import of_process, process_options, query_of, view_options, window_options
+from mage_tui.cli.query import fitted_query, process_options, query_of, view_options, window_options
 from mage_tui.cli.results import print_result, resolved
 from mage_tui.errors import MageError
 
@@ -41,8 +41,7 @@ def command(
             print_result(result_of(found.file), "table")
         return
     with open_session(found) as opened:
-        opened.check_ranges(screen.query)
-        screen.query = of_process(screen.query, opened, rank, pid)
+        screen.query = fitted_query(screen.query, opened, rank, pid)
         if has_terminal():
             screen.show(opened)
             with suppress(MageError):

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mage_tui.cli.common import Function, force_option, interruptible, width_of, write, write_document
+from mage_tui.cli.common import together, width_of, write, write_document
 from mage_tui.cli.results import check_not_source, save_result_report
+from mage_tui.cli.writing import force_option, format_option, interruptible, output_option
 from mage_tui.errors import FileError, MageError
 
 if TYPE_CHECKING:
     from mage_tui.api.proving import Progress, Setup
     from mage_tui.verdicts import Verdict
 
-_OPTIONS = (
+proving_options = together(
     click.option("--inputs", metavar="FILE:FUNCTION", help="The input generator. Default: the task's get_inputs."),
     click.option("--gradients", is_flag=True, help="Check the gradients too."),
     click.option("--seed", metavar="N", type=int, default=0, help="The random seed for inputs and weights."),
@@ -27,21 +28,10 @@ _OPTIONS = (
     click.option("--device", metavar="N|cpu", help="A GPU's index, or cpu. Default: the most idle GPU."),
     click.option("--python", metavar="PATH", help="The interpreter to run in. Default: the first `python` on PATH."),
     click.option("--name", metavar="NAME", help="A name for the result in the history."),
-    click.option(
-        "--format",
-        "form",
-        type=click.Choice(["table", "json", "markdown", "html"]),
-        help="Default: from --output's suffix, or else table.",
-    ),
-    click.option("--output", metavar="FILE", type=click.Path(path_type=Path), help="Write the report here too."),
+    format_option("table", "json", "markdown", "html"),
+    output_option("Write the report here too."),
     force_option,
 )
-
-
-def proving_options(function: Function) -> Function:
-    for option in reversed(_OPTIONS):
-        function = option(function)
-    return function
 
 
 def prove(

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mage_tui.cli.common import Function
+from mage_tui.cli.common import together
 from mage_tui.errors import MageError
 
 if TYPE_CHECKING:
@@ -15,33 +15,28 @@ if TYPE_CHECKING:
 LATEST_S = 4e9
 
 analyze_option = click.option("--analyze", is_flag=True, help="Also print the GPU's peaks, the steps and the findings.")
+view_options = together(
+    click.option("--gpu", metavar="GPU", help="Predict each kernel's best time on GPU, such as h100."),
+    click.option("--step", metavar="RANGE", help="Treat each NVTX or record_function range of this name as a step."),
+)
+
+window_options = together(
+    click.option("--from", "from_s", metavar="SECONDS", type=float, help="Omit launches that end earlier."),
+    click.option("--to", "to_s", metavar="SECONDS", type=float, help="Omit launches that end later."),
+    click.option("--range", "range_name", metavar="NAME", help="Count only launches in these ranges."),
+)
+
+process_options = together(
+    click.option("--rank", metavar="N", type=int, help="Count only the process of this rank."),
+    click.option("--pid", metavar="PID", type=int, help="Count only this process."),
+)
 
 
-def view_options(function: Function) -> Function:
-    gpu = click.option("--gpu", metavar="GPU", help="Predict each kernel's best time on GPU, such as h100.")
-    step = click.option(
-        "--step", metavar="RANGE", help="Treat each NVTX or record_function range of this name as a step."
-    )
-    return gpu(step(function))
-
-
-def window_options(function: Function) -> Function:
-    start = click.option("--from", "from_s", metavar="SECONDS", type=float, help="Omit launches that end earlier.")
-    end = click.option("--to", "to_s", metavar="SECONDS", type=float, help="Omit launches that end later.")
-    named = click.option("--range", "range_name", metavar="NAME", help="Count only launches in these ranges.")
-    return start(end(named(function)))
-
-
-def process_options(function: Function) -> Function:
-    rank = click.option("--rank", metavar="N", type=int, help="Count only the process of this rank.")
-    pid = click.option("--pid", metavar="PID", type=int, help="Count only this process.")
-    return rank(pid(function))
-
-
-def of_process(query: "Query", session: "OpenSession", rank: int | None, pid: int | None) -> "Query":
+def fitted_query(query: "Query", session: "OpenSession", rank: int | None, pid: int | None) -> "Query":
+    """Checks the query's ranges against the session, and narrows it to the process that was asked for."""
+    session.check_ranges(query)
     if rank is None and pid is None:
         return query
-
     return replace(query, pid=session.choose_process(rank=rank, pid=pid))
 
 

@@ -4,18 +4,10 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mage_tui.cli.common import (
-    chosen_columns,
-    columns_option,
-    force_option,
-    interruptible,
-    named_inputs,
-    width_of,
-    write,
-    write_document,
-)
-from mage_tui.cli.query import analyze_option, of_process, process_options, query_of, view_options, window_options
+from mage_tui.cli.common import chosen_columns, columns_option, width_of, write, write_document
+from mage_tui.cli.query import analyze_option, fitted_query, process_options, query_of, view_options, window_options
 from mage_tui.cli.results import print_result, resolved, save_result_report
+from mage_tui.cli.writing import force_option, format_option, interruptible, named_inputs, output_option
 from mage_tui.errors import MageError
 
 if TYPE_CHECKING:
@@ -24,13 +16,8 @@ if TYPE_CHECKING:
 
 @click.command("report")
 @click.argument("session")
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["table", "json", "csv", "markdown", "html"]),
-    help="Default: from --output's suffix, or else table.",
-)
-@click.option("--output", metavar="FILE", type=click.Path(path_type=Path), help="Write it here, not to stdout.")
+@format_option("table", "json", "csv", "markdown", "html")
+@output_option("Write it here, not to stdout.")
 @force_option
 @click.option("--group", type=click.Choice(["name", "variant", "kind"]), default="name", show_default=True)
 @columns_option
@@ -57,7 +44,6 @@ def command(
 ) -> None:
     """Print SESSION: an id, a name, `last`, a file or a folder of sessions."""
     from mage_tui.api.reports import format_for, report, save_report
-    from mage_tui.api.results import result_of
     from mage_tui.api.sessions import open_session
 
     form = form or format_for(output)
@@ -65,14 +51,15 @@ def command(
     _check_output(form, output, session, force)
     shown, query, found = chosen_columns(columns), query_of(**choices), resolved(session)
     if found.file and found.is_result:
+        from mage_tui.api.results import result_of
+
         if output is None:
             print_result(result_of(found.file), form)
         else:
             save_result_report(result_of(found.file), form, output, found.path, force=force)
         return
     with open_session(found) as opened:
-        opened.check_ranges(query)
-        query = of_process(query, opened, rank, pid)
+        query = fitted_query(query, opened, rank, pid)
         options: dict[str, Any] = {"columns": shown, "sort": sort, "limit": limit, "source": not no_source}
         text = report(opened, form, query, width=width_of(None if output else sys.stdout), analyze=analyze, **options)
         if output is not None:

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mage_tui.cli.common import interruptible, width_of, write, write_document
+from mage_tui.cli.common import width_of, write, write_document
+from mage_tui.cli.writing import interruptible
 from mage_tui.errors import MageError
 
 if TYPE_CHECKING:

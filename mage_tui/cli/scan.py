@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mage_tui.cli.common import force_option, interruptible, width_of, write, write_document
+from mage_tui.cli.common import width_of, write, write_document
+from mage_tui.cli.writing import force_option, format_option, interruptible, output_option
 from mage_tui.errors import MageError
 
 if TYPE_CHECKING:
@@ -19,16 +20,11 @@ if TYPE_CHECKING:
 @click.option("--details", is_flag=True, help="Add each kernel's signature, launch sites and features to the table.")
 @click.option("--kernel", metavar="NAME", help="Only these, in detail: NAME, FILE:NAME or FILE:LINE; * is any text.")
 @click.option("--exclude", metavar="GLOB", multiple=True, help="Leave out the files and folders of this name or path.")
-@click.option(
-    "--format",
-    "form",
-    type=click.Choice(["table", "json", "markdown", "html"]),
-    help="Default: from --output's suffix, or else table.",
-)
+@format_option("table", "json", "markdown", "html")
 @click.option("--task", metavar="NAME", help="Write a task and a candidate for this kernel, instead of the list.")
 @click.option("--session", metavar="SESSION", help="For --task: take the shapes, values and grid from this session.")
 @click.option("--variant", metavar="N", type=click.IntRange(min=1), help="For --session: the Nth variant by GPU time.")
-@click.option("--output", metavar="FILE", type=click.Path(path_type=Path), help="Write the list or the task here.")
+@output_option("Write the list or the task here.")
 @click.option(
     "--candidate",
     metavar="FILE",

@@ -1,7 +1,7 @@
 """The result of `check`, `compare`, `tune` or `scan`."""
 
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import lru_cache, partial
 from typing import ClassVar
 
 from textual.app import ComposeResult
@@ -17,7 +17,7 @@ from mage_tui.scanned import Scan
 from mage_tui.ui.draw.pane_layout import Box
 from mage_tui.ui.draw.spans import Line, elide, fold, labelled, width_of
 from mage_tui.ui.widgets.bars import BADGE, KeyBar, WrappingHeader
-from mage_tui.ui.widgets.canvas import TextPane
+from mage_tui.ui.widgets.dialogs import WrittenPane
 from mage_tui.ui.widgets.paned_screen import PanedScreen
 from mage_tui.verdicts import Verdict
 
@@ -34,17 +34,11 @@ class ResultHeader(WrappingHeader):
         return [*labelled(BADGE, self._headline, width_of(BADGE), width)[:3], elide(self._about, width)]
 
 
-class ReportPane(TextPane):
-    def __init__(self, title: str, lines_at: Callable[[int], Iterable[tuple[str, str]]]) -> None:
-        """`lines_at` gives the text and the style of each line, for a width."""
-        super().__init__(title)
-        self._lines_at = lines_at
-        self._laid_out: tuple[int, list[Line]] = 0, []
-
-    def text_lines(self, width: int) -> list[Line]:
-        if self._laid_out[0] != width:
-            self._laid_out = width, [row for span in self._lines_at(width) for row in fold([span], width)]
-        return self._laid_out[1]
+def _pane(title: str, lines_at: Callable[[int], Iterable[tuple[str, str]]]) -> WrittenPane:
+    """`lines_at` gives the text and the style of each line, for a width."""
+    return WrittenPane(
+        title, lru_cache(1)(lambda width: [row for span in lines_at(width) for row in fold([span], width)])
+    )
 
 
 class ResultScreen(PanedScreen):
@@ -69,7 +63,7 @@ class ResultScreen(PanedScreen):
                 "record": partial(lines_of, record(result)),
             }
         self._titles = list(parts)
-        super().__init__([ReportPane(*each) for each in parts.items()])
+        super().__init__([_pane(*each) for each in parts.items()])
 
     def compose(self) -> ComposeResult:
         yield from (self._header, self.pane_area, KeyBar())

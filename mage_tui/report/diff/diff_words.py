@@ -147,7 +147,7 @@ def split(comparison: Comparison, most: int) -> tuple[list[KernelChange], list[s
     for kernels, words in rests:
         together = f", {signed(sum(each.effect or 0 for each in kernels))} together" if comparison.total else ""
         if kernels:
-            sentences.append(f"{text.count(len(kernels))} kernel{'s' * (len(kernels) > 1)} {words}{together}.")
+            sentences.append(f"{text.plural(len(kernels), 'kernel')} {words}{together}.")
     return notable[:most], sentences
 
 

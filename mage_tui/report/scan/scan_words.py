@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mage_tui.scanned import LANGUAGES, Feature, FeatureKind, LaunchSite, Scan, ScannedKernel, Skipped, Starter
-from mage_tui.text import count
+from mage_tui.text import count, plural
 
 FEATURES: dict[FeatureKind, str] = {
     "shared_memory": "shared memory",
@@ -26,16 +26,12 @@ UNMATCHED = "Launches of a kernel that is elsewhere, or only known at run time"
 SHORT_HASH = 12
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
-
-
 def headline(scan: Scan) -> str:
     counts = Counter(kernel.language for kernel in scan.kernels)
     kinds = ", ".join(f"{counts[language]:,} {title}" for language, title in LANGUAGES.items() if counts[language])
-    found = f"{counted(len(scan.kernels), 'kernel')} ({kinds})" if kinds else "No kernels"
+    found = f"{plural(len(scan.kernels), 'kernel')} ({kinds})" if kinds else "No kernels"
     matching = "" if scan.only is None else f" matching {scan.only}"
-    return f"{found}{matching} in {counted(scan.files_read, 'source file')}"
+    return f"{found}{matching} in {plural(scan.files_read, 'source file')}"
 
 
 def place(item: ScannedKernel | LaunchSite | Feature) -> str:
@@ -86,7 +82,7 @@ def remarks(scan: Scan) -> list[str]:
     if any(not feature.certain for kernel in scan.kernels for feature in kernel.features):
         found.append("A ? marks a feature that depends on which overload or method a call means.")
     helpers = {"Triton device function": scan.triton_helpers, "Numba device function": scan.numba_helpers}
-    if unlisted := [counted(number, noun) for noun, number in helpers.items() if number]:
+    if unlisted := [plural(number, noun) for noun, number in helpers.items() if number]:
         found.append(f"Not listed: {' and '.join(unlisted)}.")
     return found
 

@@ -42,13 +42,9 @@ PEAKS = "Peak memory within 1% counts as equal, and excludes memory kept between
 OUTCOMES = {"failed": "FAIL", "skipped": "SKIP", "inconclusive": "INCONCLUSIVE"}
 
 
-def plural(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 def headline(verdict: Verdict) -> str:
     if search := verdict.search:
-        tried = f"{len(search.attempts):,} of {plural(search.size, 'configuration')} tried"
+        tried = f"{len(search.attempts):,} of {text.plural(search.size, 'configuration')} tried"
         goal = objective_of(verdict)
         lead = f"Best by {objective_words(goal)}" if goal.memory else "Best"
         return f"{lead}: {search.winner} ({tried})" if search.winner else f"No configuration passes ({tried})"
@@ -58,7 +54,7 @@ def headline(verdict: Verdict) -> str:
             return f"{OUTCOMES[entry.outcome]}  {entry.name}: {CAUSES[entry.failure.cause]}"
         return f"PASS  {entry.name}{_against_reference(verdict, entry.name)}"
     passed = sum(entry.outcome == "passed" for entry in verdict.entries)
-    lead = f"{passed} of {plural(len(verdict.entries), 'candidate')} pass{'es' * (passed == 1)}"
+    lead = f"{passed} of {text.plural(len(verdict.entries), 'candidate')} pass{'es' * (passed == 1)}"
     if undecided := sum(entry.outcome == "inconclusive" for entry in verdict.entries):
         lead += f", and {undecided} {'is' if undecided == 1 else 'are'} inconclusive"
     results = {leaders(each) for case in verdict.cases for each in case.rankings if len(each.timings) > 1}
@@ -97,7 +93,7 @@ def _against_reference(verdict: Verdict, name: str) -> str:
     if len(timed) == 1 and (gain := timed[0][0].speedup):
         factor = gain.value if kinds[0] == "faster" else 1 / gain.value
         return ", a tie with the reference" if kinds[0] == "a tie" else f", {factor:.2f}× {kinds[0]} than the reference"
-    counts = [f"{kind} in {plural(kinds.count(kind), 'case')}" for kind in dict.fromkeys(kinds)]
+    counts = [f"{kind} in {text.plural(kinds.count(kind), 'case')}" for kind in dict.fromkeys(kinds)]
     return f". Against the reference: {', '.join(counts)}" if counts else ""
 
 
@@ -172,7 +168,7 @@ def outcome_words(entry: Entry) -> str:
         return CAUSES[entry.failure.cause]
     share = text.percent(entry.worst_error, 1)
     error = f"using {share} of the tolerance" if entry.worst_error else "equal to the reference"
-    return f"correct in {plural(entry.calls, 'call')}, {error}"
+    return f"correct in {text.plural(entry.calls, 'call')}, {error}"
 
 
 def attempt_words(attempt: Attempt) -> str:

@@ -85,6 +85,8 @@ def gpu_name(gpu: Gpu) -> str:
 
 
 class GpuPane(Pane):
+    WHEEL_LINES = 1
+
     def __init__(self) -> None:
         super().__init__("gpu")
         self._gpus: tuple[Gpu, ...] = ()
@@ -102,9 +104,6 @@ class GpuPane(Pane):
     def action_move(self, lines: int) -> None:
         self._chosen = max(0, min(self._chosen + lines, len(self._gpus) - 1))
         self.redraw()
-
-    def wheel(self, direction: int) -> None:
-        self.action_move(direction)
 
     def on_click(self, event: Click) -> None:
         if 0 < event.y <= len(self._listed):

@@ -79,6 +79,8 @@ def _is_above(point: Point, roofs: Roofs) -> bool:
 class RooflinePane(Pane):
     """It plots the table's rows and shares its cursor."""
 
+    WHEEL_LINES = 1
+
     def __init__(self, table: KernelPane) -> None:
         super().__init__("roofline")
         self._table = table
@@ -121,9 +123,6 @@ class RooflinePane(Pane):
 
     def action_move(self, lines: int) -> None:
         self._table.action_move(lines)
-
-    def wheel(self, direction: int) -> None:
-        self.action_move(direction)
 
     def on_click(self, event: Click) -> None:
         column, row = event.x - 2 - AXIS_WIDTH, event.y - 1

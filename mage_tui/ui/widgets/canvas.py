@@ -14,7 +14,6 @@ from mage_tui.ui.draw.spans import Line, blank, drop_parts, elide, fit, joined, 
 from mage_tui.ui.textual_private import active_app
 from mage_tui.ui.theme.themed_app import ThemedApp, ThemeStyles
 
-WHEEL_LINES = 3
 FAR = 10**9
 _ENTRY_LABEL = 11
 _EDGE_CELLS = 5
@@ -88,6 +87,7 @@ class Pane(Canvas, can_focus=True):
     """A canvas in a frame. The frame is drawn here because a new title in Textual's repaints the whole widget."""
 
     PADDING: ClassVar[int] = 1
+    WHEEL_LINES: ClassVar[int] = 3
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "move(1)", "Down", False, id="move.down"),
         Binding("up,k", "move(-1)", "Up", False, id="move.up"),
@@ -126,7 +126,7 @@ class Pane(Canvas, can_focus=True):
         self.action_move(pages * max(1, self.size.height - 3))
 
     def wheel(self, direction: int) -> None:
-        self.action_move(direction * WHEEL_LINES)
+        self.action_move(direction * self.WHEEL_LINES)
 
     def roll(self, event: MouseScrollDown | MouseScrollUp, direction: int) -> None:
         """For a pane that needs to know where the pointer is."""

@@ -76,7 +76,7 @@ class Dialog(ModalScreen[None]):
             self.app.pop_screen()
 
 
-class _Text(TextPane):
+class WrittenPane(TextPane):
     def __init__(self, title: str, write: Callable[[int], list[Line]]) -> None:
         super().__init__(title)
         self._write = write
@@ -88,7 +88,7 @@ class _Text(TextPane):
 class TextDialog(Dialog):
     def __init__(self, title: str, write: Callable[[int], list[Line]], width: int = 76) -> None:
         """`write` gives the lines for a width."""
-        super().__init__(_Text(title, write), width)
+        super().__init__(WrittenPane(title, write), width)
         self._write = write
 
     def content_height(self, width: int) -> int:

@@ -9,7 +9,7 @@ from textual.events import Click
 from textual.message import Message
 
 from mage_tui.ui.draw.spans import Line, blank, fit, joined
-from mage_tui.ui.widgets.canvas import WHEEL_LINES, Pane
+from mage_tui.ui.widgets.canvas import Pane
 
 Item = TypeVar("Item")
 GAP = 2
@@ -164,7 +164,7 @@ class Table(Pane, Generic[Item]):
             self.post_message(self.Chosen(self._held))
 
     def wheel(self, direction: int) -> None:
-        top = max(0, min(self._top + direction * WHEEL_LINES, len(self.items) - self._in_view))
+        top = max(0, min(self._top + direction * self.WHEEL_LINES, len(self.items) - self._in_view))
         moved, self._top = top - self._top, top
         self.action_move(moved or direction)
 
