@@ -26,7 +26,7 @@ from pathlib import Path
 LOADED = (
     *("mage_tui.cli.main", "mage_tui.api.run", "mage_tui.api.reports", "mage_tui.api.sessions"),
     *("mage_tui.recorder.main", "mage_tui.costs.ir.launch_cost", "pynvml"),
-    *("mage_tui.cli.run", "mage_tui.cli.since", "mage_tui.api.diff"),
+    *("mage_tui.cli.run", "mage_tui.cli.summary", "mage_tui.api.diff"),
     *("mage_tui.api.proving", "mage_tui.check.evaluate.evaluation"),
 )
 TESTS = os.path.dirname(__file__)

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 from mage_tui.errors import MageError
 from mage_tui.report.as_csv import render_csv
 from mage_tui.report.as_json import render_json
-from mage_tui.report.as_table import render_table
+from mage_tui.report.as_table import render_analysis, render_table
 from mage_tui.snapshot import Query
 from mage_tui.store.read.reader import SessionReader
 
@@ -56,8 +56,6 @@ def report(
     table = render_table(snapshot, width=width, limit=limit, columns=columns, sort=sort)
     if not analyze and query.step is None:
         return table
-    from mage_tui.report.analysis_text import render_analysis
-
     return f"{table}\n\n{render_analysis(snapshot, session.analysis(query), width=width)}"
 
 

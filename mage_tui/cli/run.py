@@ -11,7 +11,6 @@ import click
 from mage_tui.backends import BACKENDS, DEFAULT, Name
 from mage_tui.cli.common import quick_imports, screen_options, write
 from mage_tui.cli.query import analyze_option, query_of, view_options
-from mage_tui.cli.summary import summarize
 from mage_tui.errors import MageError
 
 if TYPE_CHECKING:
@@ -131,6 +130,9 @@ def command(
     returncode = run.in_foreground()
     if _await_report(run.recording):
         if chosen.attach_to is None:
+            # While the recorder finishes.
+            with quick_imports():
+                from mage_tui.cli.summary import summarize
             summarize(run.recording, screen, sys.stderr, failed=None, analyze=analyze)
         else:
             _tell_of_counters(run.recording)
@@ -165,6 +167,9 @@ def _on_screen(run: "Run", screen: "Screen", analyze: bool) -> int:
         write(f"Detached from pid {program.pid}. {_way_back(recording)}", sys.stdout)
         return 0
     if _await_report(recording):
+        # While the recorder finishes.
+        with quick_imports():
+            from mage_tui.cli.summary import summarize
         summarize(recording, screen, sys.stdout, failed=None if problem else returncode != 0, analyze=analyze)
     if has_interrupted and returncode == -signal.SIGINT:
         # The screen took Ctrl-C as a key, so a script that runs us has yet to hear of it.

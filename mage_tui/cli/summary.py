@@ -1,11 +1,24 @@
-"""What `run` prints as the program ends."""
+"""What `run` prints as the program ends: its table, and how it compares with the run before."""
 
+import shlex
 import shutil
 import sys
+import threading
+import time
+from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
-from mage_tui.cli.common import quick_imports, width_of, write
+from mage_tui import text
+from mage_tui.api.diff import diff, find_previous
+from mage_tui.api.reports import report
+from mage_tui.api.sessions import open_session
+from mage_tui.cli.common import width_of, write
 from mage_tui.errors import MageError
+from mage_tui.records import SessionInfo
+from mage_tui.report.diff.diff_table import encodable, render_diff_brief
+from mage_tui.report.last_output import last_words
+from mage_tui.snapshot import Query
+from mage_tui.snapshot.comparison import broke_off
 
 if TYPE_CHECKING:
     from mage_tui.cli.screen import Screen
@@ -14,20 +27,14 @@ if TYPE_CHECKING:
 SUMMARY_ROWS = 10
 SHORT_SUMMARY_ROWS, LEAST_TALL_TERMINAL = 4, 36
 """With its footnotes, the comparison and the program's last lines, a longer one would scroll its own heading away."""
+MOST_LAUNCHES = 100_000
+"""Steps are taken from the latest so many. Without steps, the totals are exact whatever the run's length."""
+MOST_CPU_S, MOST_WAIT_S = 0.4, 2.0
+"""The second is for a disk that does not answer, or a machine so busy that everything else is slow too."""
 
 
 def summarize(recording: "Recording", screen: "Screen", stream: TextIO, *, failed: bool | None, analyze: bool) -> None:
     """`failed` is None where the program's own output is on the terminal already."""
-    # While the recorder finishes.
-    with quick_imports():
-        from mage_tui import text
-        from mage_tui.api.reports import report
-        from mage_tui.api.sessions import open_session
-        from mage_tui.cli.since import since_previous
-        from mage_tui.report.diff.diff_table import encodable
-        from mage_tui.report.last_output import last_words
-        from mage_tui.snapshot.comparison import broke_off
-
     try:
         recording.wait()
     except MageError as error:
@@ -63,3 +70,27 @@ def summarize(recording: "Recording", screen: "Screen", stream: TextIO, *, faile
 
 def _is_tall() -> bool:
     return shutil.get_terminal_size().lines >= LEAST_TALL_TERMINAL
+
+
+def since_previous(session: SessionInfo, path: Path, reference: str, query: Query, width: int) -> str | None:
+    """Summarises the change since the previous run, if any. If comparing is slow, it gives the command instead."""
+    way_there = shlex.join(["mage-tui", "diff", reference, *(() if query.step is None else ("--step", query.step))])
+    answers: list[str | None] = [None]
+
+    def work() -> None:
+        try:
+            if previous := find_previous(session):
+                answers.append(f"Compare it with the previous run: `{way_there}`.")
+                answers.append(
+                    render_diff_brief(diff(previous, path, query, most=MOST_LAUNCHES), way_there, width=width)
+                )
+        except (MageError, OSError):
+            # The run went well, and that command explains the trouble.
+            pass
+
+    worker = threading.Thread(target=work, daemon=True)
+    cpu_limit_s, limit_s = time.process_time() + MOST_CPU_S, time.monotonic() + MOST_WAIT_S
+    worker.start()
+    while worker.is_alive() and time.process_time() < cpu_limit_s and time.monotonic() < limit_s:
+        worker.join(0.02)
+    return answers[-1]

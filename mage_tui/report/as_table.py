@@ -1,19 +1,22 @@
-"""A snapshot as a plain-text table. Like every report, it ends without a newline."""
+"""A snapshot as a plain-text table, and what `--analyze` adds. Like every report, they end without a newline."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from mage_tui import text
+from mage_tui.records import Device, Roofs
 from mage_tui.report import session_facts
 from mage_tui.report.columns import BARS, COLUMNS, ESSENTIAL_COLUMNS, ROOF_COLUMNS, column_named, report_defaults
-from mage_tui.report.session_facts import unfinished_lines
+from mage_tui.report.session_facts import saving_text, step_facts, unfinished_lines
 from mage_tui.report.text_table import Column, clip, fill, room_beside, tabulate, wrap
-from mage_tui.snapshot import Row, Snapshot, phrases
+from mage_tui.snapshot import Analysis, Finding, Rank, Row, Snapshot, Steps, phrases
 
 _COMFORTABLE_NAME_WIDTH = 34
 _LEAST_NAME_WIDTH = 16
 _MOST_WORDS_WIDTH = 40
 _MOST_ROOF_NOTES = 3
 _ASCII = str.maketrans("µ×…·≤≥" + BARS, "ux~|<>" + "_.:-=+*#")
+MOST_STEP_KERNELS = 8
+_INDENT = "  "
 
 
 def render_table(
@@ -102,3 +105,108 @@ def _above_the_roof(rows: Sequence[Row], columns: Sequence[Column]) -> list[str]
         return []
     above = [row for row in rows if (row.roof_share or 0) > 1 and row.roof_note]
     return [f"{clip(row.name, _COMFORTABLE_NAME_WIDTH)}: {row.roof_note}" for row in above[:_MOST_ROOF_NOTES]]
+
+
+def render_analysis(snapshot: Snapshot, analysis: Analysis, *, width: int = 120) -> str:
+    inner = max(width - len(_INDENT), 1)
+    sections = [*_gpus(snapshot, inner)]
+    if analysis.steps:
+        sections.append((f"Steps, by {analysis.steps.origin}", _steps(analysis.steps, inner)))
+    if analysis.ranks:
+        sections.append(("Communication", _ranks(analysis.ranks)))
+    sections.append(_findings(analysis, inner))
+    blocks = [[*wrap(title, width), *((_INDENT + line).rstrip() for line in lines)] for title, lines in sections]
+    blocks.append([line for note in analysis.notes if note not in snapshot.notes for line in wrap(note, width)])
+    return "\n\n".join("\n".join(block) for block in blocks if block)
+
+
+def _gpus(snapshot: Snapshot, width: int) -> Iterator[tuple[str, list[str]]]:
+    if prediction := snapshot.prediction:
+        yield f"Predicted for {prediction.card}", _roofs(prediction.roofs, width)
+        yield "The following is measured from the recorded run, not predicted.", []
+        return
+    alike: dict[tuple[str, tuple[str, ...]], int] = {}
+    for gpu in snapshot.gpus:
+        if gpu.device.used:
+            lines = (*fill(_specifications(gpu.device), " · ", width), *_roofs(gpu.roofs, width))
+            key = (gpu.device.name or "An unnamed GPU", lines)
+            alike[key] = alike.get(key, 0) + 1
+    for (name, lines), count in alike.items():
+        yield name if count == 1 else f"{count} × {name}", list(lines)
+
+
+def _specifications(device: Device) -> list[str]:
+    facts = (
+        device.compute_capability and "compute capability {}.{}".format(*device.compute_capability),
+        device.sm_count and f"{device.sm_count} SMs",
+        device.max_sm_clock_mhz and f"up to {text.reading(device.max_sm_clock_mhz, 'MHz')}",
+        device.memory_bytes and text.capacity(device.memory_bytes),
+        device.memory_bus_bits and f"{device.memory_bus_bits}-bit bus",
+        device.l2_bytes and f"L2 {text.capacity(device.l2_bytes)}",
+        device.driver and f"driver {text.printable(device.driver)}",
+    )
+    return [fact for fact in facts if fact]
+
+
+def _roofs(roofs: Roofs | None, width: int) -> list[str]:
+    if roofs is None:
+        return wrap("Its peaks are unknown; `mage-tui doctor --calibrate` measures them.", width)
+    rows = [("DRAM", text.byte_rate(roofs.dram_bytes_per_s), "")]
+    if roofs.l2_bytes_per_s:
+        rows.append(("L2", text.byte_rate(roofs.l2_bytes_per_s), ""))
+    rows += [
+        (text.printable(label), text.flop_rate(rate), text.intensity(rate / roofs.dram_bytes_per_s))
+        for label, rate in roofs.compute
+    ]
+    labels, rates, ridges = zip(*rows, strict=True)
+    return tabulate(
+        [Column("PEAK", labels), Column(roofs.origin.upper(), rates, True), Column("RIDGE POINT", ridges, True)]
+    )
+
+
+def _steps(steps: Steps, width: int) -> list[str]:
+    shown, hidden = steps.kernels[:MOST_STEP_KERNELS], steps.kernels[MOST_STEP_KERNELS:]
+    columns = [
+        Column("CALLS/STEP", [phrases.calls_per_step(each.calls) for each in shown], True),
+        Column("TIME/STEP", [text.duration(each.time_ns) for each in shown], True),
+        Column("% OF STEP", [text.percent(phrases.share_of_step(each.time_ns, steps)) for each in shown], True),
+    ]
+    names = Column("KERNEL", [text.printable(each.name) for each in shown])
+    lines = [*fill(step_facts(steps), " · ", width)]
+    lines += tabulate([names.clipped(max(room_beside(columns, width), _LEAST_NAME_WIDTH)), *columns])
+    if hidden:
+        lines.append(
+            f"… {text.count(len(hidden))} more, {text.duration(sum(each.time_ns for each in hidden))} per step"
+        )
+    return lines
+
+
+def _ranks(ranks: tuple[Rank, ...]) -> list[str]:
+    return tabulate(
+        [
+            Column("RANK", [text.count(each.rank) for each in ranks], True),
+            Column("PID", [str(each.pid) for each in ranks], True),
+            Column("COMPUTE", [text.duration(each.compute_ns) for each in ranks], True),
+            Column("COMMUNICATION", [text.duration(each.communication_ns) for each in ranks], True),
+            Column("EXPOSED", [text.duration(each.exposed_ns) for each in ranks], True),
+            Column("", ["slowest" if each.slowest else "" for each in ranks]),
+        ]
+    )
+
+
+def _findings(analysis: Analysis, width: int) -> tuple[str, list[str]]:
+    if not analysis.findings:
+        return "No findings.", []
+    lines = []
+    for number, finding in enumerate(analysis.findings, 1):
+        bullet = f"{number}. "
+        parts = (_headline(finding, analysis.span_ns), finding.evidence, f"Fix: {finding.advice}")
+        first, *rest = (line for part in parts for line in wrap(part, width - len(bullet)))
+        lines += ["", bullet + first, *(" " * len(bullet) + line for line in rest)]
+    is_timed = any(finding.at_stake_ns is not None for finding in analysis.findings)
+    return f"Findings, in {text.duration(analysis.span_ns)} analysed" if is_timed else "Findings", lines[1:]
+
+
+def _headline(finding: Finding, span_ns: int) -> str:
+    headline = f"{finding.title}: {finding.kernel}" if finding.kernel else finding.title
+    return f"{headline} · {saving_text(finding, span_ns)}"

@@ -32,7 +32,7 @@ with quick_imports():
 session = open_session(__import__("sys").argv[1])
 began, cpu = time.monotonic(), time.process_time()
 with quick_imports():
-    from mage_tui.cli.since import Query, since_previous
+    from mage_tui.cli.summary import Query, since_previous
 lines = since_previous(session.info(), session.path, "last", Query(), 200)
 print(time.monotonic() - began, time.process_time() - cpu, lines)
 """

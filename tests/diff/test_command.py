@@ -14,7 +14,7 @@ from tracing import Process
 
 from mage_tui.api.diff import diff, find_previous
 from mage_tui.api.sessions import open_session
-from mage_tui.cli import since
+from mage_tui.cli import summary
 from mage_tui.errors import MageError
 from mage_tui.launch.run_again import run_again
 from mage_tui.records import Provenance
@@ -155,10 +155,10 @@ def test_a_slow_comparison_gives_way_to_its_command(history, pair, monkeypatch):
         raise MageError("too late")
 
     finished = []
-    monkeypatch.setattr(since, "diff", endless)
-    monkeypatch.setattr(since, "MOST_WAIT_S", 1)
+    monkeypatch.setattr(summary, "diff", endless)
+    monkeypatch.setattr(summary, "MOST_WAIT_S", 1)
     with open_session("2") as session:
-        lines = since.since_previous(session.info(), session.path, "2", Query(), 80)
+        lines = summary.since_previous(session.info(), session.path, "2", Query(), 80)
     finished.append(True)
     assert lines == "Compare it with the previous run: `mage-tui diff 2`."
 

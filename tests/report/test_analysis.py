@@ -1,7 +1,7 @@
 from dataclasses import replace
 
 from mage_tui.records import Roofs
-from mage_tui.report.analysis_text import render_analysis
+from mage_tui.report.as_table import render_analysis
 from mage_tui.snapshot import Analysis, Finding, Prediction, Rank, StepKernel, Steps
 
 KERNELS = tuple(StepKernel(f"kernel {n}", f"kernel_{n}" * (n + 1), "triton", 2.5, 1e6 / (n + 1)) for n in range(10))

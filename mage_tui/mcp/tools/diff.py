@@ -5,9 +5,8 @@ from msgspec import Meta
 
 from mage_tui.api import diff as comparing
 from mage_tui.mcp.answers import Fields, Shape, clipped, first_few, microseconds, paged, rounded, with_page
-from mage_tui.mcp.arguments import SessionName, Step, Windowed, Word
 from mage_tui.mcp.session_answers import session_fields
-from mage_tui.mcp.tool import Call, tool
+from mage_tui.mcp.tool import Call, SessionName, Step, Windowed, Word, tool
 from mage_tui.report.diff import diff_words
 from mage_tui.snapshot.comparison import Difference, KernelChange, Metric
 

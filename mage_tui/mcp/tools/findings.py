@@ -6,9 +6,8 @@ from msgspec import Meta
 from mage_tui.api import idleness
 from mage_tui.api.sessions import open_session
 from mage_tui.mcp.answers import Fields, Shape, clipped, first_few, microseconds, paged, rounded, with_page
-from mage_tui.mcp.arguments import SessionName, Step, Timed, Windowed
 from mage_tui.mcp.session_answers import finding_fields, notes_of, session_fields, step_fields
-from mage_tui.mcp.tool import Call, tool
+from mage_tui.mcp.tool import Call, SessionName, Step, Timed, Windowed, tool
 from mage_tui.snapshot.idle_time import IdleGap
 
 _NOTHING = "No rule found anything. read_session, sorted by win_back, shows which kernels are far below peak."

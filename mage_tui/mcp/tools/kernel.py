@@ -8,9 +8,8 @@ from mage_tui import text
 from mage_tui.api.sessions import OpenSession, open_session
 from mage_tui.errors import MageError, NotFound
 from mage_tui.mcp.answers import Fields, Shape, as_costed, clipped, first_few, microseconds, paged, rounded, with_page
-from mage_tui.mcp.arguments import SessionName, Windowed, Word
 from mage_tui.mcp.session_answers import ROW_METRICS, costed, named, notes_of, op_fields, row_metrics
-from mage_tui.mcp.tool import Call, tool
+from mage_tui.mcp.tool import Call, SessionName, Windowed, Word, tool
 from mage_tui.report.session_facts import counter_facts
 from mage_tui.snapshot import Detail, Row, VariantDetail
 from mage_tui.snapshot.estimate_marks import roof_mark

@@ -4,8 +4,7 @@ from mage_tui.api.doctor import diagnose
 from mage_tui.api.hardware import present_gpus
 from mage_tui.api.sessions import open_session
 from mage_tui.mcp.answers import Fields, clipped, paged, rounded, with_page
-from mage_tui.mcp.arguments import Paged, Running, SessionName
-from mage_tui.mcp.tool import Call, tool
+from mage_tui.mcp.tool import Call, Paged, Running, SessionName, tool
 from mage_tui.records import GpuSample
 from mage_tui.snapshot import Gpu
 

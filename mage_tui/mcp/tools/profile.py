@@ -9,9 +9,8 @@ from mage_tui.backends import BACKENDS, DEFAULT, Name
 from mage_tui.backends.backend_choice import LAUNCH_LIMIT, Backend
 from mage_tui.errors import MageError
 from mage_tui.mcp.answers import Fields, Shape, clipped, paged, with_page, without_carets
-from mage_tui.mcp.arguments import Running, Seconds, Word
 from mage_tui.mcp.session_answers import OVERVIEW, finding_fields, overview, row_describer, step_fields
-from mage_tui.mcp.tool import Call, tool
+from mage_tui.mcp.tool import Call, Running, Seconds, Word, tool
 from mage_tui.records import clocks
 from mage_tui.report.last_output import last_words
 from mage_tui.snapshot import Snapshot

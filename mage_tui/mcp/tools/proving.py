@@ -6,9 +6,8 @@ from msgspec import Meta, field
 
 from mage_tui.api import proving
 from mage_tui.mcp.answers import Fields
-from mage_tui.mcp.arguments import Running, Seconds, Word
 from mage_tui.mcp.result_answers import VERDICT, verdict_answer
-from mage_tui.mcp.tool import Call, tool
+from mage_tui.mcp.tool import Call, Running, Seconds, Word, tool
 from mage_tui.verdicts import Value, Verdict
 
 Candidate = Annotated[

@@ -6,9 +6,8 @@ from msgspec import Meta, field
 from mage_tui.api import scan as scanning
 from mage_tui.errors import MageError
 from mage_tui.mcp.answers import Fields, Shape, clipped, first_few
-from mage_tui.mcp.arguments import Arguments, Paged, Word
 from mage_tui.mcp.result_answers import SCAN, scan_answer
-from mage_tui.mcp.tool import Call, tool
+from mage_tui.mcp.tool import Arguments, Call, Paged, Word, tool
 from mage_tui.scanned import StarterCandidate
 
 Globs = Annotated[list[Word], Meta(description="Names or paths of files and folders to leave out; * is any text.")]

@@ -9,10 +9,9 @@ from mage_tui.api.results import find_result
 from mage_tui.api.sessions import open_session
 from mage_tui.errors import MageError
 from mage_tui.mcp.answers import Fields, Shape, clipped, first_few, microseconds, paged, with_page
-from mage_tui.mcp.arguments import Paged, SessionName, Windowed, Word
 from mage_tui.mcp.result_answers import SCAN, VERDICT, scan_answer, verdict_answer
 from mage_tui.mcp.session_answers import OVERVIEW, costed, overview, reference_of, row_describer, session_fields
-from mage_tui.mcp.tool import Call, tool
+from mage_tui.mcp.tool import Call, Paged, SessionName, Windowed, Word, tool
 from mage_tui.report.last_output import plain_lines
 from mage_tui.report.session_facts import ordered_rows
 from mage_tui.scanned import Scan

@@ -9,9 +9,9 @@ from textual.message import Message
 
 from mage_tui import text
 from mage_tui.records import Kernel, Listing, Source, Variant
-from mage_tui.ui.draw.spans import Line, blank, centered_message, fit, fold_code, joined, paragraph
+from mage_tui.ui.draw.spans import Line, blank, fit, fold_code, joined, paragraph
 from mage_tui.ui.session.background_read import Answer
-from mage_tui.ui.widgets.canvas import Pane, key_for, key_hints
+from mage_tui.ui.widgets.canvas import Pane, centered_message, key_for, key_hints
 
 _CONTEXT_LINES = 2
 _STYLES = (

@@ -6,9 +6,9 @@ from mage_tui.report.columns import COLUMNS
 from mage_tui.snapshot import Detail, Prediction, Row, VariantDetail
 from mage_tui.snapshot.estimate_marks import AT_LEAST, cost_mark, flops_per_byte, marked, marked_intensity
 from mage_tui.ui.draw.charts import gauge
-from mage_tui.ui.draw.spans import Line, blank, centered_message, joined
+from mage_tui.ui.draw.spans import Line, blank, joined
 from mage_tui.ui.session.kernel_cells import short_roof_share
-from mage_tui.ui.widgets.canvas import Entry, TextPane, entry_lines, facts, key_for
+from mage_tui.ui.widgets.canvas import Entry, TextPane, centered_message, entry_lines, facts, key_for
 
 MOST_STALLS = 5
 LEAST_STALL_SHARE = 0.02

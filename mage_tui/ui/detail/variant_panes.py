@@ -9,9 +9,9 @@ from mage_tui.records import Argument, Cost, Op, clocks
 from mage_tui.snapshot import Detail, Occupancy, Row, VariantDetail, phrases
 from mage_tui.snapshot.estimate_marks import marked, marked_intensity
 from mage_tui.ui.draw.charts import histogram, log_bins, log_slot
-from mage_tui.ui.draw.spans import KIND_STYLES, Line, blank, centered_message, joined, spread
+from mage_tui.ui.draw.spans import KIND_STYLES, Line, blank, joined, spread
 from mage_tui.ui.session.kernel_cells import NAME, SCREEN_COLUMNS
-from mage_tui.ui.widgets.canvas import Entry, Pane, TextPane, entry_lines, facts
+from mage_tui.ui.widgets.canvas import Entry, Pane, TextPane, centered_message, entry_lines, facts
 from mage_tui.ui.widgets.table import Table
 
 _BIN_CELLS = 2

@@ -10,7 +10,6 @@ from mage_tui.snapshot.comparison import Comparison, KernelChange, ShapeChange, 
 from mage_tui.ui.draw.spans import (
     Line,
     blank,
-    centered_message,
     cut,
     elide,
     fit,
@@ -22,7 +21,7 @@ from mage_tui.ui.draw.spans import (
     width_of,
 )
 from mage_tui.ui.widgets.bars import BADGE, WrappingHeader
-from mage_tui.ui.widgets.canvas import TextPane, key_for, key_hints
+from mage_tui.ui.widgets.canvas import TextPane, centered_message, key_for, key_hints
 from mage_tui.ui.widgets.table import Column, Table
 
 _BADGES: dict[Verdict, tuple[str, str]] = {

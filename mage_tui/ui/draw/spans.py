@@ -169,11 +169,3 @@ def clip(lines: list[Line], height: int, width: int) -> list[Line]:
     if len(lines) <= height or height <= 0:
         return lines[: max(0, height)]
     return [*lines[: height - 1], [*cut(lines[height - 1], 0, width - 1), ("…", "muted")]]
-
-
-def centered_message(headline: str, explanation: str, width: int, height: int, style: str = "bold") -> list[Line]:
-    """What a pane shows in the middle when it has nothing else."""
-    measure = min(width, 72)
-    lines = paragraph(headline, measure, style) + (paragraph(explanation, measure, "muted") if explanation else [])
-    centred = [[blank((width - width_of(line)) // 2), *line] for line in clip(lines, height, measure)]
-    return [[] for _ in range((height - len(centred)) // 2)] + centred

@@ -11,21 +11,9 @@ from mage_tui import text
 from mage_tui.records import Provenance
 from mage_tui.snapshot import HistoryEntry, phrases
 from mage_tui.snapshot.browsing import KernelSum, Preview, Removal, search, short_commit
-from mage_tui.ui.draw.spans import (
-    KIND_STYLES,
-    Line,
-    blank,
-    centered_message,
-    clip,
-    elide,
-    fit,
-    joined,
-    labelled,
-    paragraph,
-    shorten,
-)
+from mage_tui.ui.draw.spans import KIND_STYLES, Line, blank, clip, elide, fit, joined, labelled, paragraph, shorten
 from mage_tui.ui.widgets.bars import state_badge
-from mage_tui.ui.widgets.canvas import Pane, close_key, key_for, key_hints
+from mage_tui.ui.widgets.canvas import Pane, centered_message, close_key, key_for, key_hints
 from mage_tui.ui.widgets.dialogs import TextDialog
 from mage_tui.ui.widgets.table import GAP, Column, Table, fit_columns, row_line
 

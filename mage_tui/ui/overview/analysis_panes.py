@@ -11,7 +11,6 @@ from mage_tui.ui.draw.spans import (
     KIND_STYLES,
     Line,
     blank,
-    centered_message,
     clip,
     elide,
     fit,
@@ -23,7 +22,7 @@ from mage_tui.ui.draw.spans import (
     wrap,
 )
 from mage_tui.ui.session.background_read import Answer
-from mage_tui.ui.widgets.canvas import FAR, facts, key_for, key_hints
+from mage_tui.ui.widgets.canvas import FAR, centered_message, facts, key_for, key_hints
 from mage_tui.ui.widgets.table import Column, Item, Table
 
 _LABEL = 6

@@ -10,8 +10,8 @@ from mage_tui import text
 from mage_tui.records import GpuProcess
 from mage_tui.snapshot import Gpu, Snapshot
 from mage_tui.ui.draw.charts import area, meter, ramp, resample, trace
-from mage_tui.ui.draw.spans import Line, blank, centered_message, clip, fit, joined, labelled, spread
-from mage_tui.ui.widgets.canvas import Pane
+from mage_tui.ui.draw.spans import Line, blank, clip, fit, joined, labelled, spread
+from mage_tui.ui.widgets.canvas import Pane, centered_message
 
 _LABEL = 10
 _FULL_SCALE_C = 100

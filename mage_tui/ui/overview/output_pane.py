@@ -1,9 +1,9 @@
 """The program's output."""
 
 from mage_tui import text
-from mage_tui.ui.draw.spans import Line, centered_message, fold
+from mage_tui.ui.draw.spans import Line, fold
 from mage_tui.ui.draw.terminal_emulator import Transcript
-from mage_tui.ui.widgets.canvas import Pane, key_for, key_hints
+from mage_tui.ui.widgets.canvas import Pane, centered_message, key_for, key_hints
 
 Position = tuple[int, int]
 """A line, counted from the program's first, and a row of it once it is folded."""

@@ -17,23 +17,12 @@ from mage_tui.report.roofline_points import LEAST_SHARE_OF_TOP, position_of
 from mage_tui.snapshot import Row, Snapshot
 from mage_tui.snapshot.estimate_marks import cost_mark, marked, marked_intensity
 from mage_tui.ui.draw.log_plot import AXIS_WIDTH, Cell, LogPlot, log_range
-from mage_tui.ui.draw.spans import (
-    KIND_STYLES,
-    Line,
-    blank,
-    centered_message,
-    clip,
-    joined,
-    labelled,
-    shorten,
-    width_of,
-    wrap,
-)
+from mage_tui.ui.draw.spans import KIND_STYLES, Line, blank, clip, joined, labelled, shorten, width_of, wrap
 from mage_tui.ui.overview.gpu_pane import gpu_name
 from mage_tui.ui.overview.roofline_ceilings import ceilings_for, draw_roofs, label_ceiling, label_slopes, under
 from mage_tui.ui.session.kernel_cells import short_roof_share
 from mage_tui.ui.session.kernel_table import KernelPane
-from mage_tui.ui.widgets.canvas import Pane, key_for
+from mage_tui.ui.widgets.canvas import Pane, centered_message, key_for
 
 MAX_POINTS = 40
 MAX_LABELS = 10

@@ -10,10 +10,10 @@ from mage_tui import text
 from mage_tui.report.columns import COLUMNS, MIXED_MARK, KernelColumn, screen_defaults
 from mage_tui.snapshot import Row, Snapshot
 from mage_tui.snapshot.estimate_marks import AT_LEAST, AT_MOST, ROUGH, marked, roof_mark, saving_mark
-from mage_tui.ui.draw.spans import Line, centered_message, elide, joined
+from mage_tui.ui.draw.spans import Line, elide, joined
 from mage_tui.ui.session.kernel_cells import SCREEN_COLUMNS, leading_rows, table_columns
 from mage_tui.ui.session.query_scope import is_narrowed
-from mage_tui.ui.widgets.canvas import close_key, key_for, key_hints
+from mage_tui.ui.widgets.canvas import centered_message, close_key, key_for, key_hints
 from mage_tui.ui.widgets.dialogs import Dialog
 from mage_tui.ui.widgets.table import Column, Layout, Table
 

@@ -11,9 +11,9 @@ from textual.binding import Binding, BindingType
 from mage_tui import text
 from mage_tui.errors import MageError
 from mage_tui.snapshot import Process, Query, RangeName, SessionView
-from mage_tui.ui.draw.spans import Line, centered_message, shorten
+from mage_tui.ui.draw.spans import Line, shorten
 from mage_tui.ui.session.query_scope import with_patterns
-from mage_tui.ui.widgets.canvas import close_key, key_for, key_hints
+from mage_tui.ui.widgets.canvas import centered_message, close_key, key_for, key_hints
 from mage_tui.ui.widgets.dialogs import Dialog
 from mage_tui.ui.widgets.table import Column, Item, Table
 

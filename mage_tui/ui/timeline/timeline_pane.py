@@ -6,12 +6,12 @@ from textual.events import Click, MouseScrollDown, MouseScrollUp
 
 from mage_tui import text
 from mage_tui.snapshot import Lane, Timeline
-from mage_tui.ui.draw.spans import Line, blank, centered_message, clip, cut, fit, joined, paragraph, shorten, wrap
+from mage_tui.ui.draw.spans import Line, blank, clip, cut, fit, joined, paragraph, shorten, wrap
 from mage_tui.ui.session.query_scope import seconds
 from mage_tui.ui.session.viewport import Span, column_of, moment_of
 from mage_tui.ui.timeline.lanes import is_one, lane_rows, overlay, overview, ranges_at, ruler, with_cursor
 from mage_tui.ui.timeline.navigator import Navigator
-from mage_tui.ui.widgets.canvas import key_for, key_hints
+from mage_tui.ui.widgets.canvas import centered_message, key_for, key_hints
 
 _LEAST_LABEL = 11
 _MOST_LABEL = 25

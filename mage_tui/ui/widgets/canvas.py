@@ -10,7 +10,7 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from mage_tui.ui.draw.spans import Line, blank, drop_parts, elide, fit, joined, labelled, width_of
+from mage_tui.ui.draw.spans import Line, blank, clip, drop_parts, elide, fit, joined, labelled, paragraph, width_of
 from mage_tui.ui.textual_private import active_app
 from mage_tui.ui.theme.themed_app import ThemedApp, ThemeStyles
 
@@ -230,6 +230,14 @@ def entry_lines(entries: Iterable[Entry], width: int) -> list[Line]:
     return [
         line for label, value in entries if value for line in labelled([(label, "accent")], value, _ENTRY_LABEL, width)
     ]
+
+
+def centered_message(headline: str, explanation: str, width: int, height: int, style: str = "bold") -> list[Line]:
+    """What a pane shows in the middle when it has nothing else."""
+    measure = min(width, 72)
+    lines = paragraph(headline, measure, style) + (paragraph(explanation, measure, "muted") if explanation else [])
+    centred = [[blank((width - width_of(line)) // 2), *line] for line in clip(lines, height, measure)]
+    return [[] for _ in range((height - len(centred)) // 2)] + centred
 
 
 def _spaced(line: Line) -> Line:
