@@ -5,20 +5,24 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TextIO, TypeVar
+from functools import reduce
+from typing import Any, TextIO
 
 import click
 
 from mage_tui.errors import FileError
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def together(*options: Decorator) -> Decorator:
+    """Makes one decorator of several options. The help lists them in this order."""
+    return lambda function: reduce(lambda wrapped, option: option(wrapped), reversed(options), function)
+
 
 columns_option = click.option("--columns", metavar="A,B", help="The columns to show, such as share,calls,median,regs.")
-
-
-def screen_options(function: Function) -> Function:
-    theme_option = click.option("--theme", metavar="NAME", help="dark, light, ansi, or one of your own.")
-    return columns_option(theme_option(function))
+theme_option = click.option("--theme", metavar="NAME", help="dark, light, ansi, or one of your own.")
+screen_options = together(columns_option, theme_option)
 
 
 def chosen_columns(columns: str | None) -> tuple[str, ...] | None:

@@ -1,4 +1,4 @@
-"""What the commands that write a file of a session share."""
+"""What the commands that write a file share."""
 
 import os
 import signal
@@ -9,10 +9,24 @@ from pathlib import Path
 
 import click
 
-session_output_option = click.option(
-    "--output", metavar="FILE", type=click.Path(path_type=Path), help="Save the session here; the history links to it."
-)
+from mage_tui.cli.common import Decorator, together
+
+
+def format_option(*choices: str) -> Decorator:
+    about = "Default: from --output's suffix, or else table."
+    return click.option("--format", "form", type=click.Choice(choices), help=about)
+
+
+def output_option(about: str) -> Decorator:
+    return click.option("--output", metavar="FILE", type=click.Path(path_type=Path), help=about)
+
+
 force_option = click.option("--force", is_flag=True, help="Overwrite the --output file.")
+saving_options = together(
+    output_option("Save the session here; the history links to it."),
+    force_option,
+    click.option("--name", help="A name for the new session."),
+)
 
 
 def named_inputs(session: str) -> list[Path]:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from mage_tui import text
 from mage_tui.records import clocks
-from mage_tui.report.caveats import window_of
+from mage_tui.report.session_facts import window_of
 from mage_tui.snapshot.comparison import Change, Comparison, Difference, Gate, KernelChange, Side, SourceLine
 
 CONTEXT_LINES = 3
@@ -147,7 +147,7 @@ def split(comparison: Comparison, most: int) -> tuple[list[KernelChange], list[s
     for kernels, words in rests:
         together = f", {signed(sum(each.effect or 0 for each in kernels))} together" if comparison.total else ""
         if kernels:
-            sentences.append(f"{text.count(len(kernels))} kernel{'s' * (len(kernels) > 1)} {words}{together}.")
+            sentences.append(f"{text.plural(len(kernels), 'kernel')} {words}{together}.")
     return notable[:most], sentences
 
 

@@ -1,10 +1,12 @@
-"""What every form of a scan's report says."""
+"""What every form of a scan's report says, and what is said after a starter task is written."""
 
+import shlex
 from collections import Counter
 from collections.abc import Sequence
+from pathlib import Path
 
-from mage_tui.scanned import LANGUAGES, Feature, FeatureKind, LaunchSite, Scan, ScannedKernel, Skipped
-from mage_tui.text import count
+from mage_tui.scanned import LANGUAGES, Feature, FeatureKind, LaunchSite, Scan, ScannedKernel, Skipped, Starter
+from mage_tui.text import count, plural
 
 FEATURES: dict[FeatureKind, str] = {
     "shared_memory": "shared memory",
@@ -24,16 +26,12 @@ UNMATCHED = "Launches of a kernel that is elsewhere, or only known at run time"
 SHORT_HASH = 12
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('ch') else 's'}"
-
-
 def headline(scan: Scan) -> str:
     counts = Counter(kernel.language for kernel in scan.kernels)
     kinds = ", ".join(f"{counts[language]:,} {title}" for language, title in LANGUAGES.items() if counts[language])
-    found = f"{counted(len(scan.kernels), 'kernel')} ({kinds})" if kinds else "No kernels"
+    found = f"{plural(len(scan.kernels), 'kernel')} ({kinds})" if kinds else "No kernels"
     matching = "" if scan.only is None else f" matching {scan.only}"
-    return f"{found}{matching} in {counted(scan.files_read, 'source file')}"
+    return f"{found}{matching} in {plural(scan.files_read, 'source file')}"
 
 
 def place(item: ScannedKernel | LaunchSite | Feature) -> str:
@@ -84,10 +82,32 @@ def remarks(scan: Scan) -> list[str]:
     if any(not feature.certain for kernel in scan.kernels for feature in kernel.features):
         found.append("A ? marks a feature that depends on which overload or method a call means.")
     helpers = {"Triton device function": scan.triton_helpers, "Numba device function": scan.numba_helpers}
-    if unlisted := [counted(number, noun) for noun, number in helpers.items() if number]:
+    if unlisted := [plural(number, noun) for noun, number in helpers.items() if number]:
         found.append(f"Not listed: {' and '.join(unlisted)}.")
     return found
 
 
 def first_of(lines: Sequence[str], most: int) -> list[str]:
     return list(lines) if len(lines) <= most + 1 else [*lines[:most], f"and {len(lines) - most:,} more"]
+
+
+def starter_lines(task: Starter, output: Path | None, candidate: Path | None) -> list[str]:
+    lines = []
+    if output:
+        lines += _listed(f"Wrote {output}, a task for {task.kernel}.", task.to_fill_in)
+        lines += ["Assumed:"] * bool(task.assumptions) + [f"  {each}" for each in task.assumptions]
+    if task.candidate is None or candidate is None:
+        return lines + ["No candidate was written: the kernel is in a string or comes from a macro."] * bool(output)
+    tuned = f" that can tune {', '.join(task.candidate.tuned)}" if task.candidate.tuned else ""
+    lines += _listed(f"Wrote {candidate}, a candidate{tuned}.", task.candidate.to_fill_in)
+    lines += [f"  {each}" for each in task.candidate.notes]
+    if output:
+        # A name that starts with a dash would be taken for an option.
+        files = shlex.join(f"./{each}" if str(each).startswith("-") else str(each) for each in (output, candidate))
+        lines.append("Next, once that is filled in:" if task.to_fill_in or task.candidate.to_fill_in else "Next:")
+        lines += [f"  mage-tui {command} {files}" for command in ["check", *["tune"] * bool(tuned)]]
+    return lines
+
+
+def _listed(wrote: str, gaps: tuple[str, ...]) -> list[str]:
+    return [f"{wrote} {'Fill in:' if gaps else 'Nothing is left to fill in.'}", *(f"  {each}" for each in gaps)]

@@ -10,8 +10,8 @@ from mage_tui import text
 from mage_tui.records import GpuProcess
 from mage_tui.snapshot import Gpu, Snapshot
 from mage_tui.ui.draw.charts import area, meter, ramp, resample, trace
-from mage_tui.ui.draw.spans import Line, blank, centered_message, clip, fit, joined, labelled, spread
-from mage_tui.ui.widgets.canvas import Pane
+from mage_tui.ui.draw.spans import Line, blank, clip, fit, joined, labelled, spread
+from mage_tui.ui.widgets.canvas import Pane, centered_message
 
 _LABEL = 10
 _FULL_SCALE_C = 100
@@ -85,6 +85,8 @@ def gpu_name(gpu: Gpu) -> str:
 
 
 class GpuPane(Pane):
+    WHEEL_LINES = 1
+
     def __init__(self) -> None:
         super().__init__("gpu")
         self._gpus: tuple[Gpu, ...] = ()
@@ -102,9 +104,6 @@ class GpuPane(Pane):
     def action_move(self, lines: int) -> None:
         self._chosen = max(0, min(self._chosen + lines, len(self._gpus) - 1))
         self.redraw()
-
-    def wheel(self, direction: int) -> None:
-        self.action_move(direction)
 
     def on_click(self, event: Click) -> None:
         if 0 < event.y <= len(self._listed):

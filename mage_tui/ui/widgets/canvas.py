@@ -10,10 +10,10 @@ from textual.geometry import Region, Size
 from textual.strip import Strip
 from textual.widget import Widget
 
-from mage_tui.ui.draw.spans import Line, blank, drop_parts, elide, fit, joined, labelled, width_of
+from mage_tui.ui.draw.spans import Line, blank, clip, drop_parts, elide, fit, joined, labelled, paragraph, width_of
+from mage_tui.ui.textual_private import active_app
 from mage_tui.ui.theme.themed_app import ThemedApp, ThemeStyles
 
-WHEEL_LINES = 3
 FAR = 10**9
 _ENTRY_LABEL = 11
 _EDGE_CELLS = 5
@@ -87,6 +87,7 @@ class Pane(Canvas, can_focus=True):
     """A canvas in a frame. The frame is drawn here because a new title in Textual's repaints the whole widget."""
 
     PADDING: ClassVar[int] = 1
+    WHEEL_LINES: ClassVar[int] = 3
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("down,j", "move(1)", "Down", False, id="move.down"),
         Binding("up,k", "move(-1)", "Up", False, id="move.up"),
@@ -125,7 +126,7 @@ class Pane(Canvas, can_focus=True):
         self.action_move(pages * max(1, self.size.height - 3))
 
     def wheel(self, direction: int) -> None:
-        self.action_move(direction * WHEEL_LINES)
+        self.action_move(direction * self.WHEEL_LINES)
 
     def roll(self, event: MouseScrollDown | MouseScrollUp, direction: int) -> None:
         """For a pane that needs to know where the pointer is."""
@@ -231,6 +232,14 @@ def entry_lines(entries: Iterable[Entry], width: int) -> list[Line]:
     ]
 
 
+def centered_message(headline: str, explanation: str, width: int, height: int, style: str = "bold") -> list[Line]:
+    """What a pane shows in the middle when it has nothing else."""
+    measure = min(width, 72)
+    lines = paragraph(headline, measure, style) + (paragraph(explanation, measure, "muted") if explanation else [])
+    centred = [[blank((width - width_of(line)) // 2), *line] for line in clip(lines, height, measure)]
+    return [[] for _ in range((height - len(centred)) // 2)] + centred
+
+
 def _spaced(line: Line) -> Line:
     return [blank(1), *line, blank(1)] if line else []
 
@@ -251,3 +260,15 @@ def _thumb(first: int, in_view: int, length: int, rows: int) -> range:
     size = max(1, rows * in_view // length)
     start = round((rows - size) * min(1.0, first / (length - in_view)))
     return range(start, start + size)
+
+
+def key_for(binding_id: str, usual: str) -> str:
+    """`usual` is how the binding's own key is written in this place."""
+    app = active_app.get(None)
+    if app is None or (keys := getattr(app, "rebound", {}).get(binding_id)) is None:
+        return usual
+    return app.get_key_display(Binding(keys[0], ""))
+
+
+def close_key() -> str:
+    return key_for("dialog.close", "esc")
