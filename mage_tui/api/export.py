@@ -93,7 +93,7 @@ def _write_trace(
     with session.reading() as state:
         files = [kernel.source.file for _, kernel, _ in state.variants.values() if kernel.source]
         files += [variant.op.file for _, _, variant in state.variants.values() if variant.op and variant.op.file]
-        redaction = Redaction(keep, state.header.info, state.header.host, files)
+        redaction = Redaction(keep, state.header.info, state.header.host, [*state.header.member_paths, *files])
     stream.on_progress = progress
     stream.session = redaction.session(stream.session)
     trace = PerfettoTrace(stream, list(map(redaction.prose, notes)), source=keep.source, redact=redaction.label)
