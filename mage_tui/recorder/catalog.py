@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from mage_tui.analysis.launches.arrays import Array
-from mage_tui.analysis.names.demangle import demangle
 from mage_tui.analysis.names.short_names import kind_of, short_name
+from mage_tui.analysis.names.symbols import demangle
 from mage_tui.costs.estimate import estimate_cost
 from mage_tui.devices.calibration import measured_roofs
 from mage_tui.recorder.compiled_code import PENDING, Code, code_of, launch_of, with_declared

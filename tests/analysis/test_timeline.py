@@ -8,8 +8,7 @@ from tracing import MATMUL, MS, UPDATE, US, Process, kernel, repeating, trace_of
 
 from mage_tui.analysis.launches.arrays import union
 from mage_tui.analysis.launches.intervals import covered, without
-from mage_tui.analysis.timeline.bars import Label, bars_of
-from mage_tui.analysis.timeline.build_lanes import MOST_STREAMS, timeline_of
+from mage_tui.analysis.timeline.build_lanes import MOST_STREAMS, Label, bars_of, timeline_of
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 stretches = st.lists(st.tuples(st.integers(0, 200), st.integers(0, 40)), max_size=25).map(sorted)

@@ -12,8 +12,7 @@ from nsight.tools import MATMUL, RAW, SOFTMAX, launch_counts
 from terminal import Terminal
 
 from mage_tui.analysis.launches.arrays import LAUNCH
-from mage_tui.analysis.names.demangle import demangle
-from mage_tui.analysis.names.symbols import symbol_pattern
+from mage_tui.analysis.names.symbols import demangle, symbol_pattern
 from mage_tui.errors import MageError
 from mage_tui.importers.ncu import ncu_csv
 from mage_tui.records import Argument, Cost, Counters, Device, Kernel, SessionInfo, Variant

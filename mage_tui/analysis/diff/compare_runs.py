@@ -7,11 +7,10 @@ from dataclasses import replace
 from mage_tui import text
 from mage_tui.analysis.diff.conditions import cautions, gpu_names, lost_launches, ncu_filters
 from mage_tui.analysis.diff.kernel_change import MOST_UNLIKE, kernel_change, ranked, time_in_both_ns
-from mage_tui.analysis.diff.left_out import left_out_of_calls, left_out_of_steps
 from mage_tui.analysis.diff.matching import match_kernels
 from mage_tui.analysis.diff.noise import difference, drift_share
 from mage_tui.analysis.diff.run_summary import Profile, Stepped, with_same_steps
-from mage_tui.analysis.diff.samples import Sample
+from mage_tui.analysis.diff.samples import Sample, pooled
 from mage_tui.analysis.diff.shape_pairs import Part, parts_of
 from mage_tui.analysis.diff.step_time import stall_difference, step_difference
 from mage_tui.analysis.diff.weights import PACE_SLACK, Paces, weigh_by_call, weigh_by_step
@@ -19,14 +18,7 @@ from mage_tui.errors import MageError
 from mage_tui.masking import is_same_command
 from mage_tui.records import Clock, clocks
 from mage_tui.snapshot import Query
-from mage_tui.snapshot.comparison import (
-    Caution,
-    Comparison,
-    Difference,
-    Metric,
-    Side,
-    broke_off,
-)
+from mage_tui.snapshot.comparison import Caution, Comparison, Difference, Metric, Side, broke_off
 
 LEAST_MENTIONED = 0.02
 _NAME_YOUR_STEPS = "Mark each iteration with an NVTX range, and give its name to --step."
@@ -61,10 +53,10 @@ def compare(old: Profile, new: Profile, query: Query = Query(), by: Metric | Non
     if steps:
         weigh_by_step(parts, steps[0].count, steps[1].count)
         paces, total = None, difference(parts, by_step=True)
-        uncounted = left_out_of_steps(parts, total, steps[0].count, steps[1].count)
+        uncounted = _left_out_of_steps(parts, total, steps[0].count, steps[1].count)
     else:
         paces = weigh_by_call(parts)
-        total, uncounted = difference(parts), left_out_of_calls(by_kernel, paces.main)
+        total, uncounted = difference(parts), _left_out_of_calls(by_kernel, paces.main)
     kernels = [kernel_change(*pair, own, total.old_ns, bool(steps)) for pair, own in zip(pairs, by_kernel, strict=True)]
 
     left_out = max(_unlike_shares(parts, counted=False))
@@ -235,3 +227,31 @@ def _notes(old: Profile, new: Profile, paces: Paces | None) -> Iterator[str]:
             yield from (f"{word} run: {note}" for note in (*run.steps.time.notes, *run.steps.notes))
         if paces is None or not run.is_exact:
             yield from (f"{word} run: {note}" for note in run.notes)
+
+
+def _left_out_of_calls(by_kernel: Sequence[Sequence[Part]], pace: float) -> Difference | None:
+    """The time on shapes that only one run has. It is no part of the total, but a gate must not overlook it."""
+    parts = []
+    for own in by_kernel:
+        uncounted = [part for part in own if not (part.is_like or part.old_weight or part.new_weight)]
+        olds, news = [part.old for part in uncounted if part.old], [part.new for part in uncounted if part.new]
+        if olds and news:
+            old, new = pooled(olds), pooled(news)
+            parts.append(Part(own[0].kernel, old, new, old_weight=old.calls, new_weight=old.calls))
+            continue
+        # In a run of another length, a host of further shapes only says that it went further.
+        for part in (each for each in uncounted if each.pooled_shapes == 1 or abs(pace - 1) <= PACE_SLACK):
+            parts.append(_as_it_ran(part, 1, pace))
+    return difference(parts) if parts else None
+
+
+def _left_out_of_steps(parts: Sequence[Part], total: Difference, old_steps: int, new_steps: int) -> Difference | None:
+    if all(part.old_weight or part.new_weight for part in parts):
+        return None
+    whole = difference([_as_it_ran(part, old_steps, new_steps) for part in parts], by_step=True)
+    return Difference(whole.old_ns - total.old_ns, whole.new_ns - total.new_ns, max(0, whole.noise_ns - total.noise_ns))
+
+
+def _as_it_ran(part: Part, old_units: float, new_units: float) -> Part:
+    old_calls, new_calls = (each.calls if each else 0 for each in (part.old, part.new))
+    return replace(part, old_weight=old_calls / old_units, new_weight=new_calls / new_units)

@@ -13,8 +13,7 @@ from mage_tui.analysis.diff.step_time import StepTime, host_paced, step_time_of
 from mage_tui.analysis.launches.arrays import OPEN
 from mage_tui.analysis.launches.intervals import clipped, covered, length, missing_time, spread
 from mage_tui.analysis.steps.find_steps import Measured, steps_by_process
-from mage_tui.analysis.trace.launch_columns import Columns, has_true_clock
-from mage_tui.analysis.trace.window import Trace
+from mage_tui.analysis.trace.window import Columns, Trace, has_true_clock
 from mage_tui.records import Gap, SessionInfo
 from mage_tui.snapshot import Gpu
 

@@ -14,8 +14,7 @@ from mage_tui.analysis.findings.slow_kernels import kernel_findings
 from mage_tui.analysis.findings.transfers import communication, exposed_copies, pageable_copies
 from mage_tui.analysis.steps.find_steps import leading_steps
 from mage_tui.analysis.timeline.communication import ranks_of
-from mage_tui.analysis.trace.launch_columns import Columns
-from mage_tui.analysis.trace.window import Trace
+from mage_tui.analysis.trace.window import Columns, Trace
 from mage_tui.records import clocks
 from mage_tui.snapshot import Analysis, Finding
 

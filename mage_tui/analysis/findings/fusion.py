@@ -13,7 +13,7 @@ from mage_tui.analysis.findings.idioms import Idiom, idiom_of, plain_name
 from mage_tui.analysis.findings.scope import Scope
 from mage_tui.analysis.findings.source_lines import SourceSpan, source_spans
 from mage_tui.analysis.launches.arrays import Array, run_starts
-from mage_tui.analysis.trace.launch_columns import Columns, by_variant
+from mage_tui.analysis.trace.window import Columns, by_variant
 from mage_tui.records import Kernel, Variant
 from mage_tui.snapshot import Finding
 

@@ -13,7 +13,7 @@ from mage_tui.analysis.launches.intervals import covered
 from mage_tui.analysis.launches.named_ranges import families, matching
 from mage_tui.analysis.steps.find_steps import preparing, process_name
 from mage_tui.analysis.steps.step_marks import PROFILER_STEP
-from mage_tui.analysis.trace.launch_columns import Columns
+from mage_tui.analysis.trace.window import Columns
 from mage_tui.snapshot import Finding
 
 QUEUED_GAP_NS = 1_000

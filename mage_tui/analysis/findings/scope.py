@@ -10,8 +10,7 @@ from mage_tui.analysis.aggregate.start_up import start_up_end_ns
 from mage_tui.analysis.launches.arrays import OPEN, Array
 from mage_tui.analysis.launches.intervals import Intervals, clipped, covered, length, without
 from mage_tui.analysis.steps.find_steps import Measured, is_missing_from
-from mage_tui.analysis.trace.launch_columns import Columns, by_variant, distinct, has_true_clock, kernels_of
-from mage_tui.analysis.trace.window import Trace
+from mage_tui.analysis.trace.window import Columns, Trace, by_variant, distinct, has_true_clock, kernels_of
 from mage_tui.records import Kernel
 from mage_tui.snapshot import Gpu, Steps
 

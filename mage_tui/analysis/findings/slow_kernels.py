@@ -14,7 +14,7 @@ from mage_tui.analysis.aggregate.rows import Table
 from mage_tui.analysis.findings.causes import Cause, Suspect, cause_of
 from mage_tui.analysis.findings.scope import Scope
 from mage_tui.analysis.launches.arrays import OPEN, Array
-from mage_tui.analysis.trace.launch_columns import distinct
+from mage_tui.analysis.trace.window import distinct
 from mage_tui.records import Counters, Device, clocks
 from mage_tui.snapshot import Finding
 

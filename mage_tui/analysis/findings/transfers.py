@@ -10,9 +10,9 @@ from mage_tui import text
 from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.findings.scope import Scope
 from mage_tui.analysis.launches.intervals import covered
-from mage_tui.analysis.names.communication_names import is_all_to_all
+from mage_tui.analysis.names.short_names import is_all_to_all
 from mage_tui.analysis.steps.find_steps import process_name
-from mage_tui.analysis.trace.launch_columns import by_variant, distinct
+from mage_tui.analysis.trace.window import by_variant, distinct
 from mage_tui.records import Kernel, Variant
 from mage_tui.snapshot import Finding, Rank
 

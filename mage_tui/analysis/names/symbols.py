@@ -1,6 +1,10 @@
-"""Finds a kernel's symbol again from its demangled name."""
+"""Turns a kernel's C++ symbol into the name that people read, and finds the symbol again from that name."""
 
+import ctypes
+import functools
 import re
+import sys
+from typing import Any
 
 MOST_WORDS = 3
 _WORD = re.compile(r"[A-Za-z_]\w*")
@@ -10,6 +14,32 @@ _NOT_IN_SYMBOLS = re.compile(
     r"|std|allocator|basic_\w+|string|parm|abi|__vector"
 )
 """The language's own words, and the names that are abbreviated."""
+
+
+@functools.cache
+def _runtime() -> Any:
+    try:
+        runtime = ctypes.CDLL("/usr/lib/libc++abi.dylib" if sys.platform == "darwin" else "libstdc++.so.6")
+    except OSError:
+        return None
+    runtime.__cxa_demangle.restype = ctypes.c_void_p
+    runtime.__cxa_demangle.argtypes = [ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_void_p]
+    runtime.free.argtypes = [ctypes.c_void_p]
+    return runtime
+
+
+def demangle(symbol: str) -> str:
+    """Uses the same routine as torch.profiler."""
+    # Without the prefix test a kernel called `f` would come back as the type `float`.
+    if not symbol.startswith("_Z") or _runtime() is None:
+        return symbol
+    address = _runtime().__cxa_demangle(symbol.encode(), None, None, None)
+    if not address:
+        return symbol
+    try:
+        return ctypes.string_at(address).decode(errors="replace")
+    finally:
+        _runtime().free(address)
 
 
 def symbol_pattern(full_name: str) -> str:

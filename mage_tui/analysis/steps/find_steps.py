@@ -11,8 +11,7 @@ from mage_tui.analysis.launches.arrays import Array, union
 from mage_tui.analysis.launches.intervals import Intervals, covered, missing_time, spread, without
 from mage_tui.analysis.launches.named_ranges import matching
 from mage_tui.analysis.steps.step_marks import Launched, Marks, marks_of
-from mage_tui.analysis.trace.launch_columns import Columns, has_true_clock, kernels_of
-from mage_tui.analysis.trace.window import Trace
+from mage_tui.analysis.trace.window import Columns, Trace, has_true_clock, kernels_of
 from mage_tui.snapshot import StepKernel, Steps
 
 MOST_DURATIONS = 240

@@ -8,15 +8,17 @@ import numpy as np
 
 from mage_tui.analysis.launches.arrays import OPEN, Array
 from mage_tui.analysis.launches.named_ranges import families, matching
-from mage_tui.analysis.steps.step_rounds import FEWEST_FOR_A_VOTE, cycle_ends, optimizer_round_ends
-from mage_tui.analysis.trace.launch_columns import Columns, by_variant
-from mage_tui.analysis.trace.window import Trace
+from mage_tui.analysis.trace.window import Columns, Trace, by_variant
 from mage_tui.records import Kernel
 
 OPTIMIZER = "Optimizer.step#"
 REPLAY = "CUDAGraph.replay#"
 PROFILER_STEP = "ProfilerStep#"
 _ATTENTION = re.compile("attention|attn|flash_?(fwd|infer)|fmha|KVCacheKernel", re.IGNORECASE)
+
+LONGEST_CYCLE = 256
+FEWEST_FOR_A_VOTE = 16
+"""Among fewer marks, the misses that `_cycle_ends` forgives would hide a whole round."""
 
 
 class Marks(NamedTuple):
@@ -96,7 +98,7 @@ def _optimizer_marks(trace: Trace, launched: Launched, updates: Array) -> Marks:
     # Two optimizers of one class share a name, but their kernels' grids differ.
     shapes = by_variant(trace, lambda _, variant: hash(variant.grid or ()) % (1 << 31), np.int64)
     identities = launched.sums(shapes[launched.launches.variant], last_ones) + last_ones["name"]
-    ends = last_ones[optimizer_round_ends(last_ones["name"], identities)]
+    ends = last_ones[_optimizer_round_ends(last_ones["name"], identities)]
     # Not a mean: those outside the window have no launches between them, and so look like one long round.
     apart = np.diff(np.searchsorted(updates["begin"], ends["begin"]))
     each = int(np.quantile(apart, 0.5, method="lower")) if len(apart) else 1
@@ -132,7 +134,7 @@ def _replay_marks(trace: Trace, launched: Launched, replays: Array, is_imported:
 
 
 def _round_ends(trace: Trace, replays: Array) -> Array:
-    ends: Array = replays[cycle_ends(replays["name"])]
+    ends: Array = replays[_cycle_ends(replays["name"])]
     if len(ends) == len(replays):
         # A model cut into pieces replays them in the order of capture, with another set for each batch size.
         names, name_at = np.unique(replays["name"], return_inverse=True)
@@ -168,3 +170,37 @@ def _between(marks: Array) -> Array:
     steps["begin_order"] = np.concatenate(([0], marks["end_order"][:-1] - 1))
     steps["begin"] = np.concatenate(([-OPEN], marks["end"][:-1]))
     return steps
+
+
+def _cycle_ends(identities: Array) -> Array:
+    """Returns the positions of the marks that close each round, where several take turns; otherwise all positions."""
+    settled = identities[len(identities) // 4 :][-8 * LONGEST_CYCLE :]
+    periods = range(1, min(max(len(settled) // 2, 1), LONGEST_CYCLE) + 1)
+    misses = np.array([np.count_nonzero(settled[period:] != settled[:-period]) for period in periods])
+    period = int(np.argmax(misses <= 2 * misses.min() + 2)) + 1
+    if period == 1 or misses[period - 1] > 0.2 * (len(settled) - period):
+        return np.arange(len(identities))
+    members, counts = np.unique(settled[-period:], return_counts=True)
+    if counts.min() > 1:
+        return np.arange(period - 1, len(identities), period)
+    closer = max(members[counts == 1], key=lambda member: int(np.argmax(identities == member)))
+    ends = np.flatnonzero(identities == closer)
+    # In its first round an optimizer also makes its state, and so looks like another.
+    return np.concatenate((np.arange(ends[0] % period, ends[0], period), ends))
+
+
+def _optimizer_round_ends(names: Array, identities: Array) -> Array:
+    """Like `_cycle_ends`, but a few marks are enough if they repeat exactly, from the first round or the second."""
+    count = len(names)
+    if count < FEWEST_FOR_A_VOTE:
+        periods = [each for each in range(1, count // 2 + 1) if _repeats(identities, each)]
+        periods += [each for each in range(1, count // 3 + 1) if _repeats(identities[each:], each)]
+        if (kinds := len(np.unique(names))) > 1:
+            periods += [period for period in range(2, count) if _repeats(names, period)] + [count] * (kinds == count)
+        if periods:
+            return np.arange(min(periods) - 1, count, min(periods))
+    return _cycle_ends(identities)
+
+
+def _repeats(values: Array, period: int) -> bool:
+    return bool((values[period:] == values[:-period]).all())

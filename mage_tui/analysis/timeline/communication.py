@@ -3,8 +3,7 @@
 from dataclasses import replace
 
 from mage_tui.analysis.launches.intervals import covered, length
-from mage_tui.analysis.trace.launch_columns import Columns
-from mage_tui.analysis.trace.window import Trace
+from mage_tui.analysis.trace.window import Columns, Trace
 from mage_tui.snapshot import Rank
 
 CLEARLY_LONGER = 1.25

@@ -8,8 +8,7 @@ from mage_tui.analysis.launches.arrays import Array
 from mage_tui.analysis.launches.intervals import clipped, covered, length, missing_time, without
 from mage_tui.analysis.launches.named_ranges import on_gpu
 from mage_tui.analysis.steps.find_steps import is_missing_from, preparing
-from mage_tui.analysis.trace.launch_columns import NO_DEVICE, Columns, distinct, has_true_clock, kernels_of
-from mage_tui.analysis.trace.window import Trace
+from mage_tui.analysis.trace.window import NO_DEVICE, Columns, Trace, distinct, has_true_clock, kernels_of
 from mage_tui.errors import MageError
 from mage_tui.snapshot.idle_time import IdleGap, Idleness
 

@@ -9,8 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from mage_tui.analysis.launches.arrays import Array
-from mage_tui.analysis.names.demangle import demangle
 from mage_tui.analysis.names.short_names import kind_of, short_name
+from mage_tui.analysis.names.symbols import demangle
 from mage_tui.importers.common.host_calls import NONE
 from mage_tui.importers.common.launch_joining import Joined, Use
 from mage_tui.importers.common.parsed_profile import BACKWARD, Api, Capture, Config, RecordedOp

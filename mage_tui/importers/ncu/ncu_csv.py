@@ -13,8 +13,8 @@ import numpy as np
 from mage_tui import text
 from mage_tui.analysis.aggregate.counter_means import mean_counters, measured_cost
 from mage_tui.analysis.launches.arrays import LAUNCH, NO_STREAM
-from mage_tui.analysis.names.demangle import demangle
 from mage_tui.analysis.names.short_names import kind_of, short_name
+from mage_tui.analysis.names.symbols import demangle
 from mage_tui.errors import InvalidFile
 from mage_tui.importers.common.imported_devices import use_device
 from mage_tui.importers.common.session_builder import measured_so_far

@@ -10,7 +10,7 @@ from typing import Any
 
 from mage_tui import text
 from mage_tui.analysis.launches.arrays import NO_STREAM, OPEN
-from mage_tui.analysis.names.demangle import demangle
+from mage_tui.analysis.names.symbols import demangle
 from mage_tui.errors import InvalidFile
 from mage_tui.importers.common.parsed_profile import (
     BACKWARD,
