@@ -57,7 +57,7 @@ class Nsys(NsightTool):
 
     def _import(self, plan: ToolPlan, output: ToolOutput, kept: Path | None) -> None:
         from mage_tui.importers import nsight_reports
-        from mage_tui.importers.nsys.nsys_run import said_without_kernels
+        from mage_tui.importers.nsys.nsys_tables import said_without_kernels
         from mage_tui.importers.refusals import NoLaunches
 
         report, writer = kept or output.report, output.writer

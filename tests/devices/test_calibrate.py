@@ -11,8 +11,8 @@ from driving import PROGRAMS
 
 from mage_tui.api.doctor import _gpu
 from mage_tui.devices import calibrate_gpus as calibrating
+from mage_tui.devices.calibrate_gpus import WORKER, MeasuredGpu, Reading
 from mage_tui.devices.calibration import Calibration, damaged_files, keep, measured_roofs, path_for
-from mage_tui.devices.measure_peaks import WORKER, MeasuredGpu, Reading
 from mage_tui.errors import MageError
 from mage_tui.records import Device, GpuProcess, GpuSample, Roofs
 

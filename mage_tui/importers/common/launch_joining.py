@@ -10,8 +10,7 @@ import numpy as np
 from mage_tui.analysis.launches.arrays import OPEN, ORDERED_LAUNCH, Array, by_start, run_starts, union
 from mage_tui.analysis.steps.step_marks import REPLAY
 from mage_tui.importers.common.host_calls import NONE, Behind, Host, groups
-from mage_tui.importers.common.parsed_profile import SPAN, Api, Capture, Numbered
-from mage_tui.importers.common.spool import Spool
+from mage_tui.importers.common.parsed_profile import SPAN, Api, Capture, Numbered, Spool
 
 LONGEST_NS = 1 << 46
 """Of one launch: about 20 hours."""

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -12,15 +12,14 @@ from mage_tui import text
 from mage_tui.analysis.launches.arrays import OPEN, Array, concatenated, union
 from mage_tui.analysis.launches.overlap import with_followers
 from mage_tui.analysis.launches.range_edges import RANGE_EDGE
+from mage_tui.devices.calibration import measured_roofs
 from mage_tui.errors import MageError
 from mage_tui.importers.common.host_calls import groups
-from mage_tui.importers.common.imported_devices import use_device
 from mage_tui.importers.common.launch_joining import INDEX_STEP, Joined
-from mage_tui.importers.common.parsed_profile import SPAN, Capture
-from mage_tui.importers.common.spool import Spool
+from mage_tui.importers.common.parsed_profile import SPAN, Capture, Spool
 from mage_tui.importers.common.variants import Variants
 from mage_tui.importers.refusals import NoLaunches
-from mage_tui.records import Clock, RecordedInterval
+from mage_tui.records import Clock, Device, RecordedInterval
 from mage_tui.store.write.edge_writer import KEPT_RANGES
 from mage_tui.store.write.writer import SessionWriter
 
@@ -258,3 +257,19 @@ def deliver(capture: Capture, writer: SessionWriter, progress: Progress, started
     with assembling(writer) as assembly:
         assembly.add(capture, lambda share: progress(share / 2))
         assembly.write(lambda share: progress((1 + share) / 2), started_at)
+
+
+def use_device(writer: SessionWriter, device: Device, known_id: int | None = None) -> int:
+    """Adds a GPU that the session may know already, from NVML or from another file, and returns its id.
+
+    It is the GPU of `known_id`, else the one of its UUID, else a new one.
+    """
+    by_uuid = (each.id for each in writer.devices.values() if device.uuid and each.uuid == device.uuid)
+    device_id = next(by_uuid, max(writer.devices, default=-1) + 1) if known_id is None else known_id
+    known = writer.devices.get(device_id, Device(id=device_id))
+    news = {each.name: getattr(device, each.name) for each in fields(Device) if getattr(known, each.name) is None}
+    merged = replace(known, **news, used=True)
+    merged = replace(merged, measured_roofs=known.measured_roofs or measured_roofs(merged) or device.measured_roofs)
+    if merged != writer.devices.get(device_id):
+        writer.put_device(merged)
+    return device_id

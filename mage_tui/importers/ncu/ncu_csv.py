@@ -16,11 +16,9 @@ from mage_tui.analysis.launches.arrays import LAUNCH, NO_STREAM
 from mage_tui.analysis.names.short_names import kind_of, short_name
 from mage_tui.analysis.names.symbols import demangle
 from mage_tui.errors import InvalidFile
-from mage_tui.importers.common.imported_devices import use_device
-from mage_tui.importers.common.session_builder import measured_so_far
+from mage_tui.importers.common.session_builder import measured_so_far, use_device
 from mage_tui.importers.ncu.ncu_metrics import DURATION, GPU_NAME, Shape, counters_of, device_of, shape_of
-from mage_tui.importers.ncu.ncu_numbers import Numbers, is_scaled
-from mage_tui.importers.ncu.ncu_pages import Page, Result, delimiter_of_header, encoding_of
+from mage_tui.importers.ncu.ncu_pages import Numbers, Page, Result, delimiter_of_header, encoding_of, is_scaled
 from mage_tui.records import Counters, Device, Dim3, Kernel, Variant
 from mage_tui.store.write.writer import SessionWriter
 

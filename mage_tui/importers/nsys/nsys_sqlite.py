@@ -23,8 +23,7 @@ from mage_tui.importers.common.parsed_profile import (
     launches_nothing,
 )
 from mage_tui.importers.common.session_builder import deliver
-from mage_tui.importers.nsys.nsys_run import describe_run, pid_of
-from mage_tui.importers.nsys.nsys_tables import Tables
+from mage_tui.importers.nsys.nsys_tables import Tables, describe_run, pid_of
 from mage_tui.importers.refusals import NoLaunches, NotAProfile
 from mage_tui.records import WHOLE_GRAPH_PREFIX, Dim3
 from mage_tui.store.format.database import is_session
