@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from mage_tui.recorder.attribution import Attribution
 from mage_tui.recorder.catalog import Catalog
-from mage_tui.recorder.descriptions import Descriptions
+from mage_tui.recorder.descriptions import Attribution, Descriptions
 from mage_tui.recorder.frames import CallMessage, GraphMessage, KernelMessage, OpMessage, Small, WireError
 from mage_tui.records import Compilation, Tuning
 

@@ -17,8 +17,7 @@ import msgspec
 from mage_tui.backends.plans import RecorderPlan
 from mage_tui.masking import mask
 from mage_tui.recorder.catalog import Catalog
-from mage_tui.recorder.output_follower import OutputFollower
-from mage_tui.recorder.sampler import Sampler
+from mage_tui.recorder.followers import OutputFollower, Sampler
 from mage_tui.recorder.saving import Publisher, Saver
 from mage_tui.recorder.socket_server import Server
 from mage_tui.recorder.windows import Windows

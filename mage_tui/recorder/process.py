@@ -12,14 +12,12 @@ from mage_tui.analysis.launches.arrays import NO_STREAM, ORDERED_LAUNCH, Array, 
 from mage_tui.analysis.launches.range_edges import RANGE_EDGE
 from mage_tui.recorder import buffer_marks, frames, gap_tracker
 from mage_tui.recorder.agent_events import Sender, handle_event
-from mage_tui.recorder.attribution import Attribution
-from mage_tui.recorder.awaited_buffers import Awaited
 from mage_tui.recorder.catalog import Catalog, name_of
-from mage_tui.recorder.descriptions import Descriptions
+from mage_tui.recorder.descriptions import Attribution, Descriptions
 from mage_tui.recorder.frames import RECORD, WireError
-from mage_tui.recorder.plausible_times import Bounds, Times, neighbours
+from mage_tui.recorder.gap_tracker import Bounds, Times, neighbours
 from mage_tui.recorder.thread_log import Buffer, CacheFlush, Joined, Requests, ThreadLog, latest_log
-from mage_tui.recorder.unfinished_launches import PendingLaunch, PendingLaunches, is_unfinished
+from mage_tui.recorder.unfinished_launches import Awaited, PendingLaunch, PendingLaunches, is_unfinished
 from mage_tui.records import Unfinished
 from mage_tui.system.rank_variables import launcher_rank
 

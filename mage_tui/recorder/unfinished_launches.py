@@ -1,4 +1,4 @@
-"""One process's launches that have not ended: those in flight for long, and those that never did end."""
+"""One process's launches that have not come: those still in CUPTI's buffers, long in flight, or never ended."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -11,6 +11,11 @@ from mage_tui.analysis.launches.arrays import Array
 from mage_tui.recorder.frames import MARK_RECORD, RECORD, WireError
 from mage_tui.records import Argument, Dim3, Unfinished
 
+FORGET_NS = 60 * 10**9
+"""A buffer that stayed empty, or was dropped, never comes."""
+SENDING_NS = 300_000_000
+"""The collector and the agent send what they have well within this time."""
+
 LONG_NS = 10**9
 """A launch is named once it has led its stream for this long."""
 LISTED_PER_STREAM = 3
@@ -18,6 +23,32 @@ MOST_REMEMBERED = 4096
 
 Stream = tuple[int, int]
 """A GPU and a stream."""
+
+
+class Awaited:
+    """The buffers that CUPTI has asked for and not handed back. Launches made since the oldest may be still to come."""
+
+    def __init__(self) -> None:
+        self._requests: dict[tuple[int, int], None] = {}
+        """Thread and moment, oldest first."""
+
+    def add(self, thread: int, moment: int) -> None:
+        if thread >= 0:
+            self._requests[thread, moment] = None
+
+    def remove(self, thread: int, moment: int) -> None:
+        self._requests.pop((thread, moment), None)
+
+    def clear(self) -> None:
+        self._requests.clear()
+
+    def since(self, now: int) -> int:
+        while self._requests:
+            oldest = next(iter(self._requests))
+            if oldest[1] > now - FORGET_NS:
+                return min(oldest[1], now)
+            del self._requests[oldest]
+        return now
 
 
 class PendingLaunch(NamedTuple):

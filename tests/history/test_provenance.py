@@ -8,8 +8,7 @@ import sys
 import pytest
 from driving import wait_for
 
-from mage_tui.recorder.git import GitProbe, source_of
-from mage_tui.recorder.library_versions import loaded_versions
+from mage_tui.recorder.late_provenance import GitProbe, loaded_versions, source_of
 from mage_tui.system.pids import KnownProcess
 
 needs_git = pytest.mark.skipif(not shutil.which("git"), reason="needs git")

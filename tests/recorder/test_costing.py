@@ -12,7 +12,6 @@ from driving import PROGRAMS, wait_for
 
 from mage_tui.costs.call_records import Operand, TritonLaunch
 from mage_tui.recorder import costing as module
-from mage_tui.recorder import costing_client
 from mage_tui.recorder.costing import CROWDED_OUT, ONLY_TUNED, OUT_OF_TIME, Costing
 from mage_tui.recorder.costing_worker import Settings
 
@@ -101,7 +100,7 @@ def test_a_thousand_shapes_need_few_polls_and_their_ttir_goes_once(start, monkey
 
 
 def test_code_beyond_what_the_worker_may_keep_is_still_counted(start, monkeypatch):
-    monkeypatch.setattr(costing_client, "MOST_KEPT_BYTES", 1_000_000)
+    monkeypatch.setattr(module, "MOST_KEPT_BYTES", 1_000_000)
     costing = start()
     for variant in range(12):
         costing.submit(variant, launch("x" * (700_000 + variant % 6), variant))

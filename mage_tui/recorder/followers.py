@@ -1,4 +1,4 @@
-"""Samples the GPUs on a thread of its own, since a struggling driver can take seconds to answer."""
+"""Gathers what a session holds beside launches: samples of the GPUs, and the program's output."""
 
 import queue
 import threading
@@ -9,11 +9,24 @@ from mage_tui.devices.monitor import open_monitor
 from mage_tui.recorder.catalog import Catalog
 from mage_tui.records import Device, GpuSample
 from mage_tui.store.write.writer import SessionWriter
+import time
+from pathlib import Path
 
-PERIOD_S = 0.5
+from mage_tui import masking
+from mage_tui.store.live.live_folder import LiveFolder
+from mage_tui.store.live.output_log import OutputLog, kept_secrets
+from mage_tui.store.write.writer import SessionWriter
 
+SAMPLING_PERIOD_S = 0.5
+
+MOST_BYTES_PER_SECOND = 2 << 20
+"""A flood is looked at less often. Nearly all of it would only be pushed out of the session again."""
+LONGEST_TURN_S = 0.03
+"""Launches must not wait while a flood is masked."""
 
 class Sampler:
+    """Samples the GPUs on a thread of its own, since a struggling driver can take seconds to answer."""
+
     def __init__(self, origin_ns: int) -> None:
         self.own_pids: frozenset[int] = frozenset()
         self._origin_ns = origin_ns
@@ -55,6 +68,27 @@ class Sampler:
             for uuid in [uuid for uuid in uuids if uuid in used] or uuids:
                 moment = time.monotonic_ns() - self._origin_ns
                 self._news.put((uuid, monitor.sample(uuid, moment, own_pids=self.own_pids, activity=uuid in used)))
-            if self._stop.wait(PERIOD_S):
+            if self._stop.wait(SAMPLING_PERIOD_S):
                 break
         monitor.close()
+
+class OutputFollower:
+    """Follows the supervisor's log while the program runs."""
+
+    def __init__(self, folder: Path) -> None:
+        # The program may also put them in a range's name or a kernel's argument.
+        masking.remember(kept_secrets(LiveFolder(folder)))
+        self._log = OutputLog(LiveFolder(folder))
+        self._resting_until = 0.0
+
+    def hand_over(self, writer: SessionWriter, *, last: bool = False) -> None:
+        """Gives the writer what is new, masked."""
+        if time.monotonic() < self._resting_until and not last:
+            return
+        self._resting_until = began = time.monotonic()
+        for start, data in self._log.pieces(last=last):
+            self._resting_until += len(data) / MOST_BYTES_PER_SECOND
+            writer.add_output(start, data)
+            writer.update(output_read=self._log.read)
+            if time.monotonic() - began > LONGEST_TURN_S and not last:
+                break
