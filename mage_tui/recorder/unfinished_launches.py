@@ -1,13 +1,12 @@
 """One process's launches that have not come: those still in CUPTI's buffers, long in flight, or never ended."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import numpy as np
 
 from mage_tui.agent import wire
-from mage_tui.analysis.launches.arrays import Array
+from mage_tui.analysis.launches.arrays import Array, grouped
 from mage_tui.recorder.frames import MARK_RECORD, RECORD, WireError
 from mage_tui.records import Argument, Dim3, Unfinished
 
@@ -103,9 +102,8 @@ class PendingLaunches:
         if self._listed is None:
             slow = self._slow_streams(now)
             held = [each for copy in self._copies.values() for each in describe(copy)] if slow else []
-            streams: defaultdict[Stream, list[PendingLaunch]] = defaultdict(list)
-            for each in sorted([*self._never_ended, *(w for w in held if w.stream in slow)], key=lambda w: w.order):
-                streams[each.stream].append(each)
+            pending = [*self._never_ended, *(each for each in held if each.stream in slow)]
+            streams = grouped(sorted(pending, key=lambda each: each.order), lambda each: each.stream)
             self._listed = tuple(each for stream, queue in streams.items() for each in self._first_of(stream, queue))
         return self._listed
 

@@ -1,14 +1,18 @@
+from collections import namedtuple
+
 import numpy as np
 import pytest
 from tracing import MATMUL, MS, OPTIMIZER, UPDATE, US, Process, kernel, trace_of
 
 from mage_tui.analysis.findings.analyze import analyze
-from mage_tui.analysis.steps.find_steps import steps_of
+from mage_tui.analysis.steps.find_steps import leading_steps
 from mage_tui.analysis.timeline.idle_gaps import idleness_of
+from mage_tui.analysis.trace.window import Columns
 from mage_tui.records import Gap
 
 # With the microsecond between queued launches, a matmul takes 1 ms and an update 0.1 ms.
 MATMUL_NS = 999 * US
+Found = namedtuple("Found", "steps notes")
 
 
 def train(process, steps, *, matmuls=2):
@@ -17,6 +21,11 @@ def train(process, steps, *, matmuls=2):
             process.launch(MATMUL, MATMUL_NS)
         process.optimize()
     return process
+
+
+def steps_of(trace, step=None):
+    measured, notes = leading_steps(trace, Columns.of(trace), step)
+    return Found(measured.steps if measured else None, notes)
 
 
 def steps_in(*processes, step=None, **fields):

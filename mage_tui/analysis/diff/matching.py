@@ -2,12 +2,12 @@
 
 import os
 import re
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
 from mage_tui.analysis.diff.samples import Sample
+from mage_tui.analysis.launches.arrays import grouped
 from mage_tui.records import Kernel
 
 Item = TypeVar("Item")
@@ -28,13 +28,6 @@ class Unit:
     def kernel(self) -> Kernel:
         """A graph's replay may have lost the source that the same kernel has elsewhere."""
         return next((each.kernel for each in self.samples if each.kernel.source), self.samples[0].kernel)
-
-
-def grouped(items: Iterable[Item], key: Key[Item]) -> dict[Hashable, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups
 
 
 def take_alike(

@@ -4,8 +4,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from mage_tui import text
-from mage_tui.analysis.diff.matching import Unit, grouped, take_alike
+from mage_tui.analysis.diff.matching import Unit, take_alike
 from mage_tui.analysis.diff.samples import Sample, pooled
+from mage_tui.analysis.launches.arrays import grouped
 from mage_tui.records import Argument, Variant
 
 MOST_UNPAIRED = 8

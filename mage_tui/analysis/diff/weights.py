@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mage_tui.analysis.diff.matching import grouped
 from mage_tui.analysis.diff.samples import Sample
 from mage_tui.analysis.diff.shape_pairs import Part
+from mage_tui.analysis.launches.arrays import grouped
 
 FEWEST_IN_A_LOOP = 3
 PACE_SLACK = 0.05

@@ -11,9 +11,8 @@ from mage_tui.analysis.findings.idle import idleness
 from mage_tui.analysis.findings.recompiles import outside_ns, repeats
 from mage_tui.analysis.findings.scope import Scope, scope_of
 from mage_tui.analysis.findings.slow_kernels import kernel_findings
-from mage_tui.analysis.findings.transfers import communication, exposed_copies, pageable_copies
+from mage_tui.analysis.findings.transfers import communication, exposed_copies, pageable_copies, ranks_of
 from mage_tui.analysis.steps.find_steps import leading_steps
-from mage_tui.analysis.timeline.communication import ranks_of
 from mage_tui.analysis.trace.window import Columns, Trace
 from mage_tui.records import clocks
 from mage_tui.snapshot import Analysis, Finding
@@ -48,8 +47,8 @@ def analyze(trace: Trace, *, step: str | None = None) -> Analysis:
         ]
     extra_ns = outside_ns(scope, repeated)
     span_ns = scope.span_ns + extra_ns
-    shown, hidden = _ranked(findings, span_ns)
-    notes = [*trace.notes, *step_notes, *_scope_notes(scope, extra_ns), *_left_out(hidden)]
+    shown, left_out = _ranked(findings, span_ns)
+    notes = [*trace.notes, *step_notes, *_scope_notes(scope, extra_ns), *left_out]
     return Analysis(shown, measured.steps if measured else None, ranks, span_ns, tuple(dict.fromkeys(notes)))
 
 
@@ -57,16 +56,12 @@ def _without_timeline(trace: Trace, everything: Columns) -> Analysis:
     """ncu's launches are stored end to end, so only what holds for a kernel by itself can be found."""
     scope = Scope(trace, everything, everything, trace.spans, None, None)
     findings = [replace(each, window_ns=None) for each in kernel_findings(scope, set())]
-    shown, hidden = _ranked(findings, scope.summed_ns)
-    return Analysis(shown, span_ns=scope.summed_ns, notes=(*trace.notes, NO_TIMELINE, *_left_out(hidden)))
+    shown, left_out = _ranked(findings, scope.summed_ns)
+    return Analysis(shown, span_ns=scope.summed_ns, notes=(*trace.notes, NO_TIMELINE, *left_out))
 
 
-def _left_out(hidden: Counter[str]) -> list[str]:
-    return [f"{text.count(count)} more of '{title}', saving less, not shown." for title, count in hidden.items()]
-
-
-def _ranked(findings: list[Finding], span_ns: int) -> tuple[tuple[Finding, ...], Counter[str]]:
-    """Ranks findings by potential saving, unknown last, and counts how many of each title are left out."""
+def _ranked(findings: list[Finding], span_ns: int) -> tuple[tuple[Finding, ...], list[str]]:
+    """Ranks findings by potential saving, unknown last, with a note on each title of which some are left out."""
     shown, seen, hidden = [], Counter[str](), Counter[str]()
     for finding in sorted(findings, key=lambda each: -(each.at_stake_ns or 0)):
         seen[finding.rule] += 1
@@ -75,7 +70,8 @@ def _ranked(findings: list[Finding], span_ns: int) -> tuple[tuple[Finding, ...],
         else:
             # A launch that began in the time analysed may run on past it.
             shown.append(replace(finding, at_stake_ns=finding.at_stake_ns and min(finding.at_stake_ns, span_ns)))
-    return tuple(shown), hidden
+    notes = [f"{text.count(count)} more of '{title}', saving less, not shown." for title, count in hidden.items()]
+    return tuple(shown), notes
 
 
 def _scope_notes(scope: Scope, extra_ns: int) -> Iterator[str]:
@@ -84,7 +80,9 @@ def _scope_notes(scope: Scope, extra_ns: int) -> Iterator[str]:
         yield scope.note + (" Compilation and autotuning are analysed over the whole time." if is_prepared else "")
     if extra_ns:
         yield (f"The time analysed includes {text.duration(extra_ns)} of recompilation or retuning from outside it.")
-    if not scope.has_true_clock and not any(clocks.traits(kernel.clock).on_gpu for kernel in scope.kernels.values()):
+    if not scope.has_true_clock and not any(
+        clocks.traits(kernel.clock).on_gpu for kernel in scope.trace.kernels.values()
+    ):
         yield "Under the interpreter, times are the CPU's; strides, spills, grids and idle time are not analysed."
     elif not scope.has_true_clock:
         yield "This clock cannot measure idle time, so gaps, fusion and communication are not analysed."

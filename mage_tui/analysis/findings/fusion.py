@@ -188,7 +188,7 @@ def _finding(
     alike = np.flatnonzero(place_of == np.bincount(place_of, times).argmax())
     example = alike[len(alike) // 2]
     shown = slice(runs[example], runs[example] + sizes[example])
-    names = [scope.kernels[each].name for each in kernels[shown].tolist()]
+    names = [scope.trace.kernels[each].name for each in kernels[shown].tolist()]
     total_ns = int(times.sum())
     evidence = (
         f"{text.count(len(passes.run))} memory-bound launches, in {text.count(len(runs))} "
@@ -205,14 +205,14 @@ def _finding(
     if span and idiom and idiom.also_replaces:
         saved_ns = _replaced_ns(scope, launches, passes, span, idiom)
         evidence += " The saving is all of their time, plus that of the batched matmuls and the softmax."
-    title, advice = _FOREACH_WORDS if foreach else _words(scope, idiom, scope.kernels[kernel_id])
+    title, advice = _FOREACH_WORDS if foreach else _words(scope, idiom, scope.trace.kernels[kernel_id])
     return Finding(
         rule="fusable",
         title=title,
         evidence=evidence,
         advice=advice,
         at_stake_ns=scope.on_the_clock(saved_ns),
-        kernel=scope.kernels[kernel_id].name,
+        kernel=scope.trace.kernels[kernel_id].name,
         row_key=row_key(kernel_id),
         window_ns=(int(launches.start[passes.first[shown][0]]), int(launches.end[passes.last[shown][:50][-1]])),
     )

@@ -103,7 +103,7 @@ def _starved(scope: Scope, gaps: Gaps) -> Iterator[Finding]:
         f"{_subject(scope, gaps)} waits {text.duration(idle_ns)} ({scope.share_of_time(idle_ns)}) in "
         f"{text.count(count)} short gaps, typically {text.duration(float(np.median(gaps.time_ns)))} before a launch "
         f"that runs for {text.duration(float(np.median(launches.duration[gaps.after])))}. "
-        f"{text.percent(waits.max() / idle_ns, 0)} of the wait is for {scope.kernels[int(waits.argmax())].name}."
+        f"{text.percent(waits.max() / idle_ns, 0)} of the wait is for {scope.trace.kernels[int(waits.argmax())].name}."
     )
     advice = (
         'Launch less often: capture the loop in a CUDA graph (torch.compile(mode="reduce-overhead") or '
@@ -182,7 +182,9 @@ def _typical(gaps: Gaps) -> int:
 
 
 def _follows_read_back(scope: Scope, gaps: Gaps) -> Array:
-    to_host = [number for number, kernel in scope.kernels.items() if kernel.kind == "memcpy" and "DtoH" in kernel.name]
+    to_host = [
+        number for number, kernel in scope.trace.kernels.items() if kernel.kind == "memcpy" and "DtoH" in kernel.name
+    ]
     return np.isin(gaps.launches.kernel[gaps.before], to_host)
 
 

@@ -10,7 +10,7 @@ from mage_tui import text
 from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.findings.scope import Scope
 from mage_tui.analysis.launches.arrays import union
-from mage_tui.analysis.launches.intervals import Intervals, covered, length
+from mage_tui.analysis.launches.intervals import Intervals, covered, length, time_in
 from mage_tui.analysis.names.short_names import kind_of
 from mage_tui.records import Compilation, Tuning
 from mage_tui.snapshot import Finding
@@ -51,11 +51,11 @@ def repeats(scope: Scope) -> Iterator[Repeated]:
     for group, words in groups:
         if words is None:
             continue
-        again = _intervals(group[1:])
-        whole_ns = length(union(*(np.concatenate(pair) for pair in zip(trace.spans, _intervals(group), strict=True))))
+        again = time_in(group[1:])
+        whole_ns = length(union(*(np.concatenate(pair) for pair in zip(trace.spans, time_in(group), strict=True))))
         if length(again) >= LEAST_SHARE * whole_ns:
             rule, evidence, advice = words
-            found = next((item for item in scope.kernels.items() if item[1].full_name == group[0].kernel), None)
+            found = next((item for item in scope.trace.kernels.items() if item[1].full_name == group[0].kernel), None)
             name, key = (found[1].name, row_key(found[0])) if found else (group[0].kernel, None)
             evidence = f"{evidence.rstrip('.')}. All but the first took {text.duration(length(again))}."
             window_ns = (group[0].start_ns, int(again[1][-1]))
@@ -68,11 +68,6 @@ def outside_ns(scope: Scope, repeated: Sequence[Repeated]) -> int:
         return 0
     spent = union(*(np.concatenate([each.intervals[side] for each in repeated]) for side in (0, 1)))
     return length(spent) - int(covered(*spent, scope.spans).sum())
-
-
-def _intervals(events: Sequence[Compilation | Tuning]) -> Intervals:
-    starts = np.array([each.start_ns for each in events], np.int64)
-    return union(starts, starts + np.array([each.duration_ns for each in events], np.int64))
 
 
 def _by_kernel(events: Sequence[Event]) -> list[list[Event]]:

@@ -7,11 +7,10 @@ import numpy as np
 
 from mage_tui import text
 from mage_tui.analysis.aggregate.start_up import start_up_end_ns
-from mage_tui.analysis.launches.arrays import OPEN, Array
+from mage_tui.analysis.launches.arrays import OPEN, Array, grouped
 from mage_tui.analysis.launches.intervals import Intervals, clipped, covered, length, without
 from mage_tui.analysis.steps.find_steps import Measured, is_missing_from
-from mage_tui.analysis.trace.window import Columns, Trace, by_variant, distinct, has_true_clock, kernels_of
-from mage_tui.records import Kernel
+from mage_tui.analysis.trace.window import Columns, Trace, by_variant, distinct, has_true_clock
 from mage_tui.snapshot import Gpu, Steps
 
 EARLY_SHARE = 0.1
@@ -41,10 +40,6 @@ class Scope:
         return length(self.spans)
 
     @cached_property
-    def kernels(self) -> dict[int, Kernel]:
-        return kernels_of(self.trace)
-
-    @cached_property
     def has_ops(self) -> bool:
         return any(variant.op for _, _, variant in self.trace.variants.values())
 
@@ -56,9 +51,7 @@ class Scope:
     def crews(self) -> list[tuple[list[int], list[int]]]:
         """Processes, with the GPUs that they share. A model split over GPUs keeps only one of them busy at a time."""
         launches = self.launches
-        crews: dict[tuple[int, ...], list[int]] = {}
-        for pid in launches.pids:
-            crews.setdefault(tuple(distinct(launches.device[launches.pid == pid])), []).append(pid)
+        crews = grouped(launches.pids, lambda pid: tuple(distinct(launches.device[launches.pid == pid])))
         times = [launches.duration[np.isin(launches.pid, pids) & launches.is_compute].sum() for pids in crews.values()]
         pairs = zip(crews.items(), times, strict=True)
         return [(pids, list(devices)) for (devices, pids), time in pairs if time >= LEAST_GPU_SHARE * max(times)]
@@ -85,7 +78,7 @@ class Scope:
         return next((gpu for gpu in self.trace.gpus if gpu.device.id == device), None)
 
     def name_at(self, launches: Columns, position: int) -> str:
-        return self.kernels[int(launches.kernel[position])].name
+        return self.trace.kernels[int(launches.kernel[position])].name
 
     def share_of_time(self, time_ns: float) -> str:
         """Formats a time as a share of the analysed time."""
@@ -101,7 +94,7 @@ def scope_of(trace: Trace, everything: Columns, measured: Measured | None, steps
     steps = measured.steps if measured else None
     if steps is not None and (steps_are_named or _hold_most_work(everything, steps)):
         start_ns, end_ns = steps.window_ns
-        note: str | None = f"Findings cover the {_counted(steps.count, 'step')}"
+        note: str | None = "Findings cover the " + ("step" if steps.count == 1 else f"{text.count(steps.count)} steps")
         note = f"{note} after {steps.warm_up:,} of warm-up." if steps.warm_up else f"{note}."
     else:
         start_ns, end_ns = _start_up_end(trace, everything), OPEN
@@ -132,10 +125,6 @@ def is_first_of_its_kernel(launches: Columns) -> Array:
         np.minimum.at(firsts, launches.kernel[own], own)
         is_first[firsts[firsts < len(launches)]] = True
     return is_first
-
-
-def _counted(number: int, noun: str) -> str:
-    return noun if number == 1 else f"{text.count(number)} {noun}s"
 
 
 def _hold_most_work(launches: Columns, steps: Steps) -> bool:

@@ -1,7 +1,6 @@
 """Findings about single kernels: each variant's cause, added up by kernel."""
 
 import functools
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,7 +12,7 @@ from mage_tui.analysis.aggregate.grouping import Groups, row_key
 from mage_tui.analysis.aggregate.rows import Table
 from mage_tui.analysis.findings.causes import Cause, Suspect, cause_of
 from mage_tui.analysis.findings.scope import Scope
-from mage_tui.analysis.launches.arrays import OPEN, Array
+from mage_tui.analysis.launches.arrays import OPEN, Array, grouped
 from mage_tui.analysis.trace.window import distinct
 from mage_tui.records import Counters, Device, clocks
 from mage_tui.snapshot import Finding
@@ -37,12 +36,9 @@ class _Case(NamedTuple):
 
 def kernel_findings(scope: Scope, fusable: set[int]) -> Iterator[Finding]:
     """`fusable` are the kernels that another finding would do away with."""
-    groups: defaultdict[tuple[str, object], list[_Case]] = defaultdict(list)
-    for case in _cases(scope):
-        rule = case.cause.rule
-        if rule != "below-roof" or case.kernel_id not in fusable:
-            groups[rule, _subject(case)].append(case)
-    groups = defaultdict(list, {key: cases for key, cases in groups.items() if _matters(scope, cases)})
+    wanted = (case for case in _cases(scope) if case.cause.rule != "below-roof" or case.kernel_id not in fusable)
+    groups = grouped(wanted, lambda case: (case.cause.rule, _subject(case)))
+    groups = {key: cases for key, cases in groups.items() if _matters(scope, cases)}
     explained = {case.kernel_id for (rule, _), cases in groups.items() if rule != "below-roof" for case in cases}
     for (rule, _), cases in groups.items():
         if rule != "below-roof" or explained.isdisjoint(case.kernel_id for case in cases):

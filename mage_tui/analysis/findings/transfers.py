@@ -1,7 +1,8 @@
 """Findings about moving data: copies to and from the host, and communication between ranks."""
 
 import statistics
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,10 +10,10 @@ import numpy as np
 from mage_tui import text
 from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.findings.scope import Scope
-from mage_tui.analysis.launches.intervals import covered
+from mage_tui.analysis.launches.intervals import covered, length
 from mage_tui.analysis.names.short_names import is_all_to_all
 from mage_tui.analysis.steps.find_steps import process_name
-from mage_tui.analysis.trace.window import by_variant, distinct
+from mage_tui.analysis.trace.window import Columns, Trace, by_variant, distinct
 from mage_tui.records import Kernel, Variant
 from mage_tui.snapshot import Finding, Rank
 
@@ -24,6 +25,10 @@ LEAST_PINNED_SHARE = 0.25
 """Every program has to bring its batches in, and pinned memory is the right way to."""
 LEAST_WAIT_SHARE = 0.05
 LEAST_EXPOSED_SHARE = 0.15
+
+CLEARLY_LONGER = 1.25
+LEAST_CLEAR_WAIT_SHARE = 0.05
+"""Of the waiting rank's compute and exposed communication."""
 
 
 class _Copies(NamedTuple):
@@ -46,56 +51,48 @@ class _Copies(NamedTuple):
             f"at {text.byte_rate(self.moved_bytes / self.total_ns * 1e9)}."
         )
 
+    def finding(self, scope: Scope, rule: str, title: str, cause: str, advice: str) -> Finding:
+        name, saving_ns = scope.trace.kernels[self.kernel_id].name, scope.on_the_clock(self.exposed_ns)
+        evidence = f"{self.in_words} {cause}"
+        return Finding(rule, title, evidence, advice, saving_ns, name, row_key(self.kernel_id), self.window_ns)
+
 
 def pageable_copies(scope: Scope) -> Iterator[Finding]:
-    copies = _repeated_copies(scope, _is_large_and_pageable)
+    copies = _repeated_copies(scope, "Pageable")
     if copies is None or not scope.matters(copies.exposed_ns):
         return
-    name = scope.kernels[copies.kernel_id].name
     advice = (
         "Keep the data on the GPU, or copy_(..., non_blocking=True) into a tensor allocated once with pin_memory=True."
-        if "DtoH" in name
+        if "DtoH" in scope.trace.kernels[copies.kernel_id].name
         else "Keep the source in pinned memory (pin_memory=True, on the tensor or the DataLoader) and copy with "
         "non_blocking=True; on a second stream it also overlaps compute."
     )
-    yield Finding(
-        rule="pageable-copy",
-        title="Copies through pageable memory",
-        evidence=f"{copies.in_words} The host waits for them, and for "
-        f"{text.percent(copies.exposed_ns / copies.total_ns, 0)} of that time no kernel runs.",
-        advice=advice,
-        at_stake_ns=scope.on_the_clock(copies.exposed_ns),
-        kernel=name,
-        row_key=row_key(copies.kernel_id),
-        window_ns=copies.window_ns,
-    )
+    exposed = text.percent(copies.exposed_ns / copies.total_ns, 0)
+    cause = f"The host waits for them, and for {exposed} of that time no kernel runs."
+    yield copies.finding(scope, "pageable-copy", "Copies through pageable memory", cause, advice)
 
 
 def exposed_copies(scope: Scope) -> Iterator[Finding]:
     # The kernels that ran beside them may be among the missing launches.
-    copies = None if scope.trace.has_gaps else _repeated_copies(scope, _is_large_and_pinned)
+    copies = None if scope.trace.has_gaps else _repeated_copies(scope, "Pinned", "Device")
     if copies is None or not copies.exposed_ns:
         return
-    saving_ns = scope.on_the_clock(copies.exposed_ns)
-    if saving_ns < LEAST_PINNED_SHARE * scope.span_ns:
+    if scope.on_the_clock(copies.exposed_ns) < LEAST_PINNED_SHARE * scope.span_ns:
         return
     advice = "The memory is pinned already. Copy less: keep reused data on the GPU, or use a smaller dtype."
     if 2 * scope.launches.duration[scope.launches.is_compute].sum() >= copies.exposed_ns:
         advice += " Or overlap them with kernels: non_blocking=True, on a second stream."
-    yield Finding(
-        rule="exposed-copy",
-        title="Copies that no kernel overlaps",
-        evidence=f"{copies.in_words} For {text.percent(copies.exposed_ns / copies.total_ns, 0)} of that time no "
-        "kernel runs on their GPU.",
-        advice=advice,
-        at_stake_ns=saving_ns,
-        kernel=scope.kernels[copies.kernel_id].name,
-        row_key=row_key(copies.kernel_id),
-        window_ns=copies.window_ns,
-    )
+    cause = f"For {text.percent(copies.exposed_ns / copies.total_ns, 0)} of that time no kernel runs on their GPU."
+    yield copies.finding(scope, "exposed-copy", "Copies that no kernel overlaps", cause, advice)
 
 
-def _repeated_copies(scope: Scope, is_wanted: Callable[[Kernel, Variant], bool]) -> _Copies | None:
+def _repeated_copies(scope: Scope, *memories: str) -> _Copies | None:
+    """Sums up the large copies whose names have all of these kinds of memory, if they recur."""
+
+    def is_wanted(kernel: Kernel, variant: Variant) -> bool:
+        is_large = kernel.kind == "memcpy" and (variant.cost.bytes or 0) >= LEAST_COPY_BYTES
+        return is_large and all(memory in kernel.name for memory in memories)
+
     launches = scope.launches
     wanted = by_variant(scope.trace, is_wanted)[launches.variant]
     if not wanted.any():
@@ -124,18 +121,6 @@ def _repeated_copies(scope: Scope, is_wanted: Callable[[Kernel, Variant], bool])
     )
 
 
-def _is_large_copy(kernel: Kernel, variant: Variant) -> bool:
-    return kernel.kind == "memcpy" and (variant.cost.bytes or 0) >= LEAST_COPY_BYTES
-
-
-def _is_large_and_pageable(kernel: Kernel, variant: Variant) -> bool:
-    return _is_large_copy(kernel, variant) and "Pageable" in kernel.name
-
-
-def _is_large_and_pinned(kernel: Kernel, variant: Variant) -> bool:
-    return _is_large_copy(kernel, variant) and "Pinned" in kernel.name and "Device" in kernel.name
-
-
 def communication(scope: Scope, ranks: Sequence[Rank], idle_ns: Mapping[int, int]) -> Iterator[Finding]:
     """`idle_ns` is each process's idle time that another finding claims as its saving."""
     if not ranks or not scope.has_true_clock or scope.trace.has_gaps or not scope.span_ns:
@@ -157,7 +142,7 @@ def _exposed_communication(scope: Scope, rank: Rank, *, is_only_rank: bool) -> F
     )
     own = scope.launches.where(scope.launches.is_communication & (scope.launches.pid == rank.pid))
     kernel_id = int(np.bincount(own.kernel, own.duration).argmax())
-    name = scope.kernels[kernel_id].name
+    name = scope.trace.kernels[kernel_id].name
     overlap, send_less = _remedies(name)
     advice = f"Overlap it: {overlap}. Or send less: {send_less}."
     free_compute_ns = rank.compute_ns - (rank.communication_ns - rank.exposed_ns)
@@ -212,3 +197,32 @@ def _straggler(scope: Scope, slowest: Rank, others: list[Rank], explained_ns: in
         advice,
         saving_ns,
     )
+
+
+def ranks_of(trace: Trace, launches: Columns) -> tuple[Rank, ...]:
+    """Measures each rank on its busiest GPU, in rank order.
+
+    Communication kernels spin while they wait, so their time is not all transfer.
+    """
+    ranks, calls = [], []
+    for pid in launches.where(launches.is_communication & ~launches.tuning).pids:
+        own = launches.where((launches.pid == pid) & ~launches.tuning)
+        own = own.where(own.device == own.where(own.is_communication).busiest_device())
+        communication, compute = own.where(own.is_communication).busy, own.where(own.is_compute).busy
+        exposed_ns = length(communication) - int(covered(*communication, compute).sum())
+        ranks.append(Rank(pid, trace.ranks.get(pid), length(compute), length(communication), exposed_ns))
+        calls.append(int(own.is_communication.sum()))
+    # Ranks with unlike numbers of collectives have unlike jobs, so their times cannot be compared.
+    if len(ranks) > 1 and min(calls) >= 0.9 * max(calls) - 1 and (slowest := _slowest(ranks)):
+        ranks[ranks.index(slowest)] = replace(slowest, slowest=True)
+    return tuple(sorted(ranks, key=lambda each: (each.rank is None, each.rank, each.pid)))
+
+
+def _slowest(ranks: list[Rank]) -> Rank | None:
+    """The last to reach each collective waits for nobody, so it spends the least time in them."""
+    least, runner_up = sorted(ranks, key=lambda each: each.communication_ns)[:2]
+    wait_ns = runner_up.communication_ns - least.communication_ns
+    is_clear = runner_up.communication_ns >= CLEARLY_LONGER * least.communication_ns and wait_ns > (
+        LEAST_CLEAR_WAIT_SHARE * (runner_up.compute_ns + runner_up.exposed_ns)
+    )
+    return least if is_clear else None

@@ -1,12 +1,13 @@
 """Launches in bulk, and what can be said of when they ran."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+Item, Key = TypeVar("Item"), TypeVar("Key")
 
 LAUNCH = np.dtype(
     [("start", "<i8"), ("duration", "<i8"), ("variant", "<u4"), ("stream", "<u4"), ("pid", "<u4"), ("tuning", "?")]
@@ -38,6 +39,13 @@ class Chunk(NamedTuple):
 
 LoadChunk = Callable[[Chunk], Array | None]
 """Gives ORDERED_LAUNCH, or None if a live session's cap has dropped the chunk since it was listed."""
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def with_order(launches: Array) -> Array:

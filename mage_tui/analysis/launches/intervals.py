@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from mage_tui.analysis.launches.arrays import OPEN, Array, union
-from mage_tui.records import Gap, RecordedInterval
+from mage_tui.records import Compilation, Gap, RecordedInterval, Tuning
 
 Intervals = tuple[Array, Array]
 """Starts and ends."""
@@ -18,6 +18,11 @@ def length(intervals: Intervals) -> int:
 def missing_time(gaps: Iterable[Gap]) -> Intervals:
     """Returns the time that these gaps in the recording cover."""
     edges = [(gap.start_ns, OPEN if gap.end_ns is None else max(gap.end_ns, gap.start_ns + 1)) for gap in gaps]
+    return union(*np.array(edges, np.int64).reshape(-1, 2).T)
+
+
+def time_in(events: Iterable[Compilation | Tuning]) -> Intervals:
+    edges = [(each.start_ns, each.start_ns + each.duration_ns) for each in events]
     return union(*np.array(edges, np.int64).reshape(-1, 2).T)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from mage_tui.analysis.launches.arrays import Array
+from mage_tui.analysis.launches.arrays import Array, grouped
 
 
 def matching(names: Mapping[int, str], pattern: str) -> list[int]:
@@ -22,9 +22,7 @@ def matching(names: Mapping[int, str], pattern: str) -> list[int]:
 
 def families(names: Mapping[int, str], ids: Iterable[int]) -> dict[str, list[int]]:
     """Groups the ids whose names differ only in their numbers, under a pattern that `matching` takes."""
-    found: dict[str, list[int]] = {}
-    for name_id in ids:
-        found.setdefault(re.sub(r"\d+", "*", names.get(name_id, "?")), []).append(name_id)
+    found = grouped(ids, lambda name_id: re.sub(r"\d+", "*", names.get(name_id, "?")))
     return {pattern if len(own) > 1 else names.get(own[0], "?"): own for pattern, own in found.items()}
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from mage_tui.analysis.names.cpp_signature import Part, Path
+from mage_tui.analysis.names.symbols import Part, Path
 
 _SCALARS = {
     **{name: name for name in ("bool", "int", "uint", "long", "ulong", "float", "double", "half", "complex")},

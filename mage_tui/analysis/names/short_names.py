@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from mage_tui.analysis.names.aten_names import aten_name, is_atens, is_literal, scalar_type, typed
-from mage_tui.analysis.names.cpp_signature import Part, Path, mangled_words, parse
+from mage_tui.analysis.names.symbols import Part, Path, mangled_words, parse
 from mage_tui.records import Kind
 
 _COMFORTABLE_LENGTH = 40

@@ -8,10 +8,11 @@ import numpy as np
 from mage_tui import text
 from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.launches.arrays import Array, union
-from mage_tui.analysis.launches.intervals import Intervals, covered, missing_time, spread, without
+from mage_tui.analysis.launches.intervals import Intervals, covered, missing_time, spread, time_in, without
 from mage_tui.analysis.launches.named_ranges import matching
 from mage_tui.analysis.steps.step_marks import Launched, Marks, marks_of
-from mage_tui.analysis.trace.window import Columns, Trace, has_true_clock, kernels_of
+from mage_tui.analysis.trace.window import Columns, Trace, has_true_clock
+from mage_tui.records import Compilation, Tuning
 from mage_tui.snapshot import StepKernel, Steps
 
 MOST_DURATIONS = 240
@@ -23,11 +24,6 @@ LONGEST_LULL = 2
 """Steps without compiling, after which more of it still belongs to the warm-up: a graph is captured on the third."""
 FEWEST_BESIDE_A_GAP = 5
 """Steps that lack launches are left out if so many others remain."""
-
-
-class Found(NamedTuple):
-    steps: Steps | None
-    notes: tuple[str, ...] = ()
 
 
 class Measured(NamedTuple):
@@ -45,12 +41,6 @@ class Measured(NamedTuple):
     """When the steps ran that lack launches, and are not counted."""
     is_complete: bool
     """Whether no gap in the recording touches the steps that are counted."""
-
-
-def steps_of(trace: Trace, step: str | None = None, launches: Columns | None = None) -> Found:
-    """`step` names the ranges that are the steps. `launches` are the trace's, for a caller that has them already."""
-    measured, notes = leading_steps(trace, Columns.of(trace) if launches is None else launches, step)
-    return Found(measured.steps if measured else None, notes)
 
 
 def leading_steps(trace: Trace, launches: Columns, step: str | None) -> tuple[Measured | None, tuple[str, ...]]:
@@ -80,13 +70,8 @@ def is_missing_from(trace: Trace, time: Intervals) -> bool:
 
 def preparing(trace: Trace, pid: int | None = None) -> Intervals:
     """When the host was compiling or tuning."""
-    events = [
-        (each.start_ns, each.start_ns + each.duration_ns)
-        for events in (trace.compilations, trace.tunings)
-        for each in events
-        if pid is None or each.pid in (0, pid)
-    ]
-    return union(*np.array(events, np.int64).reshape(-1, 2).T)
+    events: list[Compilation | Tuning] = [*trace.compilations, *trace.tunings]
+    return time_in(each for each in events if pid is None or each.pid in (0, pid))
 
 
 def process_name(trace: Trace, pid: int) -> str:
@@ -235,12 +220,11 @@ def _kernels(trace: Trace, launched: Launched, ranges: Array) -> tuple[StepKerne
     held = launched.by_order[spread(firsts, stops - firsts)[1]]
     held = held[~own.tuning[held]]
     calls, times = np.bincount(own.kernel[held]), np.bincount(own.kernel[held], own.duration[held])
-    kernels = kernels_of(trace)
     return tuple(
         StepKernel(
             row_key(each),
-            kernels[each].name,
-            kernels[each].kind,
+            trace.kernels[each].name,
+            trace.kernels[each].kind,
             float(calls[each] / len(ranges)),
             float(times[each] / len(ranges)),
         )

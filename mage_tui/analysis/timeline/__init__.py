@@ -1,1 +1,1 @@
-"""What ran when: lanes, idle gaps and exposed communication."""
+"""What ran when: lanes and idle gaps."""

@@ -7,10 +7,10 @@ import numpy as np
 
 from mage_tui import text
 from mage_tui.analysis.aggregate.grouping import row_key
-from mage_tui.analysis.launches.arrays import NO_STREAM, OPEN, Array, run_starts
+from mage_tui.analysis.launches.arrays import NO_DEVICE, NO_STREAM, OPEN, Array, run_starts
 from mage_tui.analysis.launches.intervals import clipped, covered, length, spread, without
 from mage_tui.analysis.launches.named_ranges import on_gpu
-from mage_tui.analysis.trace.window import NO_DEVICE, Columns, Trace, distinct, has_true_clock, kernels_of
+from mage_tui.analysis.trace.window import Columns, Trace, distinct, has_true_clock
 from mage_tui.records import Kind
 from mage_tui.snapshot import Bar, Lane, Timeline
 
@@ -89,11 +89,9 @@ def _streams(trace: Trace, launches: Columns) -> list[Array]:
 
 
 def _stream_lanes(trace: Trace, launches: Columns, streams: list[Array], edges: Array, names: _Names) -> Iterator[Lane]:
-    kernels = kernels_of(trace)
-
     def label(number: int) -> Label:
         kernel_id, is_tuning = divmod(number, 2)
-        kernel = kernels[kernel_id]
+        kernel = trace.kernels[kernel_id]
         return Label(f"tuning: {kernel.name}" if is_tuning else kernel.name, kernel.kind, row_key(kernel_id))
 
     numbers = launches.kernel * 2 + launches.tuning

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from mage_tui.analysis.launches.arrays import Array
+from mage_tui.analysis.launches.arrays import NO_DEVICE, Array
 from mage_tui.analysis.launches.intervals import clipped, covered, length, missing_time, without
 from mage_tui.analysis.launches.named_ranges import on_gpu
 from mage_tui.analysis.steps.find_steps import is_missing_from, preparing
-from mage_tui.analysis.trace.window import NO_DEVICE, Columns, Trace, distinct, has_true_clock, kernels_of
+from mage_tui.analysis.trace.window import Columns, Trace, distinct, has_true_clock
 from mage_tui.errors import MageError
 from mage_tui.snapshot.idle_time import IdleGap, Idleness
 
@@ -22,7 +22,7 @@ def idleness_of(trace: Trace, window_ns: tuple[int, int], *, singly: bool = Fals
     if not len(everything):
         raise MageError("Nothing ran in this interval, so there are no gaps between launches.")
     if not has_true_clock(trace, everything):
-        clocks = ", ".join(sorted({kernel.clock for kernel in kernels_of(trace).values()}))
+        clocks = ", ".join(sorted({kernel.clock for kernel in trace.kernels.values()}))
         raise MageError(f"This session's clock ({clocks}) cannot tell when the GPU was idle.")
     devices, warnings = distinct(everything.device), []
     if is_missing_from(trace, clipped(trace.spans, *window_ns)):
@@ -60,7 +60,7 @@ def _ranked(trace: Trace, gaps: Array, singly: bool) -> tuple[tuple[IdleGap, ...
     counts, totals = np.bincount(groups), np.bincount(groups, lengths)
     prepared = np.bincount(groups, np.minimum(covered(starts, ends, preparing(trace)), lengths))
     longests = np.lexsort((lengths, groups))[np.cumsum(counts) - 1]
-    kernels, ranges = kernels_of(trace), on_gpu(trace.launches, trace.ranges)[:2]
+    kernels, ranges = trace.kernels, on_gpu(trace.launches, trace.ranges)[:2]
     indexes = {gpu.device.id: gpu.device.index for gpu in trace.gpus if gpu.device.index is not None}
     listed = []
     for group in np.argsort(-totals, kind="stable")[:MOST_LISTED]:

@@ -7,12 +7,10 @@ from typing import Self
 
 import numpy as np
 
-from mage_tui.analysis.launches.arrays import Array, union
+from mage_tui.analysis.launches.arrays import NO_DEVICE, Array, union
 from mage_tui.analysis.launches.intervals import Intervals
 from mage_tui.records import Compilation, Gap, Kernel, Tuning, Variant, Variants, clocks
 from mage_tui.snapshot import Gpu
-
-NO_DEVICE = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +36,14 @@ class Trace:
     is_cut: tuple[bool, bool] = (False, False)
     """Whether launches were left out before these, and whether others follow or may follow."""
 
+    @cached_property
+    def kernels(self) -> dict[int, Kernel]:
+        return {kernel_id: kernel for kernel_id, kernel, _ in self.variants.values()}
+
     @property
     def clocks(self) -> list[clocks.ClockTraits]:
         """The traits of each clock that timed one of the session's kernels."""
-        return list(map(clocks.traits, {kernel.clock for _, kernel, _ in self.variants.values()}))
+        return list(map(clocks.traits, {kernel.clock for kernel in self.kernels.values()}))
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +142,3 @@ def distinct(values: Array) -> list[int]:
 
 def has_true_clock(trace: Trace, launches: Columns) -> bool:
     return bool(by_variant(trace, lambda kernel, _: clocks.traits(kernel.clock).sees_idle_time)[launches.variant].all())
-
-
-def kernels_of(trace: Trace) -> dict[int, Kernel]:
-    return {kernel_id: kernel for kernel_id, kernel, _ in trace.variants.values()}

@@ -47,7 +47,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 
 class Spool:
-    """Records spooled to an unnamed file, so that nothing is left behind however the process ends."""
+    """Records spooled to an unnamed file, so that memory does not grow with the input and nothing is left behind."""
 
     def __init__(self, dtype: np.dtype[Any]) -> None:
         self._dtype, self._count = dtype, 0

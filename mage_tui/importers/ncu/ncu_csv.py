@@ -114,7 +114,7 @@ def write(profile: Profile, writer: SessionWriter) -> None:
     # With no UUID to go by, a GPU of the same number and description in another file is taken for the same one.
     known, gpu_ids = {key: gpu for each in earlier for key, gpu in each.device_ids.items()}, profile.device_ids
     for key in dict.fromkeys(each.gpu for each in profile.launches):
-        gpu_ids[key] = known[key] if key in known else _device_id(writer, *key)
+        gpu_ids[key] = known[key] if key in known else _device_id(writer, key[1])
     earlier.append(profile)
     alike: defaultdict[tuple[str, int, Shape], list[int]] = defaultdict(list)
     for position, each in enumerate(profile.launches):
@@ -172,7 +172,7 @@ def _id(cell: str, unknown: int) -> int:
     return int(cell) if re.fullmatch("[0-9]{1,9}", cell) else unknown
 
 
-def _device_id(writer: SessionWriter, _: str, gpu: Device) -> int:
+def _device_id(writer: SessionWriter, gpu: Device) -> int:
     """ncu gives no UUID, so a GPU that NVML saw is known to be this one only if there is no other of its name."""
     namesakes: Sequence[Device] = [each for each in writer.devices.values() if each.uuid and each.name == gpu.name]
     if len(namesakes) == 1 and namesakes[0].sm_count in (None, gpu.sm_count) and not namesakes[0].used:
