@@ -4,12 +4,13 @@ import os
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
 from mage_tui.errors import FileError, MageError
+from mage_tui.importers.common.parsed_profile import Progress, part_of
 from mage_tui.importers.ncu import ncu_csv
 from mage_tui.importers.nsight_tools import PRODUCTS, Tool, last_words, require, without_config
 from mage_tui.importers.nsys import nsys_sqlite
@@ -19,8 +20,6 @@ NSYS_MAGIC, NCU_MAGIC = b"NVIDIA Tegra Profiler Report", b"NVR\0"
 EXPORT_SHARE = 0.6
 """Of the progress; reading the export is the rest."""
 _POLL_S = 0.2
-
-Progress = Callable[[float], None]
 
 
 def recognises(head: bytes) -> bool:
@@ -33,14 +32,8 @@ def read(path: Path, writer: SessionWriter, progress: Progress) -> None:
     if is_ncu:
         ncu_csv.write(ncu_profile(path, require("ncu", f"Reading {path}"), progress), writer)
     else:
-        read_nsys(path, require("nsys", f"Reading {path}"), writer, progress)
-
-
-def read_nsys(
-    path: Path, nsys: str, writer: SessionWriter, progress: Progress, started_at: float | None = None
-) -> None:
-    with nsys_export(path, nsys, progress) as exported:
-        read_nsys_export(exported, path, writer, progress, started_at)
+        with nsys_export(path, require("nsys", f"Reading {path}"), progress) as exported:
+            read_nsys_export(exported, path, writer, progress, None)
 
 
 @contextmanager
@@ -60,7 +53,7 @@ def read_nsys_export(
     exported: Path, report: Path, writer: SessionWriter, progress: Progress, started_at: float | None
 ) -> None:
     try:
-        nsys_sqlite.read(exported, writer, _after_export(progress), started_at=started_at)
+        nsys_sqlite.read(exported, writer, part_of(progress, EXPORT_SHARE, 1), started_at=started_at)
     except MageError as error:
         raise type(error)(str(error).replace(str(exported), str(report))) from error
 
@@ -72,11 +65,7 @@ def ncu_profile(path: Path, ncu: str, progress: Progress) -> ncu_csv.Profile:
     with _private_folder() as folder:
         with (folder / "report.csv").open("w+b") as exported:
             _export("ncu", command, path, exported, progress)
-        return ncu_csv.parse(folder / "report.csv", str(path), _after_export(progress))
-
-
-def _after_export(progress: Progress) -> Progress:
-    return lambda share: progress(EXPORT_SHARE + (1 - EXPORT_SHARE) * share)
+        return ncu_csv.parse(folder / "report.csv", str(path), part_of(progress, EXPORT_SHARE, 1))
 
 
 @contextmanager

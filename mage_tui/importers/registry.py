@@ -2,13 +2,14 @@
 
 import os
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import NamedTuple, Protocol, cast
 
 from mage_tui import text
 from mage_tui.errors import FileError, MageError, NotFound
+from mage_tui.importers.common.parsed_profile import Progress, part_of
 from mage_tui.importers.common.session_builder import assembling
 from mage_tui.importers.refusals import NoLaunches, NotAProfile
 from mage_tui.records import Clock, clocks
@@ -18,9 +19,6 @@ from mage_tui.store.write.writer import SessionWriter
 HEAD_BYTES = 64 << 10
 WRITING_SHARE = 0.04
 MOST_NAMED = 8
-
-Progress = Callable[[float], None]
-"""Is told how much is done, from 0 to 1."""
 
 
 class ImporterModule(Protocol):
@@ -111,7 +109,7 @@ def read_into(writer: SessionWriter, paths: Sequence[Path], progress: Progress =
             if importer is None:
                 continue
             try:
-                importer.module.read(path, writer, _part(progress, done / whole, size / whole))
+                importer.module.read(path, writer, part_of(progress, done / whole, (done + size) / whole))
                 read.append(path)
             except (NoLaunches, NotAProfile) as error:
                 if isinstance(error, NotAProfile) and not is_in_folder:
@@ -120,16 +118,12 @@ def read_into(writer: SessionWriter, paths: Sequence[Path], progress: Progress =
             done += size
         if not read:
             raise next(iter(refusals.values()))
-        assembly.write(_part(progress, 1 - WRITING_SHARE, WRITING_SHARE))
+        assembly.write(part_of(progress, 1 - WRITING_SHARE, 1))
     if others := [text.printable(each.path.name) for each in inputs if each.path not in read]:
         writer.add_note(f"Skipped, as not GPU profiles: {text.first_of(others, MOST_NAMED)}.")
     writer.commit()
     progress(1.0)
     return read
-
-
-def _part(progress: Progress, before: float, length: float) -> Progress:
-    return lambda share: progress(before + min(share, 1.0) * length)
 
 
 def _files_in(folder: Path) -> list[Path]:

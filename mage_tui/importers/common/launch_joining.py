@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +10,7 @@ import numpy as np
 from mage_tui.analysis.launches.arrays import OPEN, ORDERED_LAUNCH, Array, by_start, run_starts, union
 from mage_tui.analysis.steps.step_marks import REPLAY
 from mage_tui.importers.common.host_calls import NONE, Behind, Host, groups
-from mage_tui.importers.common.parsed_profile import SPAN, Api, Capture, Numbered, Spool
+from mage_tui.importers.common.parsed_profile import SPAN, Api, Capture, Numbered, Progress, Spool
 
 LONGEST_NS = 1 << 46
 """Of one launch: about 20 hours."""
@@ -35,7 +35,7 @@ class Use(NamedTuple):
 class Joined:
     """`launches` has the number of a Use as its variant, and as its order the time of its call, or OPEN."""
 
-    def __init__(self, capture: Capture, progress: Callable[[float], None]) -> None:
+    def __init__(self, capture: Capture, progress: Progress) -> None:
         self.launches = Spool(ORDERED_LAUNCH)
         self.parts: list[tuple[int, int, Array]] = []
         """Each is by start: its first position, its length, and the start of every INDEX_STEP-th launch."""

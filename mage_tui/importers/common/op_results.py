@@ -80,10 +80,6 @@ def broadcast(_: str, arguments: dict[str, Any], dtype: str | None = None) -> li
     return [tensor(dtype or _promoted(operands), *shape)]
 
 
-def truth(name: str, arguments: dict[str, Any]) -> list[Tensor]:
-    return broadcast(name, arguments, "i1")
-
-
 def floating(name: str, arguments: dict[str, Any]) -> list[Tensor]:
     return [each if _is_float(each["dtype"]) else _as(each, "fp32") for each in broadcast(name, arguments)]
 
@@ -125,10 +121,6 @@ def product(_: str, arguments: dict[str, Any], dtype: str | None = None) -> list
     left = arguments.get("mat1", arguments["self"])
     dtype = dtype or _chosen(arguments, "out_dtype", left["dtype"])
     return [tensor(dtype, *left["shape"][:-1], arguments["mat2"]["shape"][-1])]
-
-
-def integer_product(name: str, arguments: dict[str, Any]) -> list[Tensor]:
-    return product(name, arguments, "i32")
 
 
 def grouped_product(name: str, arguments: dict[str, Any]) -> list[Tensor]:
@@ -209,19 +201,11 @@ def running_total(_: str, arguments: dict[str, Any]) -> list[Tensor]:
     return [_as(arguments["self"], _summed_type(arguments))]
 
 
-def reduced_truth(name: str, arguments: dict[str, Any]) -> list[Tensor]:
-    return reduced(name, arguments, "i1")
-
-
-def positions(name: str, arguments: dict[str, Any]) -> list[Tensor]:
-    return reduced(name, arguments, "i64")
-
-
 def extreme(name: str, arguments: dict[str, Any]) -> list[Tensor]:
     if isinstance(arguments.get("dim"), dict):
         arguments["other"] = arguments.pop("dim")
         return broadcast(name, arguments)
-    return reduced(name, arguments) + (positions(name, arguments) if "dim" in arguments else [])
+    return reduced(name, arguments) + (reduced(name, arguments, "i64") if "dim" in arguments else [])
 
 
 def softmax(_: str, arguments: dict[str, Any]) -> list[Tensor]:

@@ -36,11 +36,12 @@ _GEOMETRY = "stride padding dilation transposed output_padding groups"
 _STATISTICS = "running_mean running_var"
 _POOL = "self kernel_size stride padding"
 _ADAM = "self grads exp_avgs exp_avg_sqs max_exp_avg_sqs"
+_TRUTH = functools.partial(results.broadcast, dtype="i1")
 
 # fmt: off
 _SCHEMAS: dict[str, Schema] = {
     "mm|bmm": Schema("self mat2", results.product),
-    "_int_mm": Schema("self mat2", results.integer_product),
+    "_int_mm": Schema("self mat2", functools.partial(results.product, dtype="i32")),
     "addmm|_addmm_activation|baddbmm": Schema("self mat1 mat2 beta", results.product),
     "_scaled_mm": _valued("self mat2 scale_a scale_b bias scale_result out_dtype", results.product),
     "_scaled_mm_v2": _valued(f"self mat2 {_SCALES} bias out_dtype contraction_dim", results.product),
@@ -94,8 +95,8 @@ _SCHEMAS: dict[str, Schema] = {
         _pointwise("self other")
     ),
     "div": _pointwise("self other", results.quotient),
-    "eq|ne|lt|le|gt|ge|logical_(and|or|xor)": _pointwise("self other", results.truth),
-    "isnan|logical_not": _pointwise("self", results.truth),
+    "eq|ne|lt|le|gt|ge|logical_(and|or|xor)": _pointwise("self other", _TRUTH),
+    "isnan|logical_not": _pointwise("self", _TRUTH),
     "addcmul|addcdiv|lerp|clamp": _pointwise("self tensor1 tensor2"),
     "where": _pointwise("condition self other", results.choice),
     "masked_fill": _pointwise("self mask value"),
@@ -120,8 +121,8 @@ _SCHEMAS: dict[str, Schema] = {
 
     "sum|mean|nansum|prod": _valued("self dim keepdim dtype", results.total),
     "amax|amin|var|std|logsumexp": _valued("self dim", results.reduced),
-    "all|any": _valued("self dim", results.reduced_truth),
-    "argmax|argmin": _valued("self dim", results.positions),
+    "all|any": _valued("self dim", functools.partial(results.reduced, dtype="i1")),
+    "argmax|argmin": _valued("self dim", functools.partial(results.reduced, dtype="i64")),
     "max|min": _valued("self dim", results.extreme),
     "linalg_vector_norm": _valued("self ord dim keepdim dtype", results.reduced),
     "cumsum": _valued("self dim dtype", results.running_total),

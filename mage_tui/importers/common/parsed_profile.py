@@ -4,7 +4,7 @@ import enum
 import functools
 import re
 import tempfile
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
@@ -43,6 +43,8 @@ _IDLE_OPS = re.compile(
     r"|resize_|set_|result_type|lift_fresh|resolve_(conj|neg)|is_same_size|record_stream)"
 )
 
+Progress = Callable[[float], None]
+"""Is told how much is done, from 0 to 1."""
 Key = TypeVar("Key", bound=Hashable)
 
 
@@ -209,3 +211,8 @@ def api_of(function: str) -> Api:
     if function.startswith(("cuLaunch", "hipModuleLaunch")):
         return Api.DRIVER
     return Api.RUNTIME if re.search("Launch|Mem(cpy|set|Prefetch)", function) else Api.UNKNOWN
+
+
+def part_of(progress: Progress, start: float, end: float) -> Progress:
+    """For a stage of the work that takes it from `start` to `end`."""
+    return lambda share: progress(start + min(share, 1.0) * (end - start))

@@ -1,6 +1,6 @@
 """Writes one or several captures as one session, on one clock and in the order of time."""
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, fields, replace
@@ -16,14 +16,12 @@ from mage_tui.devices.calibration import measured_roofs
 from mage_tui.errors import MageError
 from mage_tui.importers.common.host_calls import groups
 from mage_tui.importers.common.launch_joining import INDEX_STEP, Joined
-from mage_tui.importers.common.parsed_profile import SPAN, Capture, Spool
+from mage_tui.importers.common.parsed_profile import SPAN, Capture, Progress, Spool, part_of
 from mage_tui.importers.common.variants import Variants
 from mage_tui.importers.refusals import NoLaunches
 from mage_tui.records import Clock, Device, RecordedInterval
 from mage_tui.store.write.edge_writer import KEPT_RANGES
 from mage_tui.store.write.writer import SessionWriter
-
-Progress = Callable[[float], None]
 
 LAUNCHES_A_COMMIT = 1 << 17
 LONGEST_SESSION_NS = 1 << 58
@@ -255,8 +253,8 @@ def deliver(capture: Capture, writer: SessionWriter, progress: Progress, started
         assembly.add(capture, progress)
         return
     with assembling(writer) as assembly:
-        assembly.add(capture, lambda share: progress(share / 2))
-        assembly.write(lambda share: progress((1 + share) / 2), started_at)
+        assembly.add(capture, part_of(progress, 0, 0.5))
+        assembly.write(part_of(progress, 0.5, 1), started_at)
 
 
 def use_device(writer: SessionWriter, device: Device, known_id: int | None = None) -> int:

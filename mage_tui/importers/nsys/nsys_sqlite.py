@@ -18,9 +18,11 @@ from mage_tui.importers.common.parsed_profile import (
     Api,
     Capture,
     Config,
+    Progress,
     RecordedOp,
     api_of,
     launches_nothing,
+    part_of,
 )
 from mage_tui.importers.common.session_builder import deliver
 from mage_tui.importers.nsys.nsys_tables import Tables, describe_run, pid_of
@@ -56,24 +58,22 @@ def recognises(head: bytes) -> bool:
     return head.startswith(b"SQLite format 3\0") and not is_session(head)
 
 
-def read(
-    path: Path, writer: SessionWriter, progress: Callable[[float], None], *, started_at: float | None = None
-) -> None:
+def read(path: Path, writer: SessionWriter, progress: Progress, *, started_at: float | None = None) -> None:
     """`started_at` is the Unix time from which the session counts. Otherwise that is when nsys started."""
     with Capture(path, "nsys") as capture:
         try:
             with closing(Tables(path)) as tables:
-                _Export(tables, capture, lambda share: progress(share * READING_SHARE)).read()
+                _Export(tables, capture, part_of(progress, 0, READING_SHARE)).read()
         except (sqlite3.DatabaseError, TypeError, ValueError, OverflowError) as error:
             reason = error if isinstance(error, sqlite3.Error) else "a value is not of its column's type"
             raise InvalidFile(f"{path} is damaged ({reason}).", "Copy or export it again.") from error
         if not capture.epoch_ns and started_at is not None:
             capture.epoch_ns = round(started_at * 1e9)
-        deliver(capture, writer, lambda share: progress(READING_SHARE + share * (1 - READING_SHARE)), started_at)
+        deliver(capture, writer, part_of(progress, READING_SHARE, 1), started_at)
 
 
 class _Export:
-    def __init__(self, tables: Tables, capture: Capture, progress: Callable[[float], None]) -> None:
+    def __init__(self, tables: Tables, capture: Capture, progress: Progress) -> None:
         self._tables, self._capture, self._progress = tables, capture, progress
         self._string = functools.lru_cache(maxsize=1 << 14)(tables.string)
         self._thread = functools.cache(lambda global_id: capture.thread_number(pid_of(global_id), global_id))

@@ -3,14 +3,13 @@
 import json
 import re
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
-from mage_tui.importers.common.parsed_profile import Capture
+from mage_tui.importers.common.parsed_profile import Capture, Progress, part_of
 from mage_tui.importers.common.session_builder import deliver
 from mage_tui.importers.refusals import NoLaunches
 from mage_tui.importers.torch.json_stream import GZIP, TraceFile
@@ -40,10 +39,10 @@ def recognises(head: bytes) -> bool:
     return re.match(r'\{\s*"|\[\s*\{', start) is not None and (has_keys or not is_whole)
 
 
-def read(path: Path, writer: SessionWriter, progress: Callable[[float], None]) -> None:
+def read(path: Path, writer: SessionWriter, progress: Progress) -> None:
     with Capture(path, "trace") as capture:
         with path.open("rb") as file:
-            trace, sorter = TraceFile(path, file, lambda share: progress(share * READING_SHARE)), Sorter(capture)
+            trace, sorter = TraceFile(path, file, part_of(progress, 0, READING_SHARE)), Sorter(capture)
             for events in trace.events(DECODER):
                 sorter.add(events)
             header = trace.rest(Header)
@@ -57,7 +56,7 @@ def read(path: Path, writer: SessionWriter, progress: Callable[[float], None]) -
         if not sorter.has_fractions:
             capture.note("The trace has whole microseconds only, so the times of short kernels are rough.")
         del trace, sorter
-        deliver(capture, writer, lambda share: progress(READING_SHARE + share * (1 - READING_SHARE)))
+        deliver(capture, writer, part_of(progress, READING_SHARE, 1))
 
 
 class GpuProperties(msgspec.Struct, rename="camel"):
