@@ -124,7 +124,8 @@ def main() -> None:
     replies, sys.stdout = sys.stdout.buffer, sys.stderr
 
     def reply(message: Reply) -> None:
-        replies.write(msgspec.json.encode(message, enc_hook=_plain_number) + b"\n")
+        # A cost may hold NumPy's numbers.
+        replies.write(msgspec.json.encode(message, enc_hook=lambda scalar: scalar.item()) + b"\n")
         replies.flush()
 
     inbox = _Inbox()
@@ -135,8 +136,3 @@ def main() -> None:
         cost = _count(counter, launch, inbox.budget_s)
         signal.setitimer(signal.ITIMER_PROF, 0)
         reply(Reply(number, cost))
-
-
-def _plain_number(scalar: object) -> object:
-    """For NumPy's."""
-    return scalar.item()  # type: ignore[attr-defined]

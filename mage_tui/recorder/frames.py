@@ -47,11 +47,6 @@ def is_possible(start_ns: Any, duration_ns: Any) -> Any:
     return (start_ns > 0) & (start_ns < LATEST_NS) & (duration_ns >= 0) & (duration_ns < LONGEST_NS)
 
 
-def check_span(start_ns: int, duration_ns: int) -> None:
-    if not is_possible(start_ns, duration_ns):
-        raise WireError("an impossible time")
-
-
 def checked_count(number: int) -> int:
     if not 0 <= number < 1 << 48:
         raise WireError("an impossible count")

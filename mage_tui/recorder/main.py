@@ -57,7 +57,7 @@ class Recorder:
         self._ending: dict[str, Any] = {"status": "lost"}
         self._deadline: float | None = None
         self._saver = Saver(self._writer, self._folder, self._note)
-        self._publisher = Publisher(self._folder, Path(plan.target))
+        self.publisher = Publisher(self._folder, Path(plan.target))
         self._windows = Windows(self._folder.database, self._writer.connection, self._note)
         self._tool_run = None
         if plan.tool is not None:
@@ -66,9 +66,6 @@ class Recorder:
             self._tool_run = ToolRun(plan, plan.tool, self._writer, self._note)
         for text in plan.notes:
             self._note(text)
-
-    def publish_soon(self) -> None:
-        self._publisher.hurry()
 
     def run(self) -> None:
         self._commit()
@@ -80,7 +77,7 @@ class Recorder:
             shutil.rmtree(self._folder.path, ignore_errors=True)
             return
         while not self._is_over():
-            self._publisher.keep_up()
+            self.publisher.keep_up()
             commit_at = time.monotonic() + max(COMMIT_PERIOD_S, self._writer.rest_s)
             while (wait := commit_at - time.monotonic()) > 0 and not self._has_heard_all():
                 for key, _ in self._selector.select(wait):
@@ -90,7 +87,7 @@ class Recorder:
             if self._tool_run is not None:
                 self._tool_run.keep_up()
             self._commit()
-            if failure := self._publisher.failure:
+            if failure := self.publisher.failure:
                 self._note(f"For a time the copy at {self._plan.target} could not be kept up to date ({failure}).")
         self._finish()
 
@@ -139,16 +136,16 @@ class Recorder:
     def _show_progress(self) -> None:
         if self._saver.has_room():
             self._writer.commit()
-        self._publisher.keep_up()
+        self.publisher.keep_up()
 
     def _finish(self) -> None:
         self._server.hang_up()
         if self._ending["status"] == "lost":
             self._note(NO_OWNER)
         self._commit(last=True)
-        if self._publisher.is_hurried:
+        if self.publisher.is_hurried:
             # The last costs take a while, and are worth less than the launches and the status.
-            self._publisher.publish_now(**self._ending)
+            self.publisher.publish_now(**self._ending)
         self._sampler.stop()
         if self._tool_run is not None:
             # After the sampler's last word on the GPUs, which the report's are matched with.
@@ -158,10 +155,10 @@ class Recorder:
         self._commit(last=True, **self._ending)
         if self._windows.finish():
             self._commit(last=True, **self._ending)
-        published = self._publisher.publish_now(live_folder=None)
+        published = self.publisher.publish_now(live_folder=None)
         self._writer.close()
         if not published:
-            sys.exit(f"Cannot write {self._plan.target}: {self._publisher.failure}")
+            sys.exit(f"Cannot write {self._plan.target}: {self.publisher.failure}")
         if self._tool_run is not None and self._tool_run.has_attached and self._ending["status"] != "failed":
             # It was only a means to another session's counters, and must not become the `last` run.
             claims.unlist(self._plan.session.id)
@@ -178,7 +175,7 @@ def main() -> None:
     sweeper.start()
     # A scheduler signals every process of a job. The recorder ends when the program does, and not before.
     # So all signals stay blocked, as they have been from its start, but the one that says that time is short.
-    signal.signal(signal.SIGTERM, lambda *_: recorder.publish_soon())
+    signal.signal(signal.SIGTERM, lambda *_: recorder.publisher.hurry())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
     recorder.run()
     sweeper.join(SWEEP_GRACE_S)

@@ -113,7 +113,8 @@ class Process:
             (self._watermark,) = wire.NUMBER.unpack(payload)
         elif kind == wire.TIMED:
             for call, start, duration, ordinal, tuning in wire.TIMED_FIELDS.iter_unpack(payload):
-                frames.check_span(start, max(duration, 0))
+                if not frames.is_possible(start, max(duration, 0)):
+                    raise WireError("an impossible time")
                 variant = self._described.timed_variant(call, ordinal)
                 self._timed.append((start, max(duration, 0), variant, NO_STREAM, self.pid, bool(tuning), start))
                 self._undrained[wire.AGENT] = start + max(duration, 0)

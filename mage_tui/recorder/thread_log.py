@@ -2,7 +2,6 @@
 
 import bisect
 from collections import defaultdict
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -34,18 +33,16 @@ class Buffer(NamedTuple):
     op_ids: frozenset[int] = frozenset()
 
 
-@dataclass(frozen=True)
-class Joined:
+class Joined(NamedTuple):
     records: Array
     calls: Array
     """The agent's id for each record's launch, or 0."""
     tuning: Array
-    op_calls: Array = field(default_factory=lambda: np.zeros(0, np.uint64))
+    op_calls: Array
     """The bits of the op's mark that each was launched under, or 0."""
 
 
-@dataclass(frozen=True)
-class Calls:
+class Calls(NamedTuple):
     """By the agent's id. Names are the collector's ids, or NO_NAME for a kernel that has left no record yet."""
 
     names: Array
