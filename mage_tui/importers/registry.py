@@ -9,7 +9,8 @@ from typing import NamedTuple, Protocol, cast
 
 from mage_tui import text
 from mage_tui.errors import FileError, MageError, NotFound
-from mage_tui.importers.common.parsed_profile import Progress, part_of
+from mage_tui.importers.common.parsed_profile import Progress as Progress
+from mage_tui.importers.common.parsed_profile import part_of
 from mage_tui.importers.common.session_builder import assembling
 from mage_tui.importers.refusals import NoLaunches, NotAProfile
 from mage_tui.records import Clock, clocks

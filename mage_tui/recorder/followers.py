@@ -4,15 +4,12 @@ import queue
 import threading
 import time
 from dataclasses import replace
-
-from mage_tui.devices.monitor import open_monitor
-from mage_tui.recorder.catalog import Catalog
-from mage_tui.records import Device, GpuSample
-from mage_tui.store.write.writer import SessionWriter
-import time
 from pathlib import Path
 
 from mage_tui import masking
+from mage_tui.devices.monitor import open_monitor
+from mage_tui.recorder.catalog import Catalog
+from mage_tui.records import Device, GpuSample
 from mage_tui.store.live.live_folder import LiveFolder
 from mage_tui.store.live.output_log import OutputLog, kept_secrets
 from mage_tui.store.write.writer import SessionWriter
@@ -23,6 +20,7 @@ MOST_BYTES_PER_SECOND = 2 << 20
 """A flood is looked at less often. Nearly all of it would only be pushed out of the session again."""
 LONGEST_TURN_S = 0.03
 """Launches must not wait while a flood is masked."""
+
 
 class Sampler:
     """Samples the GPUs on a thread of its own, since a struggling driver can take seconds to answer."""
@@ -71,6 +69,7 @@ class Sampler:
             if self._stop.wait(SAMPLING_PERIOD_S):
                 break
         monitor.close()
+
 
 class OutputFollower:
     """Follows the supervisor's log while the program runs."""

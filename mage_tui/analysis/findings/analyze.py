@@ -14,7 +14,6 @@ from mage_tui.analysis.findings.slow_kernels import kernel_findings
 from mage_tui.analysis.findings.transfers import communication, exposed_copies, pageable_copies, ranks_of
 from mage_tui.analysis.steps.find_steps import leading_steps
 from mage_tui.analysis.trace.window import Columns, Trace
-from mage_tui.records import clocks
 from mage_tui.snapshot import Analysis, Finding
 
 MOST_PER_RULE = 3
@@ -80,9 +79,7 @@ def _scope_notes(scope: Scope, extra_ns: int) -> Iterator[str]:
         yield scope.note + (" Compilation and autotuning are analysed over the whole time." if is_prepared else "")
     if extra_ns:
         yield (f"The time analysed includes {text.duration(extra_ns)} of recompilation or retuning from outside it.")
-    if not scope.has_true_clock and not any(
-        clocks.traits(kernel.clock).on_gpu for kernel in scope.trace.kernels.values()
-    ):
+    if not scope.has_true_clock and not any(clock.on_gpu for clock in scope.trace.clocks):
         yield "Under the interpreter, times are the CPU's; strides, spills, grids and idle time are not analysed."
     elif not scope.has_true_clock:
         yield "This clock cannot measure idle time, so gaps, fusion and communication are not analysed."
