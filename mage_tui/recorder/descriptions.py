@@ -173,8 +173,7 @@ class Descriptions:
             if key not in self._variants:
                 call, op = self.calls.get(int(calls[example])), self._attribution.ops.get(int(ops[example]))
                 self._variants[key] = self._recorded_variant(records[example], call, op)
-        variants: Array = np.array([self._variants[key] for key in keys.tolist()], np.uint32)[kinds]
-        return variants
+        return np.array([self._variants[key] for key in keys.tolist()], np.uint32)[kinds]
 
     def _recorded_variant(self, record: np.void, call: CallMessage | None, op: Op | None) -> int:
         symbol = self.symbols[int(record["name"])]

@@ -98,8 +98,7 @@ def _stalls_of(durations: Array) -> Stalls:
 
 def _capped(sizes: Array) -> Array:
     """Cuts the longest down to the second longest, since only that much of it is seen to recur."""
-    capped: Array = np.minimum(sizes, np.sort(sizes)[-2] if len(sizes) > 1 else 0)
-    return capped
+    return np.minimum(sizes, np.sort(sizes)[-2] if len(sizes) > 1 else 0)
 
 
 def _series(places: Array, sizes: Array, count: int) -> tuple[int, Array] | None:

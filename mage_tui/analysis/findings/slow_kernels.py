@@ -104,8 +104,7 @@ def _variants_alone(scope: Scope) -> Array:
             overlaps[:-1], np.minimum(own.end[:-1], _busy_until(own.start, own.end)) - own.start[1:]
         )
         shared += np.bincount(own.variant, np.clip(overlaps, 0, own.duration), size)
-    is_alone: Array = 2 * shared < np.bincount(kernels.variant, kernels.duration, size)
-    return is_alone
+    return 2 * shared < np.bincount(kernels.variant, kernels.duration, size)
 
 
 def _busy_until(starts: Array, ends: Array) -> Array:

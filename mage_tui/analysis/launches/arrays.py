@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
-Item, Key = TypeVar("Item"), TypeVar("Key")
+Item = TypeVar("Item")
+Key = TypeVar("Key")
 
 LAUNCH = np.dtype(
     [("start", "<i8"), ("duration", "<i8"), ("variant", "<u4"), ("stream", "<u4"), ("pid", "<u4"), ("tuning", "?")]

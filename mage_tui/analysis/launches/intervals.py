@@ -53,8 +53,7 @@ def covered(starts: Array, ends: Array, by: Intervals) -> Array:
         total: Array = earlier[latest] + np.clip(moments - by[0][latest], 0, lengths[latest])
         return total
 
-    difference: Array = until(ends) - until(starts)
-    return difference
+    return until(ends) - until(starts)
 
 
 def clipped(intervals: Intervals, start: int, end: int) -> Intervals:

@@ -112,8 +112,7 @@ def _replay_marks(trace: Trace, launched: Launched, replays: Array, is_imported:
 
     def followed_by(is_wanted: Callable[[Kernel], object]) -> Array:
         wanted = by_variant(trace, lambda kernel, _: bool(is_wanted(kernel)))[launched.launches.variant]
-        followed: Array = launched.sums(wanted, afterwards) > 0
-        return followed
+        return launched.sums(wanted, afterwards) > 0
 
     # Inference engines cut a model at its attention, which runs eagerly between the pieces.
     is_piece = followed_by(lambda kernel: _ATTENTION.search(kernel.full_name))
@@ -151,8 +150,7 @@ def _ranges_around(trace: Trace, replays: Array) -> Marks | None:
     ranges = trace.ranges[(trace.ranges["pid"] == replays["pid"][0]) & (trace.ranges["end_order"] != OPEN)]
 
     def held(by: Array) -> Array:
-        counts: Array = np.searchsorted(replays["begin"], by["end"]) - np.searchsorted(replays["begin"], by["begin"])
-        return counts
+        return np.searchsorted(replays["begin"], by["end"]) - np.searchsorted(replays["begin"], by["begin"])
 
     ranges, found = ranges[held(ranges) > 1], []
     for pattern, names in families(trace.range_names, np.unique(ranges["name"]).tolist()).items():

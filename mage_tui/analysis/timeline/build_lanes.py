@@ -218,5 +218,4 @@ def _greatest(values: Array, groups: Array) -> Array:
     """The position of the first greatest value in each group; `groups` are the positions at which they begin."""
     peaks = np.repeat(np.maximum.reduceat(values, groups), np.diff(groups, append=len(values)))
     at_peak = np.flatnonzero(values == peaks)
-    positions: Array = at_peak[np.searchsorted(at_peak, groups)]
-    return positions
+    return at_peak[np.searchsorted(at_peak, groups)]

@@ -101,8 +101,7 @@ class Columns:
 
     @cached_property
     def duration(self) -> Array:
-        duration: Array = self.end - self.start
-        return duration
+        return self.end - self.start
 
     @cached_property
     def busy(self) -> Intervals:
@@ -110,8 +109,7 @@ class Columns:
 
     @cached_property
     def is_compute(self) -> Array:
-        is_compute: Array = ~(self.is_copy | self.is_communication | self.tuning)
-        return is_compute
+        return ~(self.is_copy | self.is_communication | self.tuning)
 
     @cached_property
     def pids(self) -> list[int]:
