@@ -3,15 +3,18 @@
 import enum
 import functools
 import re
-from collections.abc import Hashable
+import tempfile
+from collections.abc import Callable, Hashable, Iterator
 from pathlib import Path
 from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 
+from mage_tui.analysis.launches.arrays import Array
 from mage_tui.errors import MageError
-from mage_tui.importers.common.spool import Spool
 from mage_tui.records import Clock, Device, Dim3
+
+PART = 1 << 16
 
 RAW_LAUNCH = np.dtype(
     [
@@ -40,7 +43,43 @@ _IDLE_OPS = re.compile(
     r"|resize_|set_|result_type|lift_fresh|resolve_(conj|neg)|is_same_size|record_stream)"
 )
 
+Progress = Callable[[float], None]
+"""Is told how much is done, from 0 to 1."""
 Key = TypeVar("Key", bound=Hashable)
+
+
+class Spool:
+    """Records spooled to an unnamed file, so that memory does not grow with the input and nothing is left behind."""
+
+    def __init__(self, dtype: np.dtype[Any]) -> None:
+        self._dtype, self._count = dtype, 0
+        self._file = tempfile.TemporaryFile(prefix="mage-tui-")  # noqa: SIM115
+
+    def __len__(self) -> int:
+        return self._count
+
+    def add(self, records: Array | list[Any]) -> None:
+        self._file.seek(self._count * self._dtype.itemsize)
+        self._file.write(np.asarray(records, self._dtype).tobytes())
+        self._count += len(records)
+
+    def read(self, first: int, stop: int) -> Array:
+        records = np.empty(max(min(stop, self._count) - first, 0), self._dtype)
+        self._file.seek(first * self._dtype.itemsize)
+        self._file.readinto(records.view(np.uint8).data)
+        return records
+
+    def parts(self) -> Iterator[Array]:
+        return (self.read(first, first + PART) for first in range(0, self._count, PART))
+
+    def column(self, name: str) -> Array:
+        column = np.empty(self._count, self._dtype[name])
+        for first in range(0, self._count, PART):
+            column[first : first + PART] = self.read(first, first + PART)[name]
+        return column
+
+    def close(self) -> None:
+        self._file.close()
 
 
 class Api(enum.IntEnum):
@@ -172,3 +211,8 @@ def api_of(function: str) -> Api:
     if function.startswith(("cuLaunch", "hipModuleLaunch")):
         return Api.DRIVER
     return Api.RUNTIME if re.search("Launch|Mem(cpy|set|Prefetch)", function) else Api.UNKNOWN
+
+
+def part_of(progress: Progress, start: float, end: float) -> Progress:
+    """For a stage of the work that takes it from `start` to `end`."""
+    return lambda share: progress(start + min(share, 1.0) * (end - start))
