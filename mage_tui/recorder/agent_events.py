@@ -1,7 +1,8 @@
 """Each kind of event that the agent sends, with the type of its payload and its handler.
 
-A new kind is a call of `agent.send_event(kind, **fields)` and a row in EVENTS. With `_store` as its handler it goes
-into the session as it is. Payloads come from the program, so their types should bound any number that is used.
+A new kind is a call of `agent.send_event(kind, **fields)` and a row in EVENTS. To be kept as it is, by `_store`, it
+must be a `records.Event` with a table in store/format/schema.py.
+Payloads come from the program, so their types should bound any number that is used.
 """
 
 from collections.abc import Callable
@@ -30,7 +31,7 @@ class RankMessage(msgspec.Struct):
 
 
 def _store(sender: Sender, record: Any) -> None:
-    """Takes a dataclass with `pid`, `start_ns` on the monotonic clock, and optionally `duration_ns`."""
+    """Takes an Event whose `start_ns` is on the monotonic clock."""
     sender.catalog.add_event(replace(record, pid=sender.pid))
 
 

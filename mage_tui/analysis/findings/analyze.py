@@ -84,4 +84,4 @@ def _scope_notes(scope: Scope, extra_ns: int) -> Iterator[str]:
     elif not scope.has_true_clock:
         yield "This clock cannot measure idle time, so gaps, fusion and communication are not analysed."
     elif scope.trace.has_gaps:
-        yield "Some launches are missing, so idle time and communication are not analysed, and counts may be low."
+        yield "Not all launches were recorded, so idle time and communication are not analysed, and counts may be low."

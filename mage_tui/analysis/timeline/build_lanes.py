@@ -51,7 +51,7 @@ def timeline_of(trace: Trace, span_ns: tuple[int, int] | None, columns: int, ext
         idle_lanes, busy_share = _idle_lanes(trace, launches, devices, edges, names)
         lanes += idle_lanes
         if trace.has_gaps:
-            notes.append("Some launches are missing, so the GPU may have been busy where none is shown.")
+            notes.append("Not all launches were recorded, so the GPU may have been busy where none is shown.")
     return Timeline(start_ns, end_ns, extent_ns, tuple(lanes), busy_share, " ".join(notes) or None)
 
 
