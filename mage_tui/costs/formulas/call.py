@@ -103,9 +103,6 @@ class Call:
         """The first that is there, since overloads name their arguments differently."""
         return self.tensors(*names)[0]
 
-    def has_tag(self, tag: str) -> bool:
-        return tag in self.facts.get("tags", ())
-
     def read_bytes(self, *but: str) -> int:
         return distinct_bytes(each for each in self.inputs if each.name not in but)
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from mage_tui.costs.call_records import OpCall
-from mage_tui.costs.formulas import attention, elementwise, indexing, products, reductions
+from mage_tui.costs.formulas import elementwise, indexing, products
 from mage_tui.costs.formulas.call import Call, Formula, NoFormula
 from mage_tui.records import Argument, Cost, Op
 
-FORMULAS = products.FORMULAS | attention.FORMULAS | elementwise.FORMULAS | reductions.FORMULAS | indexing.FORMULAS
+FORMULAS = products.FORMULAS | elementwise.FORMULAS | indexing.FORMULAS
 MOST_LISTED = 4
 """Of the tensors in one list."""
 ONLY_IF_ZERO = ("beta", "dropout_p", "weight_decay", "momentum")
@@ -52,7 +52,7 @@ def _cost_of(described: OpCall) -> Cost:
         raise NoFormula(reason)
     call = Call(described)
     formula = _formula_named(call.name) if call.namespace == "aten" else None
-    if formula is None and call.has_tag("pointwise"):
+    if formula is None and "pointwise" in call.facts.get("tags", ()):
         formula = elementwise.pointwise
     if formula is None:
         raise NoFormula("there is no formula for it")

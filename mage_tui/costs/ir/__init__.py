@@ -1,5 +1,5 @@
-"""The FLOPs and bytes of a Triton launch, from its TTIR. `cost.cost_of` is the way in.
+"""The FLOPs and bytes of a Triton launch, from its TTIR. `launch_cost.cost_of` is the way in.
 
-`trace` runs the kernel once on symbols, so that each address and mask becomes a formula in program ids, loop counters
+`accesses` runs the kernel once on symbols, so each address and mask becomes a formula in program ids, loop counters
 and lanes. `spaces` simplifies those, `points` counts them, and `footprint` measures the union of what they touch.
 """

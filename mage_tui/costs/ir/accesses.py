@@ -5,16 +5,30 @@ import graphlib
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from mage_tui.costs.ir import loops
 from mage_tui.costs.ir.algebra import apply, either, every, negation, substitute
 from mage_tui.costs.ir.expr import FALSE, TRUE, Expr, Unknown, lanes, variable
 from mage_tui.costs.ir.flops import Work, work_of
 from mage_tui.costs.ir.limits import Budget, Uncountable
-from mage_tui.costs.ir.memory import Access, Descriptor, Scope, Value, Values, as_expr, bases_in, targets, unknown
+from mage_tui.costs.ir.memory import (
+    DESCRIPTOR_OPS,
+    POINTER_OPS,
+    Access,
+    Descriptor,
+    Scope,
+    Value,
+    Values,
+    as_expr,
+    bases_in,
+    indices_of,
+    mask_of,
+    relevant_values,
+    targets,
+    unknown,
+)
 from mage_tui.costs.ir.parse import Block, Module, Op, Type
-from mage_tui.costs.ir.relevance import DESCRIPTOR_OPS, POINTER_OPS, indices_of, mask_of, relevant_values
 from mage_tui.costs.ir.symbolic_values import results_of
 from mage_tui.records import Dim3
 
@@ -24,19 +38,13 @@ Path = tuple[Expr, ...]
 """The conditions of the branches that lead to a block."""
 
 
-@dataclass(frozen=True, slots=True)
 class Program:
     """What is known of a kernel before it is launched."""
 
-    module: Module
-    relevant: dict[Op, frozenset[str]]
-    work: dict[Op, Work | None]
-
-    @classmethod
-    def of(cls, module: Module) -> "Program":
-        functions = module.functions.values()
-        work = {op: work_of(op) for function in functions for op in function.inner()}
-        return cls(module, {function: relevant_values(function) for function in functions}, work)
+    def __init__(self, module: Module) -> None:
+        self.module, functions = module, module.functions.values()
+        self.work = {op: work_of(op) for function in functions for op in function.inner()}
+        self.relevant = {function: relevant_values(function) for function in functions}
 
 
 class Tracer:

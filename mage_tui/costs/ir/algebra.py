@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mage_tui.costs.ir.evaluate import compute, signed
-from mage_tui.costs.ir.expr import FALSE, TRUE, Atom, Expr, atom_of, linear
+from mage_tui.costs.ir.expr import FALSE, TRUE, Atom, Expr, atom_of, compute, linear, signed
 
 Build = Callable[..., Expr]
 INT64 = (-(1 << 63), (1 << 63) - 1)

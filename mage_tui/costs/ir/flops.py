@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from mage_tui.costs.ir.limits import Uncountable
+from mage_tui.costs.ir.memory import DESCRIPTOR_OPS, POINTER_OPS
 from mage_tui.costs.ir.parse import Op, Type
-from mage_tui.costs.ir.relevance import DESCRIPTOR_OPS, POINTER_OPS
 
 _ORDINARY = {"f16": "fp16", "bf16": "bf16", "f32": "fp32", "f64": "fp64"}
 _TENSOR = {"f16": "fp16 tensor", "bf16": "bf16 tensor", "f64": "fp64 tensor", "i8": "int8 tensor"}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mage_tui.costs.ir.evaluate import Array
+from mage_tui.costs.ir.expr import Array
 from mage_tui.costs.ir.limits import Budget, TooLarge
 
 FEW_RUNS = 1 << 13

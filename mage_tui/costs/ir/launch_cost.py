@@ -10,8 +10,7 @@ from mage_tui.costs.ir.flops import Work
 from mage_tui.costs.ir.limits import Budget, TooLarge, Uncountable, listed
 from mage_tui.costs.ir.memory import bind
 from mage_tui.costs.ir.parse import parse
-from mage_tui.costs.ir.strided import heaviest_strided
-from mage_tui.costs.ir.traffic import Tally
+from mage_tui.costs.ir.traffic import Tally, heaviest_strided
 from mage_tui.records import Cost
 
 MOST_KEPT_CHARACTERS = 4 << 20
@@ -35,7 +34,7 @@ def cost_of(launch: TritonLaunch, *, budget_s: float = 1.0) -> Cost:
 
 def _program_of(ttir: str, budget: Budget) -> Program:
     if ttir not in _programs:
-        program = Program.of(parse(ttir, budget))
+        program = Program(parse(ttir, budget))
         while _programs and sum(map(len, _programs)) + len(ttir) > MOST_KEPT_CHARACTERS:
             _programs.popitem(last=False)
         _programs[ttir] = program

@@ -14,8 +14,21 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from mage_tui.costs.ir.algebra import apply, at_least, every, fits, inequalities, substitute, unwrapped, wrap
-from mage_tui.costs.ir.evaluate import Array, Table, axes, evaluate, tried_bounds
-from mage_tui.costs.ir.expr import ZERO, Atom, Expr, Unknown, in_order, lanes, variable, variables_of
+from mage_tui.costs.ir.expr import (
+    ZERO,
+    Array,
+    Atom,
+    Expr,
+    Table,
+    Unknown,
+    axes,
+    evaluate,
+    in_order,
+    lanes,
+    tried_bounds,
+    variable,
+    variables_of,
+)
 from mage_tui.costs.ir.limits import TooLarge, Uncountable
 from mage_tui.costs.ir.memory import Descriptor, Scope, Value, Values, as_expr, base_of, bases_in, unknown
 from mage_tui.costs.ir.parse import Op, Type

@@ -10,8 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from mage_tui.costs.ir.algebra import apply
-from mage_tui.costs.ir.evaluate import Array, Table, evaluate
-from mage_tui.costs.ir.expr import Atom, Expr, in_order, operations_in, variable, variables_of
+from mage_tui.costs.ir.expr import Array, Atom, Expr, Table, evaluate, in_order, operations_in, variable, variables_of
 from mage_tui.costs.ir.footprint import MOST_RUNS, Pattern, Runs
 from mage_tui.costs.ir.limits import Budget, TooLarge
 from mage_tui.costs.ir.spaces import Space

@@ -11,8 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from mage_tui.costs.ir.algebra import Build, apply, divide, fits, inequalities, substitute
-from mage_tui.costs.ir.evaluate import tried_bounds
-from mage_tui.costs.ir.expr import ZERO, Atom, Expr, in_order, operations_in, variable
+from mage_tui.costs.ir.expr import ZERO, Atom, Expr, in_order, operations_in, tried_bounds, variable
 from mage_tui.costs.ir.limits import Budget
 
 FEW_POINTS = 4096

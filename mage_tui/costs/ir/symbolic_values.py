@@ -1,12 +1,19 @@
-"""What each op without side effects gives. An integer is held as its signed value, but an i1 as 0 or 1."""
+"""What each op without side effects gives. An integer is held as its signed value, but an i1 as 0 or 1.
+
+Floats can end up in an address, as in resampling. Only single and double precision are followed.
+"""
 
 import math
 import re
-from collections.abc import Sequence
+import struct
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
 
-from mage_tui.costs.ir import floats
-from mage_tui.costs.ir.algebra import apply, at_least, divide, either, every, negation, substitute, wrap
-from mage_tui.costs.ir.expr import ZERO, Expr, lanes
+import numpy as np
+
+from mage_tui.costs.ir.algebra import INT64, apply, at_least, divide, either, every, negation, substitute, wrap
+from mage_tui.costs.ir.expr import ZERO, Array, Expr, lanes
 from mage_tui.costs.ir.parse import Op, Type
 
 _SIGNED = {
@@ -28,6 +35,36 @@ _UNSIGNED = {
     "arith.shrui": ("shift_right", "unsigned_shift_right"),
 }
 """The second is for 64-bit values that may have their top bit set."""
+_PRECISIONS: dict[str, Any] = {"f32": np.float32, "f64": np.float64}
+_FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "arith.addf": np.add,
+    "arith.subf": np.subtract,
+    "arith.mulf": np.multiply,
+    "arith.divf": np.divide,
+    "tt.precise_divf": np.divide,
+    "arith.negf": np.negative,
+    "arith.maxnumf": np.fmax,
+    "arith.minnumf": np.fmin,
+    "arith.maximumf": np.maximum,
+    "arith.minimumf": np.minimum,
+    "arith.extf": np.positive,
+    "arith.truncf": np.positive,
+    "arith.sitofp": np.positive,
+    "arith.fptosi": np.trunc,
+    "math.absf": np.abs,
+    "math.sqrt": np.sqrt,
+    "tt.precise_sqrt": np.sqrt,
+    **dict.fromkeys(("math.floor", "__nv_floorf", "__nv_floor"), np.floor),
+    **dict.fromkeys(("math.ceil", "__nv_ceilf", "__nv_ceil"), np.ceil),
+    **dict.fromkeys(("__nv_truncf", "__nv_trunc"), np.trunc),
+    **dict.fromkeys(("__nv_nearbyintf", "__nv_nearbyint"), np.rint),
+    "oeq": np.equal,
+    "une": np.not_equal,
+    "olt": np.less,
+    "ole": np.less_equal,
+    "ogt": np.greater,
+    "oge": np.greater_equal,
+}
 
 
 def results_of(op: Op, args: list[Expr]) -> list[Expr] | None:
@@ -35,7 +72,7 @@ def results_of(op: Op, args: list[Expr]) -> list[Expr] | None:
     if op.name == "tt.split":
         last = lanes(op.types[0].shape)[-1]
         return [substitute(args, {last: Expr(half)})[0] for half in (0, 1)]
-    for attempt in (_constant, _rearranged, _converted, _arithmetic, floats.result_of):
+    for attempt in (_constant, _rearranged, _converted, _arithmetic, _float_result):
         if (result := attempt(op, args)) is not None:
             return [result]
     return None
@@ -67,7 +104,7 @@ def _constant(op: Op, _args: list[Expr]) -> Expr | None:
     if found[1] in ("true", "false"):
         return Expr(int(found[1] == "true"))
     kind = op.types[-1]
-    return floats.literal(found[1], kind.element) if kind.is_float else narrowed(Expr(int(found[1])), kind.bits)
+    return _float_literal(found[1], kind.element) if kind.is_float else narrowed(Expr(int(found[1])), kind.bits)
 
 
 def _at(value: Expr, kind: Type, indices: Sequence[Expr]) -> Expr:
@@ -120,8 +157,6 @@ def _converted(op: Op, args: list[Expr]) -> Expr | None:
 
 
 def _arithmetic(op: Op, args: list[Expr]) -> Expr | None:
-    if op.name == "arith.select":
-        return apply("select", *args)
     if op.name == "tt.addptr":
         return args[0] + _signed(args[1], op.types[-1].bits) * op.types[0].element_bytes
     if not op.types or not 1 <= len(args) <= 2 or op.types[0].is_float:
@@ -189,3 +224,47 @@ def _compared(predicate: str, a: Expr, b: Expr, bits: int) -> Expr:
         alike = apply("select", at_least(a, ZERO), at_least(b, ZERO), negation(at_least(b, ZERO)))
         truth = apply("select", alike, truth, negation(truth))
     return truth if relation in ("ge", "le") else negation(truth)
+
+
+@dataclass(frozen=True, slots=True)
+class _FloatFunction:
+    name: str
+    takes: str
+    gives: str
+    low: int
+    high: int
+
+    def __call__(self, *args: Array) -> Any:
+        values: Any = args
+        if self.takes in _PRECISIONS:
+            values = [arg.view(np.float64).astype(_PRECISIONS[self.takes]) for arg in args]
+        result = np.asarray(_FLOAT_FUNCTIONS[self.name](*values))
+        if self.gives in _PRECISIONS:
+            return result.astype(_PRECISIONS[self.gives]).astype(np.float64).view(np.int64)
+        return np.clip(result.astype(np.int64), self.low, self.high)
+
+
+def float_constant(value: float, element: str) -> Expr | None:
+    if element not in _PRECISIONS:
+        return None
+    return Expr(struct.unpack("q", struct.pack("d", float(_PRECISIONS[element](value))))[0])
+
+
+def _float_literal(text: str, element: str) -> Expr | None:
+    if text.startswith("0x") and element in _PRECISIONS:
+        return float_constant(struct.unpack(">f" if element == "f32" else ">d", bytes.fromhex(text[2:]))[0], element)
+    return float_constant(float(text), element) if element in _PRECISIONS else None
+
+
+def _float_result(op: Op, args: list[Expr]) -> Expr | None:
+    name = op.keyword if op.name == "arith.cmpf" else op.attribute("symbol") or op.name
+    if name not in _FLOAT_FUNCTIONS or any(item.is_float and item.element not in _PRECISIONS for item in op.types):
+        return None
+    takes, gives = op.types[0], op.types[-1]
+    if op.name == "arith.cmpf":
+        return apply("float", *args, detail=_FloatFunction(name, takes.element, "i1", 0, 1))
+    if takes.element == "i1" or gives.element == "i1":
+        return None
+    half = 1 << (gives.bits - 1)
+    low, high = INT64 if gives.is_float else (-half, half - 1)
+    return apply("float", *args, detail=_FloatFunction(name, takes.element, gives.element, low, high))
