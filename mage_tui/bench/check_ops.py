@@ -18,9 +18,8 @@ def largest_error(results: Sequence[Tensor], references: Sequence[Tensor]) -> fl
     for result, reference in zip(results, references, strict=True):
         if result.shape != reference.shape:
             return float("inf")
-        error = (result.detach() - reference.detach()).abs().max().double() / reference.detach().abs().max().clamp(
-            1e-30
-        )
+        largest = reference.detach().abs().max().clamp(1e-30)
+        error = (result.detach() - reference.detach()).abs().max().double() / largest
         errors.append(float(error.nan_to_num(nan=float("inf"), posinf=float("inf"))))
     return max(errors)
 

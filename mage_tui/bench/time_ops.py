@@ -1,16 +1,19 @@
-"""Times one op at one size beside its peers."""
+"""Times one op at one size beside its peers, which are other implementations of it."""
 
+import importlib.util
 import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mage_tui.bench.check_ops import ALLOWED_ERROR, largest_error
-from mage_tui.bench.op_cases import OPS, Maker, Op, Size, as_tuple, gradients
-from mage_tui.bench.peers import Peer, peers_of
+from mage_tui.bench.op_cases import OPS, Function, Maker, Op, Size, as_tuple, gradients
 from mage_tui.check.timing.estimates import median_of, speedup
 from mage_tui.check.timing.turns import Sampler, take_turns
 from mage_tui.records.library_results import BenchRow, Direction, Timing
@@ -18,6 +21,53 @@ from mage_tui.records.library_results import BenchRow, Direction, Timing
 OURS = "mage-tui"
 Clock = Callable[[Callable[[], object], Callable[[], object]], Sampler]
 """Takes a call, and what must run before each."""
+
+
+class Peer(NamedTuple):
+    function: Function
+    overwrites: bool = False
+    """It works in place, so each call needs fresh copies."""
+    arranged: Callable[[list[Tensor]], list[Tensor]] = list
+    """The inputs as it wants them, which is not timed."""
+
+
+_LIGER: dict[str, tuple[str, str, tuple[Any, ...]]] = {
+    "silu_mul": ("swiglu", "LigerSiLUMulFunction", ()),
+    "softmax": ("softmax", "LigerSoftmaxFunction", ()),
+    "rmsnorm": ("rms_norm", "LigerRMSNormFunction", (1e-6,)),
+    "layernorm": ("layer_norm", "LigerLayerNormFunction", (1e-5,)),
+    "rope": ("rope", "LigerRopeFunction", ()),
+}
+
+
+def peers_of(name: str, op: Op) -> dict[str, Peer]:
+    if name in ("matmul", "bmm"):
+        return {"cuBLAS": Peer(op.plain)}
+    if name in ("flash_attention", "decode"):
+        backends = {"flash": SDPBackend.FLASH_ATTENTION, "cuDNN": SDPBackend.CUDNN_ATTENTION}
+        return {title: Peer(sdpa_kernel(backend)(op.plain)) for title, backend in backends.items()}
+    # Afresh and for this one size, which is torch.compile at its best.
+    torch.compiler.reset()
+    source, arranged = (_rope_by_whole_tables, _with_whole_tables) if name == "rope" else (op.plain, list)
+    compiled = torch.compile(lambda *inputs: source(*inputs), dynamic=False, fullgraph=True)
+    peers = {"eager": Peer(op.plain), "compile": Peer(compiled, arranged=arranged)}
+    if name in _LIGER and importlib.util.find_spec("liger_kernel"):
+        peers["Liger"] = Peer(partial(_liger, name), overwrites=True, arranged=arranged)
+    return peers
+
+
+def _with_whole_tables(inputs: list[Tensor]) -> list[Tensor]:
+    return [*inputs[:2], *(torch.cat((each, each), -1) for each in inputs[2:])]
+
+
+def _rope_by_whole_tables(q: Tensor, k: Tensor, cos: Tensor, sin: Tensor) -> list[Tensor]:
+    """As Hugging Face's models have it. torch.compile makes a faster kernel of this than of half tables."""
+    return [x * cos + torch.cat((-x.chunk(2, -1)[1], x.chunk(2, -1)[0]), -1) * sin for x in (q, k)]
+
+
+def _liger(name: str, *inputs: Tensor) -> Any:
+    module, function, options = _LIGER[name]
+    return getattr(importlib.import_module(f"liger_kernel.ops.{module}"), function).apply(*inputs, *options)
 
 
 class Candidate:

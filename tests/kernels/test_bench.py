@@ -11,7 +11,7 @@ from twins import DEVICE, on_a_gpu
 from mage_tui.api.library import share_of_roof
 from mage_tui.bench import time_ops
 from mage_tui.bench.op_cases import OPS, Maker
-from mage_tui.bench.peers import Peer
+from mage_tui.bench.time_ops import Peer
 from mage_tui.devices.peaks import prediction_for
 from mage_tui.errors import MageError
 from mage_tui.records.library_results import Bench, BenchRow, Timing
