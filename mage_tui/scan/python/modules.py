@@ -30,8 +30,7 @@ class Module:
 
 def parse(text: str) -> ast.Module:
     """Raises SyntaxError for all that cannot be parsed."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with warnings.catch_warnings(action="ignore"):
         try:
             return ast.parse(text)
         except (RecursionError, MemoryError):

@@ -140,11 +140,8 @@ class Names:
         # A decorator that is called by hand, such as `triton.autotune(...)(kernel)`, stands for what it was given.
         is_decorator = isinstance(call.func, ast.Call) or self.compiler(call.func, module, scope)
         # Numba's takes a signature in the function's place.
-        if (
-            call.args
-            and not isinstance(call.args[0], ast.Constant)
-            and (is_decorator or any(map(_PASSES_ON.search, names)))
-        ):
+        takes_function = call.args and not isinstance(call.args[0], ast.Constant)
+        if takes_function and (is_decorator or any(map(_PASSES_ON.search, names))):
             yield from self.resolve(call.args[0], module, scope)
             return
         if is_decorator:
@@ -168,31 +165,30 @@ class Names:
         while scope is not None:
             if scope is start or not isinstance(scope.node, ast.ClassDef):
                 if bindings := scope.holding(name, line if scope is start else AT_THE_END):
-                    return [value for each in bindings for value in self._bound(each, module, scope)]
+                    return self._bound(bindings, module, scope)
                 if any(each.arg == name for each in scope.parameters):
                     is_self = name in ("self", "cls") and scope.parent and isinstance(scope.parent.node, ast.ClassDef)
                     return [Defined(module, scope.parent)] if is_self and scope.parent else []
             scope = scope.parent
         if own := self._through_stars(name, module):
             return own
-        libraries = [each for each in self._stars(module) if isinstance(each, External)]
-        return [
-            External(name),
-            *self.attributes((each for each in libraries if LIBRARY_SIGN.match(each.dotted)), name),
-        ]
+        outside = [each for each in self._stars(module) if isinstance(each, External)]
+        libraries = [each for each in outside if LIBRARY_SIGN.match(each.dotted)]
+        return [External(name), *self.attributes(libraries, name)]
 
-    def _bound(self, binding: Binding, module: Module, scope: Scope) -> list[Value]:
-        statement, value = binding.statement, binding.value
-        if statement in scope.children:
-            return [Defined(module, scope.children[statement])]
-        if isinstance(statement, ast.Import | ast.ImportFrom) and isinstance(value, ast.alias):
-            return self.imported(statement, value, module)
-        return self.resolve(value, module, scope) if isinstance(value, ast.expr) else []
+    def _bound(self, bindings: Iterable[Binding], module: Module, scope: Scope) -> list[Value]:
+        found: list[Value] = []
+        for statement, value in ((each.statement, each.value) for each in bindings):
+            if statement in scope.children:
+                found.append(Defined(module, scope.children[statement]))
+            elif isinstance(statement, ast.Import | ast.ImportFrom) and isinstance(value, ast.alias):
+                found += self.imported(statement, value, module)
+            elif isinstance(value, ast.expr):
+                found += self.resolve(value, module, scope)
+        return found
 
     def _stars(self, module: Module) -> list[Value]:
-        return [
-            value for each in module.scope.bindings.get("*", ()) for value in self._bound(each, module, module.scope)
-        ]
+        return self._bound(module.scope.bindings.get("*", ()), module, module.scope)
 
     def _through_stars(self, name: str, module: Module) -> list[Value]:
         return self.attributes([each for each in self._stars(module) if isinstance(each, Package)], name)
@@ -213,10 +209,8 @@ class Names:
         for owner in owners:
             if (owner, name) not in self._known and self._depth < _MOST_DEPTH:
                 # A package that imports its own submodule comes back here for it.
-                is_submodule = isinstance(owner, Package) and exists(owner.stem / name)
-                submodule: list[Value] = (
-                    [Package(owner.stem / name)] if isinstance(owner, Package) and is_submodule else []
-                )
+                stem = owner.stem / name if isinstance(owner, Package) else None
+                submodule: list[Value] = [Package(stem)] if stem and exists(stem) else []
                 self._known[owner, name] = submodule
                 self._depth += 1
                 try:
@@ -233,15 +227,14 @@ class Names:
             case Package(stem=stem) if (stem.name, name) == ("cuda", "tile") and not os.path.isfile(stem / "tile.py"):
                 return [External("cuda.tile")]
             case Package(stem=stem) if module := self.modules.at(stem):
-                bound = [
-                    value for each in module.scope.holding(name) for value in self._bound(each, module, module.scope)
-                ]
-                return bound or self._through_stars(name, module)
+                return self._bound(module.scope.holding(name), module, module.scope) or self._through_stars(
+                    name, module
+                )
             case Defined(module=module, scope=Scope(node=ast.ClassDef(bases=bases), parent=Scope() as around) as scope):
                 places = [(scope, name), *((method, f"self.{name}") for method in scope.children.values())]
                 bindings = [(each, place) for place, key in places for each in place.bindings.get(key, ())]
                 parents = (value for base in bases for value in self.resolve(base, module, around))
-                own = [value for each, place in bindings for value in self._bound(each, module, place)]
+                own = [value for each, place in bindings for value in self._bound([each], module, place)]
                 return own if bindings else self.attributes(parents, name)
             case Defined(scope=scope) if name in _SAME_FUNCTION and isinstance(scope.node, FunctionNode):
                 return [owner]

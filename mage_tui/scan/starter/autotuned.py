@@ -79,9 +79,8 @@ def _config(call: ast.Call, variables: Mapping[str, ast.expr]) -> dict[str, list
     parameters = options.pop("kwargs", None) or next(iter(call.args), None)
     options |= dict(zip(_DEFAULTS, call.args[1:], strict=False))
     if isinstance(parameters, ast.Dict):
-        options = {
-            getattr(key, "value", None): value for key, value in zip(parameters.keys, parameters.values, strict=True)
-        } | options
+        keys = (getattr(key, "value", None) for key in parameters.keys)
+        options = dict(zip(keys, parameters.values, strict=True)) | options
     elif isinstance(parameters, ast.Call) and dotted(parameters.func) == "dict" and not parameters.args:
         options = {each.arg: each.value for each in parameters.keywords} | options
     else:

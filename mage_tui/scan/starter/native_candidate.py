@@ -60,10 +60,7 @@ def native_candidate(
             launch.follow(own, threads, name)
             threads = name
     grid = launch.python(site.grid or "") if site else None
-    sizes = [
-        filled(grid, "the grid", site.grid if site else None),
-        filled(threads, "the block", site.block if site else None),
-    ]
+    sizes = [filled(grid, "the grid", site and site.grid), filled(threads, "the block", site and site.block)]
     if site and site.shared_bytes not in (None, "0"):
         sizes.append(filled(launch.python(site.shared_bytes or ""), "the shared bytes", site.shared_bytes))
     callee = kernel.name
@@ -78,9 +75,8 @@ def native_candidate(
     heading += [f"#include <{name}>" for name, sign in _HEADERS.items() if re.search(sign, body)]
     # NVRTC has no standard headers.
     heading += [f"typedef {kind} {name};" for name, kind in _TYPEDEFS.items() if name in _WORD.findall(body)]
-    notes = ["The candidate has only what the kernel uses of its own file. Add what comes from headers."] * bool(
-        re.search(r'#\s*include\s*"', file.text)
-    )
+    has_headers = bool(re.search(r'#\s*include\s*"', file.text))
+    notes = ["The candidate has only what the kernel uses of its own file. Add what comes from headers."] * has_headers
     notes += ["The candidate is compiled as CUDA, so AMD's own built-ins need replacing."] * (kernel.language == "hip")
     return StarterCandidate("\n".join(heading) + f"\n\n{body}\n", ".cu", tuning.searched, tuple(gaps), tuple(notes))
 
@@ -143,9 +139,8 @@ class _Launch:
     def _word(self, word: str, depth: int) -> str | None:
         if word in self._known or word in ("dim3", "min", "max", "cdiv", *(self._literal or ())):
             return self._known.get(word, word)
-        given = list(
-            re.finditer(rf"#define +{word} +(.+)|\bdim3 +{word} *(\([^;]*\));|\b{word} *=(?!=)([^;]+);", self._before)
-        )
+        definition = rf"#define +{word} +(.+)|\bdim3 +{word} *(\([^;]*\));|\b{word} *=(?!=)([^;]+);"
+        given = list(re.finditer(definition, self._before))
         if not given or re.search(rf"\b{word}(?:\.\w)? *[-+*/]?=(?!=)", self._before[given[-1].end() :]):
             return None
         last = given[-1]

@@ -35,12 +35,12 @@ class Tuning:
         self.names[parameter] = name
         return name
 
-    def add_option(self, option: str, value: int | None, tiles: Tiles, name: str | None = None) -> str | None:
+    def add_option(self, option: str, value: int | None, tiles: Tiles) -> str | None:
         """Stages overlap the turns of a loop, so a kernel without one has none to tune."""
         if option == "num_stages" and not tiles.has_loop:
             return None
         default, values = OPTIONS[option]
-        return self.add(option, value or default, values[1:-1] if tiles.has_dot else values, name)
+        return self.add(option, value or default, values[1:-1] if tiles.has_dot else values)
 
     def restrict(self, tiles: Tiles) -> None:
         """By the kernel's own static assertions, and to accumulators that fit in the registers."""
