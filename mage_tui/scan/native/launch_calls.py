@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mage_tui.scan.native import syntax
-from mage_tui.scan.native.brackets import closing_parenthesis, opening_bracket
+from mage_tui.scan.native.syntax import closing_parenthesis, expressions_in, opening_bracket
 
 
 class Launcher(NamedTuple):
@@ -59,9 +58,9 @@ def _chevron_launches(code: str) -> Iterator[LaunchCall]:
         callee = code[start : opening.start()].strip()
         if not callee or callee.endswith("operator"):
             continue
-        grid, block, shared, *_ = *syntax.expressions(code[opening.end() : ending.start()]), None, None, None
+        grid, block, shared, *_ = *expressions_in(code[opening.end() : ending.start()]), None, None, None
         closing = closing_parenthesis(code, ending.end() - 1)
-        arguments = None if closing is None else syntax.expressions(code[ending.end() : closing])
+        arguments = None if closing is None else expressions_in(code[ending.end() : closing])
         yield LaunchCall(start, callee, "<<<>>>", grid, block, shared, arguments)
 
 
@@ -72,7 +71,7 @@ def launch_calls_in(code: str) -> list[LaunchCall]:
 def launches_by(launchers: Mapping[str, Launcher], code: str) -> Iterator[LaunchCall]:
     for call in re.finditer(rf"\b({'|'.join(launchers)})\s*(?:<[^;(){{}}]*>\s*)?\(", code):
         closing = closing_parenthesis(code, call.end() - 1)
-        given = [] if closing is None else syntax.expressions(code[call.end() : closing])
+        given = [] if closing is None else expressions_in(code[call.end() : closing])
         where = launchers[call[1]]
         if len(given) > where.kernel:
             grid, block = (", ".join(given[part]) or None if part else None for part in (where.grid, where.block))

@@ -5,11 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from mage_tui.scan.inline_assembly import assembly_features
-from mage_tui.scan.native.brackets import closing_angle, closing_parenthesis
+from mage_tui.scan.features import Call, assembly_features
 from mage_tui.scan.native.outline import Definition
+from mage_tui.scan.native.syntax import closing_angle, closing_parenthesis
 from mage_tui.scan.native.units import Unit, Units
-from mage_tui.scan.reach import Call
 from mage_tui.scanned import Feature, FeatureKind
 
 _SIGNS: dict[FeatureKind, str] = {

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from mage_tui.scan.native.brackets import hollowed, pairs
+from mage_tui.scan.native.syntax import hollowed, pairs
 
 GLOBAL = re.compile(r"\b__global__\b")
 _STRUCTURE = re.compile(r"[({};]")

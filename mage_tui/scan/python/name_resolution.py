@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mage_tui.scan.python.compilers import LIBRARY_SIGN, TRITON, Compiler, compiler_named
-from mage_tui.scan.python.modules import Module, Modules, exists
-from mage_tui.scan.python.scopes import AT_THE_END, Binding, FunctionNode, Scope
+from mage_tui.scan.python.modules import AT_THE_END, Binding, FunctionNode, Module, Modules, Scope, exists
 
 _PASSES_ON = re.compile(
     r"(?:^|\.)(?:wrap_triton|capture_triton|partial|staticmethod|constexpr)$|^tilelang\.(?:\w+\.)*(?:compile|JITKernel)$"

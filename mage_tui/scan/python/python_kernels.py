@@ -6,16 +6,22 @@ import textwrap
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from mage_tui.scan.embedded import Embedded, lines_of_string
+from mage_tui.scan.features import Reach
 from mage_tui.scan.python.compilers import CUTE, HELION, LIBRARY_SIGN, TRITON, Compiler
-from mage_tui.scan.python.jitted import Jitted
-from mage_tui.scan.python.modules import Module, Modules, parse, written, written_if_any
+from mage_tui.scan.python.jitted import Jitted, read_jitted
+from mage_tui.scan.python.modules import (
+    FunctionNode,
+    Module,
+    Modules,
+    defaults_of,
+    parse,
+    scope_of,
+    written,
+    written_if_any,
+)
 from mage_tui.scan.python.name_resolution import CONSTANT, LOADING, Defined, Names
-from mage_tui.scan.python.python_features import read_jitted
 from mage_tui.scan.python.python_launches import Launch, launches_in
-from mage_tui.scan.python.scopes import FunctionNode, defaults_of, scope_of
-from mage_tui.scan.reach import Reach
-from mage_tui.scan.source_files import Files
+from mage_tui.scan.source_files import Embedded, Files, lines_of_string
 from mage_tui.scanned import Parameter, ScannedKernel
 
 _SIGNS = ("__global__", "__device__", "<<<", "LaunchKernel")

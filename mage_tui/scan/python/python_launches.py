@@ -8,9 +8,8 @@ from dataclasses import dataclass
 from mage_tui.scan.python import compilers
 from mage_tui.scan.python.compilers import Compiler
 from mage_tui.scan.python.jitted import Jitted, launch_frame
-from mage_tui.scan.python.modules import Module, written, written_if_any
+from mage_tui.scan.python.modules import FunctionNode, Module, written, written_if_any
 from mage_tui.scan.python.name_resolution import LOADING, Defined, Loaded, Names, dotted
-from mage_tui.scan.python.scopes import FunctionNode
 from mage_tui.scanned import LaunchSite
 
 _CUTILE_LAUNCHERS = {

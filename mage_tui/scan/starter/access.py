@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from typing import Literal
 
+from mage_tui.scan.python.modules import FunctionNode
 from mage_tui.scan.python.name_resolution import Defined, Names, dotted
-from mage_tui.scan.python.scopes import FunctionNode
 
 Use = Literal["read", "written", "descriptor", "unknown"]
 

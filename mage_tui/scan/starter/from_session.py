@@ -1,4 +1,4 @@
-"""A task that repeats one recorded launch of a Triton kernel."""
+"""A task that repeats one recorded launch of a Triton kernel. What the record does not tell is left to fill in."""
 
 import ast
 import itertools
@@ -10,17 +10,30 @@ from dataclasses import replace
 from mage_tui.records import Argument, Variant
 from mage_tui.scan.python.modules import parse, written
 from mage_tui.scan.python.name_resolution import Defined, Names
-from mage_tui.scan.starter import recorded_values
 from mage_tui.scan.starter.access import Use, uses_of
 from mage_tui.scan.starter.retuning import defined_outside
 from mage_tui.scan.starter.source_copier import Copier
 from mage_tui.scan.starter.task_file import TaskFile, launch
-from mage_tui.scan.starter.tiles import Tiles
-from mage_tui.scan.starter.tuning_space import Tuning
+from mage_tui.scan.starter.tuning_space import Tiles, Tuning
 from mage_tui.scanned import Starter
 
 _MOST_SIDES = 10
 _STRING_OPTIONS = ("input_precision", "eviction_policy", "cache_modifier", "padding_option", "sem", "scope")
+_FLOATS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64"}
+_SMALL_FLOATS = {
+    **dict.fromkeys(("fp8e4nv", "fp8_e4m3fn"), "float8_e4m3fn"),
+    **dict.fromkeys(("fp8e5", "fp8_e5m2"), "float8_e5m2"),
+    **dict.fromkeys(("fp8e4b8", "fp8_e4m3fnuz"), "float8_e4m3fnuz"),
+    **dict.fromkeys(("fp8e5b16", "fp8_e5m2fnuz"), "float8_e5m2fnuz"),
+}
+_RANGES = {"i1": (0, 2), "u1": (0, 2), "i8": (-128, 128), "u8": (0, 256)}
+_INTEGERS = {
+    f"{short}{bits}": f"{long}{bits}" for short, long in (("i", "int"), ("u", "uint")) for bits in (8, 16, 32, 64)
+}
+_DTYPES = _FLOATS | _SMALL_FLOATS | _INTEGERS | {"i1": "bool", "u1": "bool"}
+# As Triton prints its own dtypes.
+_TRITON_DTYPES = _FLOATS | {name: name for name in (*_INTEGERS.values(), "int1")}
+_TRITON_DTYPES |= {f"fp8{kind}": f"float8{kind}" for kind in ("e4nv", "e5", "e4b8", "e5b16", "e4b15")}
 
 
 def session_task(function: Defined, names: Names, variant: Variant, origin: str) -> Starter:
@@ -38,7 +51,7 @@ def session_task(function: Defined, names: Names, variant: Variant, origin: str)
     arguments = {each.arg: recorded.code_for(each.arg) for each in function.scope.parameters}
     options = {"num_warps": variant.warps, "num_stages": variant.stages}
     arguments |= {name: str(int(value)) for name, value in options.items() if value and name not in arguments}
-    grid = recorded_values.sides_of(variant.grid) if variant.grid else task.fill_in("the grid, which was not recorded")
+    grid = sides_of(variant.grid) if variant.grid else task.fill_in("the grid, which was not recorded")
     copier.finish()
     copy, tiles = replace(task, body=task.body.copy()), Tiles(node)
     launch(task, node.name, grid, arguments, recorded.outputs)
@@ -72,7 +85,7 @@ class _Recorded:
         for tensor in tensors:
             use, shape = use_of[tensor.name], tensor.shape or ()
             local = self._tensors[tensor.name] = task.local(tensor.name, hiding=[self._kernel.name])
-            dtype = recorded_values.torch_dtype(tensor.dtype)
+            dtype = torch_dtype(tensor.dtype)
             about = f"{tensor.name}: {dtype or tensor.dtype} of shape {list(shape)}"
             if "descriptor" in use:
                 task.body.append(
@@ -81,11 +94,9 @@ class _Recorded:
             elif use == {"written"} and dtype:
                 like = inputs.get(tensor.dtype)
                 kind = f"{task.local(like.name, hiding=[self._kernel.name])}.dtype" if like else dtype
-                task.body.append(
-                    f"{local} = torch.{blank}({recorded_values.sides_of(shape)}, dtype={kind}, device=DEVICE)"
-                )
+                task.body.append(f"{local} = torch.{blank}({sides_of(shape)}, dtype={kind}, device=DEVICE)")
             else:
-                made = recorded_values.random_tensor(tensor.dtype, shape)
+                made = random_tensor(tensor.dtype, shape)
                 task.inputs[local] = made or task.fill_in(f"{about}, with values that suit it, as they may be indices")
                 task.body += [f"{local} = {local}.clone()"] * bool(use & {"written", "unknown"})
             if use & {"written", "unknown"}:
@@ -106,7 +117,7 @@ class _Recorded:
         if name in self._tensors:
             return self._tensors[name]
         if (text := self._scalars.get(name)) is not None:
-            code = recorded_values.value_code(text, may_be_string=_is_used_as_a_string(name, text, self._kernel))
+            code = value_code(text, may_be_string=_is_used_as_a_string(name, text, self._kernel))
             return code or self._task.fill_in(f"{name}, which was recorded as {text}")
         if name in self._scalars:
             return self._task.fill_in(f"{name}, of which no single value was recorded")
@@ -186,3 +197,39 @@ def _extents(programs: int, sizes: Mapping[str, int], bounds: Mapping[str, list[
     if fitting:
         return max(fitting, key=lambda each: each[0])[1]
     return {name: programs * size for name, size in sizes.items()} if len(sizes) == 1 and not known else {}
+
+
+def torch_dtype(dtype: str) -> str | None:
+    return f"torch.{_DTYPES[dtype]}" if dtype in _DTYPES else None
+
+
+def random_tensor(dtype: str, shape: tuple[int, ...]) -> str | None:
+    """Wider integers are mostly indices or lengths, and random ones would lead the kernel out of bounds."""
+    sides = sides_of(shape)
+    if dtype in _FLOATS:
+        return f"torch.randn({sides}, dtype={torch_dtype(dtype)}, device=DEVICE)"
+    if dtype in _SMALL_FLOATS:
+        return f"torch.randn({sides}, device=DEVICE).to({torch_dtype(dtype)})"
+    if dtype in _RANGES:
+        low, high = _RANGES[dtype]
+        return f"torch.randint({low}, {high}, {sides}, dtype={torch_dtype(dtype)}, device=DEVICE)"
+    return None
+
+
+def sides_of(shape: tuple[int, ...]) -> str:
+    return repr(tuple(map(int, shape)))
+
+
+def value_code(text: str, *, may_be_string: bool) -> str | None:
+    """A session keeps values as they print, so a string looks like the name of a function."""
+    if text in ("inf", "-inf", "nan"):
+        return f"float({text!r})"
+    if may_be_string and text not in ("None", "True", "False") and not text.lstrip("-").isdigit():
+        return repr(text)
+    if text in _TRITON_DTYPES:
+        return f"tl.{_TRITON_DTYPES[text]}"
+    try:
+        value = ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+    return None if isinstance(value, float) and not math.isfinite(value) else repr(value)

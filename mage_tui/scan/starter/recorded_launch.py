@@ -12,9 +12,8 @@ from mage_tui.errors import MageError, NotFound
 from mage_tui.records import Source
 from mage_tui.scan import kernel_picking
 from mage_tui.scan.project import Project
-from mage_tui.scan.python.modules import Module, Modules, parse, written
+from mage_tui.scan.python.modules import Module, Modules, parse, scope_of, written
 from mage_tui.scan.python.name_resolution import Defined, Names
-from mage_tui.scan.python.scopes import scope_of
 from mage_tui.scan.source_files import Files, SourceFile, pack
 from mage_tui.scan.starter.from_native import native_task
 from mage_tui.scan.starter.from_session import session_task

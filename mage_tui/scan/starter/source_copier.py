@@ -8,9 +8,8 @@ import symtable
 import textwrap
 from collections.abc import Iterator
 
-from mage_tui.scan.python.modules import Module, parse, written
+from mage_tui.scan.python.modules import Binding, FunctionNode, Module, parse, written
 from mage_tui.scan.python.name_resolution import Defined, External, Names, Package
-from mage_tui.scan.python.scopes import Binding, FunctionNode
 from mage_tui.scan.starter.task_file import OWN_NAMES, TaskFile
 
 _ALL = ast.alias("*")
