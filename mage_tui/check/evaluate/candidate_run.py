@@ -88,12 +88,8 @@ class CandidateRun:
         is_first = not self._digests
         with self._failing(trial.recipe.label):
             failure = self._call(trial, is_guarded=False)
-            if (
-                failure
-                or (is_first and self.name != REFERENCE)
-                or trial.recipe.kind == "signs"
-                or trial.recipe.gradients
-            ):
+            is_always_guarded = trial.recipe.kind == "signs" or trial.recipe.gradients
+            if failure or is_always_guarded or (is_first and self.name != REFERENCE):
                 # The guards may have a better name for the same fault.
                 is_named = failure is not None and failure.cause not in ("values", "nan")
                 guarded = None if is_named else self._call(trial, is_guarded=True)
@@ -304,7 +300,7 @@ def timed_seeds(case: Case) -> Iterator[int]:
     return itertools.count(FIRST_TIMED_SEED + case.seed * SEEDS_PER_CASE % FIRST_TIMED_SEED)
 
 
-def close_all(runs: Sequence[CandidateRun]) -> None:
+def close_all(runs: Sequence[CandidateRun | Worker]) -> None:
     for run in runs:
         run.kill()
     for run in runs:

@@ -72,13 +72,9 @@ def _judge_timed_calls(oracle: Oracle, runs: Sequence[CandidateRun], case: Case)
         return
     seeds = sorted({seed for each in timed for seed in each.spots})
     shared = [seed for seed in seeds if all(seed in each.spots for each in timed)]
-    sample = [
-        *(max(each.spots) for each in timed),
-        *random.Random(case.seed).sample(shared, min(len(shared), MOST_JUDGED)),
-    ]
-    calls = [
-        (seed, {each.name: each.spots[seed] for each in timed if seed in each.spots}) for seed in dict.fromkeys(sample)
-    ]
+    drawn = random.Random(case.seed).sample(shared, min(len(shared), MOST_JUDGED))
+    sample = dict.fromkeys([*(max(each.spots) for each in timed), *drawn])
+    calls = [(seed, {each.name: each.spots[seed] for each in timed if seed in each.spots}) for seed in sample]
     failures = oracle.judge_spots(case, calls)
     for run in timed:
         run.spots = {}

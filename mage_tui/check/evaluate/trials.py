@@ -28,15 +28,9 @@ MODERATE = Strictness(2, 0.001)
 MODERATE_SCALES = (4.0, 30.0, 1e4)
 """They bring out nonlinear terms, and what a deep model's biases hide. The later ones are for insensitive tasks."""
 RESHAPED: dict[Kind, Strictness] = {
-    "rows": MODERATE,
-    "shifted": MODERATE,
-    "far": MODERATE,
+    **dict.fromkeys(("rows", "shifted", "far"), MODERATE),
     # A few elements have most of the error here, so its spread is a matter of chance.
-    "tails": Strictness(2, 0.01, limits_spread=False),
-    "edges": Strictness(2, 0.01, limits_spread=False),
-    "last": Strictness(2, 0.01, limits_spread=False),
-    "last_row": Strictness(2, 0.01, limits_spread=False),
-    "unnormalized": Strictness(2, 0.01, limits_spread=False),
+    **dict.fromkeys(("tails", "edges", "last", "last_row", "unnormalized"), Strictness(2, 0.01, limits_spread=False)),
 }
 
 

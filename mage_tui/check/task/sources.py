@@ -107,10 +107,8 @@ def constants_in(text: str, *, is_python: bool) -> dict[str, Value]:
     found: dict[str, Value] = {}
     for match in _declarations(text, is_python):
         literal = match["value"]
-        try:
+        with suppress(SyntaxError, ValueError):
             found[match["name"]] = ast.literal_eval(literal.title() if literal[0] in "tf" else literal)
-        except (SyntaxError, ValueError):
-            continue
     return found
 
 

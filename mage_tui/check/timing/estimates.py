@@ -14,18 +14,18 @@ class Estimate(NamedTuple):
     high: float
 
 
-def median_of(samples: Sequence[float], confidence: float = CONFIDENCE) -> Estimate:
+def median_of(samples: Sequence[float]) -> Estimate:
     """Each sample lies below the true median as often as a coin shows heads, which says what ranks enclose it."""
     ordered, count = sorted(samples), len(samples)
     outside, ways = 0, 1
-    while 2 * ways / 2**count <= 1 - confidence:
+    while 2 * ways / 2**count <= 1 - CONFIDENCE:
         outside += 1
         ways += math.comb(count, outside)
     if not outside:
-        raise ValueError(f"{count} samples are too few for a confidence of {confidence:.1%}")
+        raise ValueError(f"{count} samples are too few for a confidence of {CONFIDENCE:.1%}")
     return Estimate(statistics.median(ordered), ordered[outside - 1], ordered[-outside])
 
 
-def speedup(times: Sequence[float], baseline: Sequence[float], confidence: float = CONFIDENCE) -> Estimate:
+def speedup(times: Sequence[float], baseline: Sequence[float]) -> Estimate:
     """Round by round, so that a clock that drifts cancels out. Above 1, `times` is the faster."""
-    return median_of([theirs / ours for ours, theirs in zip(times, baseline, strict=True)], confidence)
+    return median_of([theirs / ours for ours, theirs in zip(times, baseline, strict=True)])

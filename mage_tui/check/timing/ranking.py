@@ -5,7 +5,7 @@ The objective is time to the power of its weight, times peak memory to the power
 
 import itertools
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from mage_tui.check.timing.estimates import Estimate, median_of, speedup
@@ -64,13 +64,11 @@ def has_narrow_win(clock: LabClock, repetition: Repetition, scoring: Scoring = B
 def rank(clock: LabClock, repetitions: Sequence[Repetition], scoring: Scoring = BY_TIME) -> Ranking:
     """Of the candidates in the last repetition. Those that cannot be ranked come last."""
     margin = margin_of(clock, repetitions)
-    times = {name: _pooled(repetitions, lambda each, name=name: each[name]) for name in repetitions[-1]}  # type: ignore[misc]
+    times = {name: _pooled([median_of(each[name]) for each in repetitions]) for name in repetitions[-1]}
     names = sorted(times, key=lambda name: times[name].value)
 
     def time_gain(one: str, other: str) -> Interval:
-        return _pooled(
-            repetitions, lambda each: [theirs / ours for ours, theirs in zip(each[one], each[other], strict=True)]
-        )
+        return _pooled([speedup(each[one], each[other]) for each in repetitions])
 
     def gain(one: str, other: str) -> Interval:
         return scoring.gain(one, other, time_gain(one, other))
@@ -103,9 +101,8 @@ def beats_apart(ranking: Ranking, ours: Timing, theirs: Timing) -> bool:
     return scoring.gain(ours.name, theirs.name, Interval(least, least, least)).low > scoring.bar(ranking.margin)
 
 
-def _pooled(repetitions: Sequence[Repetition], samples: Callable[[Repetition], Sequence[float]]) -> Interval:
+def _pooled(estimates: Sequence[Estimate]) -> Interval:
     """The interval spans those of all repetitions, since their rounds are not alike enough to be counted together."""
-    estimates: list[Estimate] = [median_of(samples(each)) for each in repetitions]
     value = statistics.median(each.value for each in estimates)
     return Interval(value, min(each.low for each in estimates), max(each.high for each in estimates))
 

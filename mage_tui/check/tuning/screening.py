@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
-from mage_tui.check.evaluate.candidate_run import CandidateRun, timed_seeds
+from mage_tui.check.evaluate.candidate_run import CandidateRun, close_all, timed_seeds
 from mage_tui.check.evaluate.evaluation import Evaluation
 from mage_tui.check.evaluate.oracle_client import Oracle, task_request
 from mage_tui.check.processes.worker_pool import WorkerPool
@@ -176,11 +176,7 @@ class Screening:
         return any(each.job.candidate.name == name for each in self._running)
 
     def close(self) -> None:
-        workers = [*self._idle, *(each.screened.worker for each in self._running)]
-        for worker in workers:
-            worker.kill()
-        for worker in workers:
-            worker.close()
+        close_all([*self._idle, *(each.screened.worker for each in self._running)])
 
     def _start(self, job: Job, *, needs_fresh: bool = False) -> None:
         is_fresh = needs_fresh or not self._idle
@@ -204,9 +200,8 @@ class Screening:
         while True:
             self._pool.fork_server.on_wait()
             for each in self._running:
-                if each.screened.worker.has_answered() or each.waited_s > self._limit_s(
-                    each.job, self._compile_limit_s
-                ):
+                is_overdue = each.waited_s > self._limit_s(each.job, self._compile_limit_s)
+                if each.screened.worker.has_answered() or is_overdue:
                     return each
             poller, started = select.poll(), time.monotonic()
             for each in self._running:

@@ -1,28 +1,32 @@
-"""Screens configurations until the budget is spent, and then hands the best to the finals."""
+"""Screens configurations until the budget is spent. The best then get every trial, and are timed again."""
 
 import os
+import statistics
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 
 from msgspec.structs import replace
 
+from mage_tui.check.evaluate.candidate_run import close_all
 from mage_tui.check.evaluate.evaluation import Evaluation, Outcome
 from mage_tui.check.processes.worker_pool import Progress, WorkerPool
 from mage_tui.check.task.candidates import Candidate, name_of
-from mage_tui.check.timing.ranking import best_first
-from mage_tui.check.tuning.finals import Finals
+from mage_tui.check.timing.ranking import beats_apart, best_first, cost_of
 from mage_tui.check.tuning.journal import TASK_READS, Journal, Reads
 from mage_tui.check.tuning.screening import Screening
-from mage_tui.check.tuning.space import Space
+from mage_tui.check.tuning.space import Point, Space
 from mage_tui.check.workers.oracle.memory_fit import proc_bytes
-from mage_tui.verdicts import Attempt, Entry, Search
+from mage_tui.verdicts import Attempt, Entry, Ranking, Search, Timing
 
 MOST_PROCESSES = 32
 PROCESS_BYTES = 1 << 30
 """For a CUDA context or a compiler, with room to spare."""
 JUDGED = ("values", "nan", "shape", "dtype")
 """A candidate that fails in these ways has told what it imported."""
+FEWEST_FINALISTS, MOST_FINALISTS = 3, 5
+CLOSE = 1.03
+"""A brief time this near to the best may be behind it by chance."""
 
 
 class _OutOfTime(Exception):
@@ -56,9 +60,8 @@ class Searcher:
                     pool.progress(Progress("tuning", name_of(attempt.values), len(attempts) - 1, size))
             elapsed_ns = round((time.monotonic() - started) * 1e9)
         self._say_if_not_resumable()
-        finals = Finals(pool, self._evaluation, self._candidate, attempts, space.as_written, width, self._write_failure)
-        winner, outcome = finals.run()
-        ordered = (*best_first(attempts, objective), *(each for each in attempts if each.failure))
+        winner, outcome = self._finals(width)
+        ordered = (*self._ranked(), *(each for each in attempts if each.failure))
         search = Search(size, ordered, self._resumed, "complete" if len(attempts) == size else "budget")
         search = replace(search, elapsed_ns=elapsed_ns, processes=width)
         if winner is not None:
@@ -92,19 +95,16 @@ class Searcher:
             if is_late and not (own and screening.is_trying(name_of(own))):
                 raise _OutOfTime
 
-        fork_server.on_wait, self._pool.progress = (
-            on_wait,
-            lambda progress: report(progress) if progress.stage == "tuning" else None,
-        )
+        fork_server.on_wait = on_wait
+        self._pool.progress = lambda progress: report(progress) if progress.stage == "tuning" else None
         try:
             yield
         finally:
             fork_server.on_wait, self._pool.progress = usual, report
 
     def _record(self, attempt: Attempt, reads: Reads) -> None:
-        reads = self._reads[name_of(attempt.values)] = reads | Reads.logged_in(
-            self._pool.fork_server.scratch / TASK_READS
-        )
+        reads |= Reads.logged_in(self._pool.fork_server.scratch / TASK_READS)
+        self._reads[name_of(attempt.values)] = reads
         self._journal.add(attempt, reads)
 
     def _write_failure(self, attempt: Attempt, entry: Entry) -> None:
@@ -120,3 +120,80 @@ class Searcher:
                 f"It is unknown which files are read by {', '.join(readers)}, so the next run will not reuse these "
                 "results: it retries the best, then tries the untried, then the rest."
             )
+
+    def _finals(self, width: int) -> tuple[Point | None, Outcome]:
+        """Chooses the winner from new times, since the best of many noisy times is biased low."""
+        while points := self._finalists():
+            groups = [points] if self._candidate.builds_apart else [[each] for each in points]
+            outcomes = [self._evaluate(each) for each in groups]
+            if all(entry.failure is None for outcome in outcomes for entry in outcome.entries):
+                winner = self._winner(points, outcomes)
+                return winner, next(each for each, group in zip(outcomes, groups, strict=True) if winner in group)
+            if not self._ranked():
+                return None, outcomes[0]
+            self._drop_incorrect(width)
+        # All failed. Evaluate one in full, to report its failure in detail.
+        first = next((each for each in self._attempts if each.values == self._space.as_written), self._attempts[0])
+        outcome = self._evaluate([first.values])
+        return None if outcome.entries[0].failure else first.values, outcome
+
+    def _ranked(self) -> list[Attempt]:
+        return best_first(self._attempts, self._pool.task.objective)
+
+    def _finalists(self) -> list[Point]:
+        ranked = self._ranked()
+        return [
+            each.values
+            for at, each in enumerate(ranked)
+            if at < FEWEST_FINALISTS
+            or each.values == self._space.as_written
+            or (at < MOST_FINALISTS and (each.time_ns or 0) < CLOSE * (ranked[0].time_ns or 0))
+        ]
+
+    def _evaluate(self, points: Sequence[Point]) -> Outcome:
+        candidates = [self._candidate.configured(each) for each in points]
+        outcome = self._evaluation.run(candidates, with_kernels=True, objective=self._pool.task.objective)
+        self._update_attempts(outcome.entries)
+        return outcome
+
+    def _drop_incorrect(self, width: int) -> None:
+        """Checks the next best, `width` at once and without timing them, until the leaders have all passed."""
+        while any(each.checked != "all" for each in self._ranked()[:FEWEST_FINALISTS]):
+            unchecked = [each for each in self._ranked() if each.checked != "all"][:width]
+            runs = [self._evaluation.candidate_run(self._candidate.configured(each.values)) for each in unchecked]
+            self._evaluation.check_again(runs)
+            close_all(runs)
+            self._update_attempts([each.entry() for each in runs])
+
+    def _update_attempts(self, entries: Sequence[Entry]) -> None:
+        by_name = {each.name: each for each in entries}
+        for at, attempt in enumerate(self._attempts):
+            if entry := by_name.get(name_of(attempt.values)):
+                if entry.failure is None:
+                    self._attempts[at] = replace(attempt, failure=None, checked="all")
+                elif attempt.failure is None:
+                    self._attempts[at] = Attempt(attempt.values, None, replace(entry.failure, detail=None))
+                    self._write_failure(self._attempts[at], entry)
+
+    def _winner(self, points: Sequence[Point], outcomes: Sequence[Outcome]) -> Point:
+        """The file's own values stay unless the best beats them in some case."""
+        objective = self._pool.task.objective
+        rankings = [each for outcome in outcomes for case in outcome.cases for each in case.rankings]
+
+        def timings(point: Point) -> list[tuple[Ranking, Timing]]:
+            return [(ranking, each) for ranking in rankings for each in ranking.timings if each.name == name_of(point)]
+
+        def peak_of(point: Point) -> int:
+            return round(statistics.geometric_mean(each.peak_bytes or 1 for _, each in timings(point)))
+
+        def cost(point: Point) -> tuple[float, float]:
+            time_ns = statistics.geometric_mean(each.time_ns.value for _, each in timings(point))
+            return cost_of(objective, time_ns, peak_of(point), min(map(peak_of, points)))
+
+        best, own = min(points, key=cost), self._space.as_written
+        if own is None or own not in points:
+            return best
+        for (ranking, ours), (their_ranking, theirs) in zip(timings(best), timings(own), strict=True):
+            if theirs.name in ours.beats if ranking is their_ranking else beats_apart(ranking, ours, theirs):
+                return best
+        return own

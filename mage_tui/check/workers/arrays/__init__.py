@@ -87,11 +87,7 @@ def describe(name: str, value: Any) -> Spec:
     return {"name": name, "dtype": dtype_of(value), "bytes": value.nbytes, **layout}
 
 
-def save(name: str, value: Any, path: str) -> Spec:
-    return save_copy(describe(name, value), to_host(value, copy=False), path)
-
-
-def save_copy(spec: Spec, data: np.ndarray, path: str) -> Spec:
+def save(spec: Spec, data: np.ndarray, path: str) -> Spec:
     try:
         # Over the old pages, which are several times cheaper than new ones.
         with open(os.open(path, os.O_WRONLY | os.O_CREAT, 0o666), "wb") as file:

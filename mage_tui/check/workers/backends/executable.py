@@ -39,7 +39,7 @@ class FileBuffer(Buffer):
         return data, hashlib.sha256(arrays.bytes_of(data).data).hexdigest()
 
     def fill(self, held: tuple[np.ndarray, str]) -> None:
-        arrays.save_copy(self.spec, held[0], self.value)
+        arrays.save(self.spec, held[0], self.value)
         self.sha256 = held[1]
 
     def holds(self, held: tuple[np.ndarray, str]) -> bool:

@@ -47,12 +47,8 @@ def backend_named(name: str) -> type[Backend]:
 
 class CandidateWorker:
     def __init__(self, backend: str, program: dict[str, Any], task: dict[str, Any]) -> None:
-        kind, self._traits, self._program, self._task = (
-            backend_named(backend),
-            BACKENDS[backend],
-            Program(**program),
-            task,
-        )
+        kind, self._traits = backend_named(backend), BACKENDS[backend]
+        self._program, self._task = Program(**program), task
         if "torch" in sys.modules:
             importlib.import_module("..backends.gpu_timing", __package__)
         self._generators = [] if self._program.is_in_task else self._load_the_task()
@@ -100,12 +96,8 @@ class CandidateWorker:
                 else:
                     returned, peak_bytes = backend.run_measured()
         except Exception as error:
-            if (
-                not is_guarded
-                or isinstance(error, Fault)
-                or is_bad_address(error)
-                or not self._traits.may_refuse_guards
-            ):
+            may_be_refusal = is_guarded and self._traits.may_refuse_guards
+            if not may_be_refusal or isinstance(error, Fault) or is_bad_address(error):
                 raise
             return {"unguardable": summary_of(error)}
         self._outputs = self._outputs_of(returned) + extra

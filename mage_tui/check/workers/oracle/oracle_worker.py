@@ -76,10 +76,8 @@ class Oracle:
         notes: list[str] = []
         given = self._reference.inputs(recipe)
         named = self._reference.generator.named(given)
-        inputs, fingerprints = (
-            [arrays.describe(*each) for each in named],
-            [generation.fingerprint(each) for _, each in named],
-        )
+        inputs = [arrays.describe(*each) for each in named]
+        fingerprints = [generation.fingerprint(each) for _, each in named]
         del named
         outputs, answers = self._answers(recipe, given, notes)
         is_few = any(each.own.size < FEW_ELEMENTS for each in answers)
@@ -204,11 +202,8 @@ class Oracle:
         reference = self._reference
         run = reference.run(given, recipe)
         given.clear()
-        specs, answers, is_random = (
-            [arrays.describe(*each) for each in run.answers],
-            self._own_answers(run),
-            run.is_random,
-        )
+        specs = [arrays.describe(*each) for each in run.answers]
+        answers, is_random = self._own_answers(run), run.is_random
         del run
         if is_random:
             # In float64 it would draw other numbers, and the difference would pass for its error.

@@ -209,11 +209,8 @@ class Reference:
         def draw_twice() -> list[Any] | None:
             drawn = generator.draw(seed)
             plan["names"] = generation.argument_names(self.model, len(drawn))
-            return (
-                drawn
-                if _fingerprints(generator.named(drawn)) == _fingerprints(generator.named(generator.draw(seed)))
-                else None
-            )
+            first = _fingerprints(generator.named(drawn))
+            return drawn if first == _fingerprints(generator.named(generator.draw(seed))) else None
 
         if plan["device"] == "cuda":
             plan["draws_there"] = True
@@ -228,18 +225,17 @@ class Reference:
     def _check_known(self, get_init_inputs: Any) -> None:
         values, texts = self._values, (self._task[each]["text"] for each in ("reference", "inputs"))
         known = {"dtype"}.union(*map(user_code.constants_of, texts))
-        known |= {
-            *generation.keywords_for(self.generator.get_inputs, values),
-            *generation.keywords_for(get_init_inputs, values),
-        }
+        for function in (self.generator.get_inputs, get_init_inputs):
+            known.update(generation.keywords_for(function, values))
         for name in values.keys() - known:
             raise Fault("task", f"The sweep sets {name}, which is neither a constant nor an argument of get_inputs.")
 
     def save_weights(self, folder: str) -> list[dict[str, Any]]:
-        return [
-            arrays.save(name.replace(".", "_"), each, os.path.join(folder, f"weight{at}"))
-            for at, (name, each) in enumerate(self.weights.items())
-        ]
+        saved = []
+        for at, (name, each) in enumerate(self.weights.items()):
+            spec, path = arrays.describe(name.replace(".", "_"), each), os.path.join(folder, f"weight{at}")
+            saved.append(arrays.save(spec, arrays.to_host(each, copy=False), path))
+        return saved
 
 
 def _without_gradients() -> Any:
