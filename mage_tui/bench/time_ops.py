@@ -14,8 +14,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from mage_tui.bench.check_ops import ALLOWED_ERROR, largest_error
 from mage_tui.bench.op_cases import OPS, Function, Maker, Op, Size, as_tuple, gradients
-from mage_tui.check.timing.estimates import median_of, speedup
-from mage_tui.check.timing.turns import Sampler, take_turns
+from mage_tui.check.timing.rounds import Sampler, median_of, speedup, take_turns
 from mage_tui.records.library_results import BenchRow, Direction, Timing
 
 OURS = "mage-tui"

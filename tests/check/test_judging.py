@@ -10,7 +10,7 @@ import torch
 
 from mage_tui.check.processes.gpu_lock import GpuLock
 from mage_tui.check.timing import ranking
-from mage_tui.check.workers.arrays import transfer
+from mage_tui.check.workers.arrays import flat_values
 from mage_tui.check.workers.arrays.flat_values import Values, decoded
 from mage_tui.check.workers.judging.mismatches import judge
 from mage_tui.check.workers.judging.tolerance import Answer, derive
@@ -144,13 +144,13 @@ def test_an_element_that_was_never_written_is_named_so(verdict_on):
 
 def test_outputs_cross_in_pieces_and_leave_no_trace(monkeypatch):
     shared = np.zeros(1000, np.uint8)
-    monkeypatch.setattr(transfer, "_shared", lambda: shared)
+    monkeypatch.setattr(flat_values, "_shared", lambda: shared)
     sent = [normal(333), torch.arange(7, dtype=torch.int16), np.zeros(0), torch.rand(600) > 0.5, normal(501)]
     received = [torch.empty(333), np.empty(7, np.int16), np.empty(0), torch.empty(600, dtype=bool), np.empty(501, "f4")]
     offsets = [0]
-    while transfer.write_piece(sent, offsets[-1]):
-        offsets.append(transfer.read_piece(received, offsets[-1]))
-    assert transfer.read_piece(received, offsets[-1]) == 0
+    while flat_values.write_piece(sent, offsets[-1]):
+        offsets.append(flat_values.read_piece(received, offsets[-1]))
+    assert flat_values.read_piece(received, offsets[-1]) == 0
     assert offsets == [0, 1000, 2000, 3000]
     assert [each.tolist() for each in received] == [each.tolist() for each in sent]
     assert not shared.any()

@@ -3,8 +3,7 @@ from collections import Counter
 
 import pytest
 
-from mage_tui.check.timing.estimates import median_of, speedup
-from mage_tui.check.timing.turns import Plan, order_of_round, take_turns
+from mage_tui.check.timing.rounds import Plan, median_of, order_of_round, speedup, take_turns
 
 
 @pytest.mark.parametrize(("count", "ranks"), [(6, (1, 6)), (10, (2, 9)), (20, (6, 15)), (100, (40, 61))])

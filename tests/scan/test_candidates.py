@@ -10,8 +10,8 @@ import pytest
 from driving import TESTS
 
 from mage_tui.api.scan import task_from_session, task_from_source
-from mage_tui.check.task.settings import commented
 from mage_tui.check.task.sources import constants_in
+from mage_tui.check.task.tasks import commented
 from mage_tui.check.workers.backends.cuda import compile_kernels
 
 PROGRAM = """
@@ -75,7 +75,7 @@ EACH_VALUE = """
 import glob, interpreting, runpy, torch
 from pathlib import Path
 from mage_tui.check.task.sources import constants_in, with_values
-from mage_tui.check.task.settings import commented, evaluate
+from mage_tui.check.task.tasks import commented, evaluate
 
 interpreting.speed_up()
 for path in glob.glob("*_candidate.py"):

@@ -10,7 +10,7 @@ from mage_tui.check.evaluate.oracle_client import Oracle
 from mage_tui.check.processes.worker_pool import Progress, WorkerPool
 from mage_tui.check.task.cases import Case
 from mage_tui.check.timing import ranking
-from mage_tui.check.timing.turns import Plan, take_turns
+from mage_tui.check.timing.rounds import Plan, take_turns
 from mage_tui.verdicts import REFERENCE, LabClock, Objective, Ranking
 
 BATCH = Plan(rounds=10, turn_ns=5e6, most_calls=5, warm_up_calls=2)

@@ -10,9 +10,8 @@ from pathlib import Path
 
 import msgspec
 
-from mage_tui.check.task.settings import Named, Options, commented, convert
 from mage_tui.check.task.sources import Source, read_source
-from mage_tui.check.task.tasks import Task
+from mage_tui.check.task.tasks import Named, Options, Task, commented, convert
 from mage_tui.check.workers.backends.traits import BACKENDS, COMMAND_BACKEND, REFERENCE_BACKEND, BackendTraits
 from mage_tui.errors import MageError
 from mage_tui.masking import remember

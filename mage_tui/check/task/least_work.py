@@ -5,9 +5,8 @@ from typing import Any
 
 from mage_tui.analysis.roofline.placement import place
 from mage_tui.check.task.cases import Case
-from mage_tui.check.task.settings import evaluate
 from mage_tui.check.task.sources import constants_in
-from mage_tui.check.task.tasks import Task
+from mage_tui.check.task.tasks import Task, evaluate
 from mage_tui.costs.call_records import OpCall
 from mage_tui.costs.formulas.op import op_of
 from mage_tui.errors import MageError

@@ -8,7 +8,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from mage_tui.check.timing.estimates import Estimate, median_of, speedup
+from mage_tui.check.timing.rounds import Estimate, median_of, speedup
 from mage_tui.verdicts import CLOCKS, REFERENCE, Attempt, Interval, LabClock, Objective, Ranking, Timing
 
 Repetition = Mapping[str, Sequence[float]]

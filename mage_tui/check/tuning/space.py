@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from mage_tui.check.task.candidates import Candidate, name_of
-from mage_tui.check.task.settings import evaluate
 from mage_tui.check.task.sources import constants_in, with_values
+from mage_tui.check.task.tasks import evaluate
 from mage_tui.check.timing.ranking import best_first
 from mage_tui.errors import MageError
 from mage_tui.verdicts import Attempt, Objective, Value

@@ -21,7 +21,7 @@ from ..arrays import Spec
 from ..arrays.buffers import INPUT_PATTERN, Buffer, HostBuffer
 from ..faults import Fault, compiler_fault
 from ..loading import read_log
-from ..loading.includes import note_includes
+from ..loading.read_log import note_includes
 
 
 class Program(NamedTuple):
@@ -31,7 +31,7 @@ class Program(NamedTuple):
     symbols: list[str]
     """The names to look for in a Python file, best first."""
     options: dict[str, Any]
-    """The fields of `settings.Options`."""
+    """The fields of `tasks.Options`."""
     constants: dict[str, Any]
     folder: str
     """Where its commands run."""

@@ -15,7 +15,7 @@ from cuda.bindings import driver, nvrtc
 from ..arrays import Spec
 from ..arrays.buffers import INPUT_PATTERN, OUTPUT_PATTERN, dense
 from ..faults import Fault, compiler_fault
-from ..loading.includes import note_includes
+from ..loading.read_log import note_includes
 from .base import Program, Trial
 from .launch_syntax import Launch, Operand, dim3, evaluated, kernel_names, launches_of, scratch_specs
 from .on_torch import TorchBackend

@@ -20,7 +20,7 @@ from ..arrays import Spec
 from ..arrays.buffers import Buffer, dense, span_bytes
 from ..faults import Fault
 from ..loading import read_log
-from ..loading.includes import note_includes, note_rust_files
+from ..loading.read_log import note_includes, note_rust_files
 from .base import Backend, Program, Trial, command_words, run_step
 
 BUILDS = {

@@ -24,7 +24,7 @@ class TorchBackend(Backend):
         if self.device != "cuda":
             return super().time(stage, peek)
         if self._sampler is None:
-            from .gpu_timing import OrderedSampler
+            from ..device_clock import OrderedSampler
 
             self._returned: list[Any] = []
             self._sampler = OrderedSampler(lambda: self._returned.append(self.run()))
@@ -48,6 +48,6 @@ class TorchBackend(Backend):
     def kernels(self) -> list[tuple[str, float | None]] | None:
         if self.device != "cuda":
             return None
-        from .gpu_timing import kernels_of
+        from ..device_clock import kernels_of
 
         return kernels_of(self.run) or None

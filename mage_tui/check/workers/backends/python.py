@@ -32,7 +32,7 @@ class PythonBackend(TorchBackend):
         self._module = None if program.is_in_task else user_code.load_module(program.path, program.text)
         self._has_gpu = program.uses_torch and importlib.import_module("torch").cuda.is_available()
         if self._has_gpu:
-            from .gpu_timing import warm_up_gpu
+            from ..device_clock import warm_up_gpu
 
             warm_up_gpu()
 
@@ -95,7 +95,7 @@ class PythonBackend(TorchBackend):
         self._watch_the_interpreter()
         measured: tuple[Any, int | None]
         if self.device == "cuda":
-            from .gpu_timing import peak_of
+            from ..device_clock import peak_of
 
             measured = peak_of(self.run)
         else:
@@ -106,7 +106,7 @@ class PythonBackend(TorchBackend):
     def run_with_gradients(self) -> tuple[Any, list[tuple[str, Any]]]:
         if not self.program.uses_torch:
             return super().run_with_gradients()
-        from ..models.gradients import with_gradients
+        from ..models.torch_modes import with_gradients
 
         named = [(each.spec["name"], each.value) for each in self.inputs]
         returned, gradients = with_gradients(self.run, named, self._model, self.trial.seed)

@@ -17,13 +17,14 @@ from typing import Any, cast
 import numpy as np
 
 from .. import arrays
-from ..arrays import Spec, is_array, is_tensor, mapped, transfer
+from ..arrays import Spec, is_array, is_tensor, mapped
 from ..arrays.buffers import Buffer
+from ..arrays.flat_values import write_piece
 from ..backends.base import Backend, Case, Program, Trial
 from ..backends.traits import BACKENDS
 from ..faults import Fault, is_bad_address, summary_of
 from ..inputs import generation
-from ..loading import module_isolation, user_code
+from ..loading import user_code
 from ..loading.seeding import seed_all
 from .tampering import TamperCheck
 
@@ -50,7 +51,7 @@ class CandidateWorker:
         kind, self._traits = backend_named(backend), BACKENDS[backend]
         self._program, self._task = Program(**program), task
         if "torch" in sys.modules:
-            importlib.import_module("..backends.gpu_timing", __package__)
+            importlib.import_module("..device_clock", __package__)
         self._generators = [] if self._program.is_in_task else self._load_the_task()
         self._tamper_check = TamperCheck()
         try:
@@ -129,7 +130,7 @@ class CandidateWorker:
 
     def send_outputs(self, chosen: list[int], offset: int) -> dict[str, Any]:
         """A piece of some of the copied outputs, for the oracle."""
-        if not transfer.write_piece([self._copies[at] for at in chosen], offset):
+        if not write_piece([self._copies[at] for at in chosen], offset):
             self._copies = []
         return {}
 
@@ -167,7 +168,7 @@ class CandidateWorker:
         """Loads the task for every case. The candidate comes later, since the last to register an op wins."""
         generators, settings = [], generation.torch_settings()
         maker, cases = self._task["inputs"], self._task["cases"]
-        with module_isolation.isolating_modules() as hidden:
+        with user_code.isolating_modules() as hidden:
             for values in cases:
                 with generation.with_torch_settings(settings):
                     generators.append(generation.InputGenerator(self._task, values))

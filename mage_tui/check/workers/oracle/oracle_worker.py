@@ -12,14 +12,13 @@ from typing import Any
 import numpy as np
 
 from .. import arrays
-from ..arrays import Spec, is_floating, is_tensor, mapped, stored_as, transfer
+from ..arrays import Spec, is_floating, is_tensor, mapped, stored_as
 from ..arrays.buffers import empty_large_cache, give_back_freed_memory, reuse_freed_memory
-from ..arrays.flat_values import Values, is_inexact, library_of
+from ..arrays.flat_values import Values, is_inexact, library_of, read_piece
 from ..faults import summary_of
 from ..inputs import generation
-from ..judging.mismatches import Failure, Judgement, judge, judge_spots
+from ..judging.mismatches import Failure, Judgement, Source, differs_only_in_ties, judge, judge_spots
 from ..judging.strictness import FEW_ELEMENTS, Strictness
-from ..judging.ties import Source, differs_only_in_ties
 from ..judging.tolerance import Answer, Expected, declared, derive
 from ..loading import user_code
 from ..models.instances import is_torch_model, weight_sums
@@ -104,7 +103,7 @@ class Oracle:
         if not offset:
             by_name = {each.answer.name: each for each in self._expected}
             self._received = [(by_name[name].answer.own.empty_like(), by_name[name]) for name in names]
-        if following := transfer.read_piece([got.stored for got, _ in self._received], offset):
+        if following := read_piece([got.stored for got, _ in self._received], offset):
             return {"next": following}
         judgements = [self._judge_one(*each) for each in self._received]
         digest = [generation.fingerprint(got.stored) for got, _ in self._received]

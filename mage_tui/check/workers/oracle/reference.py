@@ -16,7 +16,7 @@ from ..arrays.flat_values import is_inexact
 from ..faults import Fault
 from ..inputs import generation
 from ..inputs.generation import InputGenerator, Named
-from ..judging.ties import Source
+from ..judging.mismatches import Source
 from ..loading import user_code
 from ..loading.seeding import random_state, seed_ahead, seed_all
 from ..models.instances import instance_of, is_torch_model
@@ -136,7 +136,7 @@ class Reference:
                 model(*mapped(lambda each: each if id(each) in carried else copied(each), given))
         seed_all(seed)
         if recipe.get("gradients"):
-            from ..models.gradients import with_gradients
+            from ..models.torch_modes import with_gradients
 
             returned, extra = with_gradients(lambda: model(*given), named, model, seed)
         else:

@@ -1,4 +1,7 @@
-"""Lets candidates take turns, so that heat, clocks and neighbours weigh on all alike."""
+"""Lets candidates take turns, so that heat, clocks and neighbours weigh on all alike, and sums up their rounds.
+
+The confidence intervals of medians and ratios assume no distribution, since times have long tails.
+"""
 
 import math
 import statistics
@@ -7,6 +10,7 @@ from typing import NamedTuple
 
 Sampler = Callable[[int], Sequence[float]]
 """Makes so many calls, and gives the nanoseconds of each."""
+CONFIDENCE = 0.95
 
 
 class Plan(NamedTuple):
@@ -34,3 +38,26 @@ def order_of_round(names: list[str], number: int) -> list[str]:
     start = number // 2 % len(names)
     rotated = names[start:] + names[:start]
     return rotated[::-1] if number % 2 else rotated
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def median_of(samples: Sequence[float]) -> Estimate:
+    """Each sample lies below the true median as often as a coin shows heads, which says what ranks enclose it."""
+    ordered, count = sorted(samples), len(samples)
+    outside, ways = 0, 1
+    while 2 * ways / 2**count <= 1 - CONFIDENCE:
+        outside += 1
+        ways += math.comb(count, outside)
+    if not outside:
+        raise ValueError(f"{count} samples are too few for a confidence of {CONFIDENCE:.1%}")
+    return Estimate(statistics.median(ordered), ordered[outside - 1], ordered[-outside])
+
+
+def speedup(times: Sequence[float], baseline: Sequence[float]) -> Estimate:
+    """Round by round, so that a clock that drifts cancels out. Above 1, `times` is the faster."""
+    return median_of([theirs / ours for ours, theirs in zip(times, baseline, strict=True)])
