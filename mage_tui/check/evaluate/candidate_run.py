@@ -21,9 +21,6 @@ from mage_tui.check.workers.faults import Fault
 from mage_tui.errors import MageError
 from mage_tui.verdicts import REFERENCE, Cause, Entry, Failure, LabClock, Outcome
 
-FIRST_TIMED_SEED = 1 << 30
-SEEDS_PER_CASE = 4099
-"""A prime, so that each --seed times other values."""
 LATE_TRIES = 12
 SLOW_CALL_S = 0.02
 """A call that takes this long, with generating its inputs, is the only one in its turn."""
@@ -69,7 +66,7 @@ class CandidateRun:
         if self._case is not case:
             worker.send("begin", case=case.request)
             self._case, self._digests, self._awaited = case, {}, [*self._awaited, "begin"]
-            self._seeds = timed_seeds(case)
+            self._seeds = case.timed_seeds()
 
     def finish_starting(self) -> None:
         assert self._worker is not None
@@ -294,10 +291,6 @@ class CandidateRun:
             "is_in_task": candidate.source.path == task.reference.path,
             "uses_torch": has_tensors or bool(candidate.imports & {"torch", "triton"}),
         }
-
-
-def timed_seeds(case: Case) -> Iterator[int]:
-    return itertools.count(FIRST_TIMED_SEED + case.seed * SEEDS_PER_CASE % FIRST_TIMED_SEED)
 
 
 def close_all(runs: Sequence[CandidateRun | Worker]) -> None:

@@ -1,6 +1,8 @@
 """A case and its trials, as the command knows them. Their values exist only in the workers."""
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -9,6 +11,10 @@ from msgspec import Struct
 from mage_tui.check.task.tasks import DTYPES
 from mage_tui.check.workers.judging.strictness import Strictness
 from mage_tui.verdicts import Failure, Tolerance, TrialRecord, Value
+
+FIRST_TIMED_SEED = 1 << 30
+SEEDS_PER_CASE = 4099
+"""A prime, so that each --seed times other values."""
 
 Reshaping = Literal["rows", "shifted", "far", "tails", "edges", "last", "last_row", "unnormalized"]
 Kind = Literal["usual", "signs", "scale", "one", "constants"] | Reshaping
@@ -134,3 +140,6 @@ class Case:
     def has_varying_shapes(self) -> bool:
         usual = (trial for trial in self.trials if trial.recipe.kind == "usual" and not trial.recipe.gradients)
         return len({tuple(each.shape for each in (*trial.inputs, *trial.outputs)) for trial in usual}) > 1
+
+    def timed_seeds(self) -> Iterator[int]:
+        return itertools.count(FIRST_TIMED_SEED + self.seed * SEEDS_PER_CASE % FIRST_TIMED_SEED)

@@ -7,11 +7,11 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple, cast
+from typing import cast
 
 from msgspec.structs import replace
 
-from mage_tui.check.evaluate.candidate_run import CandidateRun, close_all, timed_seeds
+from mage_tui.check.evaluate.candidate_run import CandidateRun, close_all
 from mage_tui.check.evaluate.evaluation import Evaluation
 from mage_tui.check.evaluate.oracle_client import Oracle, task_request
 from mage_tui.check.processes.worker_pool import WorkerPool
@@ -91,7 +91,7 @@ class ScreenedConfig(CandidateRun):
         return Attempt(self.candidate.tuned, None, replace(failure, during=during, detail=None), checked="first")
 
     def _first_call(self, case: Case) -> Generator[None, None, Answer]:
-        self._case, self._seeds = case, timed_seeds(case)
+        self._case, self._seeds = case, case.timed_seeds()
         self.worker.send("begin", case=case.request)
         yield
         self._has_begun(self.worker.receive(self.limit_s))
@@ -123,17 +123,12 @@ class ScreenedConfig(CandidateRun):
         return statistics.median(time_calls(MORE_CALLS))
 
 
-class Job(NamedTuple):
-    candidate: Candidate
-    is_deferred: bool = False
-    """It gets the whole time limit."""
-
-
 @dataclass(eq=False)
 class _Running:
-    job: Job
     screened: ScreenedConfig
     steps: Generator[None, None, Attempt]
+    is_deferred: bool
+    """It gets the whole time limit."""
     is_fresh: bool
     """No other configuration has been in its process."""
     limit_s: float = 0.0
@@ -152,7 +147,7 @@ class Screening:
         self._best_ns: dict[Case, float] = {}
         self._running: list[_Running] = []
         self._idle: list[Worker] = []
-        self._deferred: deque[Job] = deque()
+        self._deferred: deque[Candidate] = deque()
         self._turn_limit_s, self._compile_limit_s, self._has_passed = FIRST_TURN_S, pool.limit_s, False
 
     def run(self, candidates: Iterator[Candidate]) -> Iterator[tuple[Attempt, Reads]]:
@@ -161,9 +156,9 @@ class Screening:
         while True:
             while len(self._running) < self._width:
                 if (candidate := next(candidates, None)) is not None:
-                    self._start(Job(candidate))
-                elif self._deferred and all(each.job.is_deferred for each in self._running):
-                    self._start(self._deferred.popleft())
+                    self._start(candidate)
+                elif self._deferred and all(each.is_deferred for each in self._running):
+                    self._start(self._deferred.popleft(), is_deferred=True)
                 else:
                     break
             if not self._running:
@@ -173,21 +168,21 @@ class Screening:
                 yield result
 
     def is_trying(self, name: str) -> bool:
-        return any(each.job.candidate.name == name for each in self._running)
+        return any(each.screened.name == name for each in self._running)
 
     def close(self) -> None:
         close_all([*self._idle, *(each.screened.worker for each in self._running)])
 
-    def _start(self, job: Job, *, needs_fresh: bool = False) -> None:
+    def _start(self, candidate: Candidate, *, is_deferred: bool = False, needs_fresh: bool = False) -> None:
         is_fresh = needs_fresh or not self._idle
         worker = self._pool.fork_server.spawn() if is_fresh else self._idle.pop()
-        screened = ScreenedConfig(self._pool, self._oracle, job.candidate, worker)
+        screened = ScreenedConfig(self._pool, self._oracle, candidate, worker)
         steps = screened.steps(self._cases, self._best_ns, lambda: self._exclusive(worker))
-        self._running.append(_Running(job, screened, steps, is_fresh))
+        self._running.append(_Running(screened, steps, is_deferred, is_fresh))
         next(steps)
 
-    def _limit_s(self, job: Job, timeout_s: float) -> float:
-        return self._pool.limit_s if job.is_deferred else min(self._pool.limit_s, timeout_s)
+    def _limit_s(self, running: _Running, timeout_s: float) -> float:
+        return self._pool.limit_s if running.is_deferred else min(self._pool.limit_s, timeout_s)
 
     def _adapt_timeouts(self, passed: _Running) -> None:
         if not self._has_passed:
@@ -200,7 +195,7 @@ class Screening:
         while True:
             self._pool.fork_server.on_wait()
             for each in self._running:
-                is_overdue = each.waited_s > self._limit_s(each.job, self._compile_limit_s)
+                is_overdue = each.waited_s > self._limit_s(each, self._compile_limit_s)
                 if each.screened.worker.has_answered() or is_overdue:
                     return each
             poller, started = select.poll(), time.monotonic()
@@ -215,10 +210,10 @@ class Screening:
     def _advance(self, running: _Running) -> Attempt | None:
         worker, started = running.screened.worker, time.monotonic()
         if not worker.has_answered():
-            running.limit_s = self._limit_s(running.job, self._compile_limit_s)
+            running.limit_s = self._limit_s(running, self._compile_limit_s)
             return running.screened.faulted(worker.hung(running.limit_s))
         running.longest_compile_s, running.waited_s = max(running.longest_compile_s, running.waited_s), 0.0
-        running.limit_s = running.screened.limit_s = self._limit_s(running.job, self._turn_limit_s)
+        running.limit_s = running.screened.limit_s = self._limit_s(running, self._turn_limit_s)
         try:
             next(running.steps)
         except StopIteration as end:
@@ -231,7 +226,7 @@ class Screening:
     def _finish(self, running: _Running, attempt: Attempt) -> tuple[Attempt, Reads] | None:
         """None if it is to be tried again: a failure may be the doing of what was in the process before."""
         self._running.remove(running)
-        job, worker, failure = running.job, running.screened.worker, attempt.failure
+        candidate, worker, failure = running.screened.candidate, running.screened.worker, attempt.failure
         is_late = failure is not None and failure.cause == "timeout"
         is_doubted = failure is not None and not running.is_fresh and not failure.message.startswith(CANNOT_FIT)
         reads = Reads.logged_in(worker.folder / "reads")
@@ -244,10 +239,10 @@ class Screening:
         elif is_late and running.limit_s < self._pool.limit_s:
             # Until one has passed, it may be that all of them are slow.
             self._turn_limit_s *= 1 if self._has_passed else 2
-            self._deferred.append(job._replace(is_deferred=True))
+            self._deferred.append(candidate)
             return None
         elif is_doubted and not is_late:
-            self._start(job, needs_fresh=True)
+            self._start(candidate, is_deferred=running.is_deferred, needs_fresh=True)
             return None
         return attempt, reads
 

@@ -142,15 +142,11 @@ def _product(a: Expr, b: Expr) -> Expr | None:
     return a * b.constant if a.terms else b * a.constant
 
 
-def _mod(a: Expr, b: Expr) -> Expr | None:
-    return a if a.low >= 0 and a.high < b.low else None
-
-
 _SHORTCUTS: dict[str, Callable[..., Expr | None]] = {
     "mul": _product,
     "div": lambda a, b: a if b == TRUE else None,
     "truncating_div": lambda a, b: apply("div", a, b) if a.low >= 0 and b.low > 0 else None,
-    "mod": _mod,
+    "mod": lambda a, b: a if a.low >= 0 and a.high < b.low else None,
     "truncating_mod": lambda a, b: apply("mod", a, b) if a.low >= 0 and b.low > 0 else None,
     "min": lambda a, b: _extreme(a, b, -1),
     "max": lambda a, b: _extreme(a, b, 1),

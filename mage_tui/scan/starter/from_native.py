@@ -134,7 +134,8 @@ def native_candidate(
             launch.follow(own, threads, name)
             threads = name
     grid = launch.python(site.grid or "") if site else None
-    sizes = [filled(grid, "the grid", site and site.grid), filled(threads, "the block", site and site.block)]
+    old_grid, old_block = (site.grid, site.block) if site else (None, None)
+    sizes = [filled(grid, "the grid", old_grid), filled(threads, "the block", old_block)]
     if site and site.shared_bytes not in (None, "0"):
         sizes.append(filled(launch.python(site.shared_bytes or ""), "the shared bytes", site.shared_bytes))
     callee = kernel.name
