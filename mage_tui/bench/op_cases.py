@@ -1,4 +1,7 @@
-"""Each op with its PyTorch reference, its inputs, the sizes that it is checked and timed at, and its work."""
+"""Each op with its PyTorch reference, its inputs, the sizes that it is checked and timed at, and its work.
+
+The plain ops are as people write them in PyTorch: the reference in float64, and the peer in other dtypes.
+"""
 
 import math
 from collections.abc import Callable
@@ -10,7 +13,6 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mage_tui.bench import torch_references as plain
 from mage_tui.kernels.activations import gelu, silu, silu_mul
 from mage_tui.kernels.arithmetic import add, fma
 from mage_tui.kernels.attention import flash_attention
@@ -26,6 +28,27 @@ from mage_tui.kernels.softmax import softmax
 Size = tuple[int, ...]
 Function = Callable[..., Any]
 ROPE_DIM = 128
+
+
+def plain_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    first, second = x.chunk(2, -1)
+    return torch.cat((first * cos - second * sin, second * cos + first * sin), -1)
+
+
+def plain_attention(q: Tensor, k: Tensor, v: Tensor, causal: bool = True) -> Tensor:
+    """With fewer queries than keys, the queries are the last positions."""
+    query_count, key_count = q.shape[2], k.shape[2]
+    is_grouped = q.shape[1] != k.shape[1]
+    if not causal or query_count in (1, key_count):
+        is_causal = causal and query_count > 1
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=is_causal, enable_gqa=is_grouped)
+    mask = q.new_ones((query_count, key_count), dtype=torch.bool).tril(key_count - query_count)
+    return functional.scaled_dot_product_attention(q, k, v, mask, enable_gqa=is_grouped)
+
+
+def plain_gated_mlp(x: Tensor, gate_up: Tensor, down: Tensor) -> Tensor:
+    gate, up = (x @ gate_up.T).chunk(2, -1)
+    return (functional.silu(gate) * up) @ down.T
 
 
 class Maker(NamedTuple):
@@ -107,7 +130,7 @@ OPS = {
     "layernorm": Op(layernorm, lambda x, *rows: functional.layer_norm(x, x.shape[1:], *rows), _with_rows(2)),
     "rope": Op(
         lambda q, k, cos, sin: rope((q, k), cos, sin),
-        lambda q, k, cos, sin: (plain.rope(q, cos, sin), plain.rope(k, cos, sin)),
+        lambda q, k, cos, sin: (plain_rope(q, cos, sin), plain_rope(k, cos, sin)),
         _rope_inputs,
         "tokens×columns",
         reread=(2, 3),
@@ -132,7 +155,7 @@ OPS = {
     ),
     "flash_attention": Op(
         partial(flash_attention, causal=True),
-        plain.attention,
+        plain_attention,
         _alike(3),
         "batch×heads×length×dim",
         (1, 2, 77, 40),
@@ -143,7 +166,7 @@ OPS = {
     ),
     "decode": Op(
         lambda q, k, v: _from_a_cache(q, k, v)(q),
-        plain.attention,
+        plain_attention,
         _decode_inputs,
         "batch×heads×key heads×length×dim",
         (2, 4, 2, 600, 40),
@@ -152,7 +175,7 @@ OPS = {
     ),
     "mlp": Op(
         gated_mlp,
-        plain.gated_mlp,
+        plain_gated_mlp,
         _mlp_inputs,
         "tokens×dim×hidden",
         (37, 48, 72),

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from mage_tui.check.timing.cached_answers import detect_caching
+from mage_tui.check.timing.rounds import detect_caching
 
 FAST, SLOW = 5e4, 2e6
 # Times of a call on known values, on new ones, and on those again.

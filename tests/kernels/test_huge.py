@@ -5,8 +5,7 @@ import torch
 from twins import DEVICE, assert_near, assert_twins, on_a_gpu, randn
 
 import mage_tui
-from mage_tui.bench import torch_references
-from mage_tui.bench.op_cases import OPS, Maker, as_tuple, gradients
+from mage_tui.bench.op_cases import OPS, Maker, as_tuple, gradients, plain_attention
 
 HALF = torch.float16
 BY_ROWS = ["add_row", "relu", "fma", "gelu", "silu_mul", "softmax", "rmsnorm", "layernorm"]
@@ -41,13 +40,11 @@ def test_offsets_do_not_wrap(name, axis):
 @pytest.mark.parametrize("axis", range(4))
 def test_offsets_of_heads_do_not_wrap(axis):
     q, tables = spread(randn(3, 3, 5, 16, dtype=HALF), axis), mage_tui.rope_tables(torch.arange(5, device=DEVICE), 16)
-    assert_twins(
-        lambda q: mage_tui.flash_attention(q, q, q, True), lambda q: torch_references.attention(q, q, q), q, roundings=6
-    )
+    assert_twins(lambda q: mage_tui.flash_attention(q, q, q, True), lambda q: plain_attention(q, q, q), q, roundings=6)
     assert torch.equal(mage_tui.rope(q, *tables), mage_tui.rope(q.contiguous(), *tables))
     cache = mage_tui.KVCache(3, 3, 5, 16, dtype=HALF, device=DEVICE)
     cache.append(q, q)
-    assert_near(cache.attend(q), torch_references.attention(*[q.double()] * 3), 3)
+    assert_near(cache.attend(q), plain_attention(*[q.double()] * 3), 3)
 
 
 @on_a_gpu

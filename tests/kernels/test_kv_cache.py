@@ -3,11 +3,11 @@ import torch
 from twins import DEVICE, assert_near, on_a_gpu, randn
 
 import mage_tui
-from mage_tui.bench import torch_references
+from mage_tui.bench.op_cases import plain_attention
 
 
 def exact(*each):
-    return torch_references.attention(*(tensor.double() for tensor in each))
+    return plain_attention(*(tensor.double() for tensor in each))
 
 
 def test_a_prompt_and_then_token_by_token(dtype):

@@ -3,7 +3,7 @@ import torch
 from twins import DEVICE, assert_near, assert_twins, randn
 
 import mage_tui
-from mage_tui.bench import torch_references
+from mage_tui.bench.op_cases import plain_gated_mlp
 
 LARGE = (1100, 1032, 2056) if DEVICE == "cuda" else (264, 72, 264)
 
@@ -16,7 +16,7 @@ def check(x, hidden):
     def ours(x, *weights):
         return torch.func.functional_call(module, dict(zip(names, weights, strict=True)), x)
 
-    assert_twins(ours, torch_references.gated_mlp, x, *module.parameters(), roundings=6)
+    assert_twins(ours, plain_gated_mlp, x, *module.parameters(), roundings=6)
     return module
 
 
@@ -35,7 +35,7 @@ def test_without_gradients_the_projections_stay_in_registers(launches):
     module = check(x, 50)
     launches.clear()
     with torch.no_grad():
-        assert_near(module(x), torch_references.gated_mlp(*(each.double() for each in (x, *module.parameters()))), 6)
+        assert_near(module(x), plain_gated_mlp(*(each.double() for each in (x, *module.parameters()))), 6)
     assert [name for name, _ in launches] == ["gated_projection", "matmul_tiles"]
     assert launches[0][1]["projections"] is None
 

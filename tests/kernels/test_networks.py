@@ -9,7 +9,7 @@ from torch.nn import functional
 from twins import DEVICE, assert_near, assert_twins, randn
 
 import mage_tui
-from mage_tui.bench import torch_references
+from mage_tui.bench.op_cases import plain_attention, plain_gated_mlp, plain_rope
 from mage_tui.kernels.mlp import gated_mlp
 
 PLAIN = SimpleNamespace(
@@ -22,8 +22,8 @@ PLAIN = SimpleNamespace(
     layernorm=lambda x, *rows: functional.layer_norm(x, x.shape[-1:], *rows),
     rmsnorm=lambda x, weight: functional.rms_norm(x, weight.shape, weight, 1e-6),
     matmul=torch.matmul,
-    rope=torch_references.rope,
-    flash_attention=torch_references.attention,
+    rope=plain_rope,
+    flash_attention=plain_attention,
 )
 BATCH, LENGTH, HEADS, HEAD_DIM, DIM, HIDDEN = 2, 9, 2, 8, 16, 24
 
@@ -115,5 +115,5 @@ def loss_curve(ops, mlp, dtype):
 
 def test_a_tiny_transformer_trains_as_its_twin_does():
     losses = loss_curve(mage_tui, gated_mlp, torch.float32)
-    assert_near(losses, loss_curve(PLAIN, torch_references.gated_mlp, torch.float64), 16)
+    assert_near(losses, loss_curve(PLAIN, plain_gated_mlp, torch.float64), 16)
     assert losses[-1] < losses[0] / 4

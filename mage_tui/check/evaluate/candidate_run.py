@@ -16,7 +16,7 @@ from mage_tui.check.processes.worker_process import Answer, Worker
 from mage_tui.check.task.candidates import Candidate
 from mage_tui.check.task.cases import Array, Case, Recipe, Trial
 from mage_tui.check.task.sources import constants_in, hashed, with_values
-from mage_tui.check.timing.cached_answers import detect_caching
+from mage_tui.check.timing.rounds import detect_caching
 from mage_tui.check.workers.faults import Fault
 from mage_tui.errors import MageError
 from mage_tui.verdicts import REFERENCE, Cause, Entry, Failure, LabClock, Outcome

@@ -1,16 +1,29 @@
 """Lets candidates take turns, so that heat, clocks and neighbours weigh on all alike, and sums up their rounds.
 
 The confidence intervals of medians and ratios assume no distribution, since times have long tails.
+Further rounds detect a candidate that caches its outputs by the inputs' values, and so is fast only the second time.
 """
 
 import math
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
+
+from mage_tui import text
+from mage_tui.verdicts import CLOCKS, Failure, LabClock
 
 Sampler = Callable[[int], Sequence[float]]
 """Makes so many calls, and gives the nanoseconds of each."""
 CONFIDENCE = 0.95
+CACHING_ROUNDS = 10
+"""It must be slower on new values in every one."""
+SPARE_ROUNDS = 3
+"""They replace rounds with only one fast call on known values, since a busy machine can stall any call."""
+LEAST_RATIO = 2
+CACHING_HINT = "Do not cache anything computed from the inputs between calls."
+
+Timer = Callable[[Sequence[int]], Sequence[float]]
+"""Times one call for each seed."""
 
 
 class Plan(NamedTuple):
@@ -61,3 +74,23 @@ def median_of(samples: Sequence[float]) -> Estimate:
 def speedup(times: Sequence[float], baseline: Sequence[float]) -> Estimate:
     """Round by round, so that a clock that drifts cancels out. Above 1, `times` is the faster."""
     return median_of([theirs / ours for ours, theirs in zip(times, baseline, strict=True)])
+
+
+def detect_caching(clock: LabClock, seeds: Iterator[int], time_calls: Timer) -> Failure | None:
+    """The very same values are timed twice, so a time that depends on the data cancels out."""
+    known = next(seeds)
+    least_ns = CLOCKS[clock].least_cache_gain_ns
+    slower_rounds = 0
+    for number in range(CACHING_ROUNDS + SPARE_ROUNDS):
+        new = next(seeds)
+        _, before, first, _, second = time_calls([known, known, new, known, new])
+        beaten = [first >= max(LEAST_RATIO * usual, usual + least_ns) for usual in (before, second)]
+        if not any(beaten):
+            return None
+        if (slower_rounds := slower_rounds + all(beaten)) == CACHING_ROUNDS:
+            new_time, same_time = text.duration(first), text.duration(second)
+            message = f"It takes {new_time} on new values, and {same_time} on the same ones again."
+            return Failure("cached", message, hint=CACHING_HINT)
+        if number + 1 - slower_rounds > SPARE_ROUNDS:
+            break
+    return None
