@@ -16,14 +16,11 @@ from mage_tui.check.processes.worker_process import Answer, Worker
 from mage_tui.check.task.candidates import Candidate
 from mage_tui.check.task.cases import Array, Case, Recipe, Trial
 from mage_tui.check.task.sources import constants_in, hashed, with_values
-from mage_tui.check.timing.cached_answers import detect_caching
+from mage_tui.check.timing.rounds import detect_caching
 from mage_tui.check.workers.faults import Fault
 from mage_tui.errors import MageError
 from mage_tui.verdicts import REFERENCE, Cause, Entry, Failure, LabClock, Outcome
 
-FIRST_TIMED_SEED = 1 << 30
-SEEDS_PER_CASE = 4099
-"""A prime, so that each --seed times other values."""
 LATE_TRIES = 12
 SLOW_CALL_S = 0.02
 """A call that takes this long, with generating its inputs, is the only one in its turn."""
@@ -69,7 +66,7 @@ class CandidateRun:
         if self._case is not case:
             worker.send("begin", case=case.request)
             self._case, self._digests, self._awaited = case, {}, [*self._awaited, "begin"]
-            self._seeds = timed_seeds(case)
+            self._seeds = case.timed_seeds()
 
     def finish_starting(self) -> None:
         assert self._worker is not None
@@ -88,12 +85,8 @@ class CandidateRun:
         is_first = not self._digests
         with self._failing(trial.recipe.label):
             failure = self._call(trial, is_guarded=False)
-            if (
-                failure
-                or (is_first and self.name != REFERENCE)
-                or trial.recipe.kind == "signs"
-                or trial.recipe.gradients
-            ):
+            is_always_guarded = trial.recipe.kind == "signs" or trial.recipe.gradients
+            if failure or is_always_guarded or (is_first and self.name != REFERENCE):
                 # The guards may have a better name for the same fault.
                 is_named = failure is not None and failure.cause not in ("values", "nan")
                 guarded = None if is_named else self._call(trial, is_guarded=True)
@@ -300,11 +293,7 @@ class CandidateRun:
         }
 
 
-def timed_seeds(case: Case) -> Iterator[int]:
-    return itertools.count(FIRST_TIMED_SEED + case.seed * SEEDS_PER_CASE % FIRST_TIMED_SEED)
-
-
-def close_all(runs: Sequence[CandidateRun]) -> None:
+def close_all(runs: Sequence[CandidateRun | Worker]) -> None:
     for run in runs:
         run.kill()
     for run in runs:

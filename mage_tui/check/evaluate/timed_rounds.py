@@ -10,7 +10,7 @@ from mage_tui.check.evaluate.oracle_client import Oracle
 from mage_tui.check.processes.worker_pool import Progress, WorkerPool
 from mage_tui.check.task.cases import Case
 from mage_tui.check.timing import ranking
-from mage_tui.check.timing.turns import Plan, take_turns
+from mage_tui.check.timing.rounds import Plan, take_turns
 from mage_tui.verdicts import REFERENCE, LabClock, Objective, Ranking
 
 BATCH = Plan(rounds=10, turn_ns=5e6, most_calls=5, warm_up_calls=2)
@@ -72,13 +72,9 @@ def _judge_timed_calls(oracle: Oracle, runs: Sequence[CandidateRun], case: Case)
         return
     seeds = sorted({seed for each in timed for seed in each.spots})
     shared = [seed for seed in seeds if all(seed in each.spots for each in timed)]
-    sample = [
-        *(max(each.spots) for each in timed),
-        *random.Random(case.seed).sample(shared, min(len(shared), MOST_JUDGED)),
-    ]
-    calls = [
-        (seed, {each.name: each.spots[seed] for each in timed if seed in each.spots}) for seed in dict.fromkeys(sample)
-    ]
+    drawn = random.Random(case.seed).sample(shared, min(len(shared), MOST_JUDGED))
+    sample = dict.fromkeys([*(max(each.spots) for each in timed), *drawn])
+    calls = [(seed, {each.name: each.spots[seed] for each in timed if seed in each.spots}) for seed in sample]
     failures = oracle.judge_spots(case, calls)
     for run in timed:
         run.spots = {}

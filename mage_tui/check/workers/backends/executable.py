@@ -20,7 +20,7 @@ from ..arrays import Spec
 from ..arrays.buffers import Buffer, dense, span_bytes
 from ..faults import Fault
 from ..loading import read_log
-from ..loading.includes import note_includes, note_rust_files
+from ..loading.read_log import note_includes, note_rust_files
 from .base import Backend, Program, Trial, command_words, run_step
 
 BUILDS = {
@@ -39,7 +39,7 @@ class FileBuffer(Buffer):
         return data, hashlib.sha256(arrays.bytes_of(data).data).hexdigest()
 
     def fill(self, held: tuple[np.ndarray, str]) -> None:
-        arrays.save_copy(self.spec, held[0], self.value)
+        arrays.save(self.spec, held[0], self.value)
         self.sha256 = held[1]
 
     def holds(self, held: tuple[np.ndarray, str]) -> bool:
