@@ -50,7 +50,7 @@ def regression_gate(comparison: Comparison, limit: float, *, per_kernel: bool = 
 def diff_report(comparison: Comparison, form: DiffFormat, gate: Gate | None = None, *, width: int = 120) -> str:
     if form == "table":
         return render_diff_table(comparison, gate, width=width)
-    from mage_tui.report.diff.documents import render_diff_json, render_diff_markdown
+    from mage_tui.report.diff.diff_documents import render_diff_json, render_diff_markdown
 
     return (render_diff_json if form == "json" else render_diff_markdown)(comparison, gate)
 

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 from mage_tui.errors import FileError, MageError
 from mage_tui.masking import masked_record
-from mage_tui.report.scan.documents import render_scan_html, render_scan_json, render_scan_markdown
+from mage_tui.report.scan.scan_documents import render_scan_html, render_scan_json, render_scan_markdown
 from mage_tui.report.scan.scan_table import render_scan_table
 from mage_tui.scan import kernel_picking
 from mage_tui.scan.project import Project
