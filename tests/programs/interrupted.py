@@ -47,6 +47,11 @@ def launch_witness():
     return None
 
 
+def hold_buffers(is_held):
+    if cuda := sys.modules.get("standin.cuda"):
+        cuda.cupti.standin_hold(is_held)
+
+
 def grow():
     global size
     size += 16
@@ -114,6 +119,9 @@ for name in sys.argv[1:]:
     if name in ("launch", "shape", "kernel", "range"):
         handlers.append({"inside": work})
     for handler in handlers:
+        # A timed flush between a launch and its handler's launch would cost that buffer its shapes, by chance.
+        hold_buffers("inside" in handler)
         places[name], faults = sweep(work, before=before, after=launch_witness, **handler)
+        hold_buffers(0)
         wrong += [f"{name}, {handler}: {fault}" for fault in faults]
 print(json.dumps({"places": places, "wrong": wrong, "witnesses": witnesses}))
