@@ -1,7 +1,7 @@
 """Communication is known by its kernels' names, whoever wrote them."""
 
 import pytest
-from readers.traces import launch, write_trace
+from importers.traces import launch, write_trace
 
 from mage_tui.analysis.names.short_names import kind_of
 

@@ -13,7 +13,7 @@ SHELLS = {
     "zsh": (["-f"], 'autoload -U compinit; compinit -uD; eval "$(mage-tui completion zsh)"'),
     "fish": (["--no-config", "--private"], "set fish_autosuggestion_enabled 0; mage-tui completion fish | source"),
 }
-TRACE = TESTS / "readers/samples/mixed.trace.json"
+TRACE = TESTS / "importers/samples/mixed.trace.json"
 
 
 @pytest.fixture(scope="module")

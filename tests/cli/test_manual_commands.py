@@ -18,7 +18,7 @@ ROOT = TESTS.parent
 OURS = re.compile(r"(\w+=\S+ )*mage-tui( |$)")
 CANNOT_RUN = re.compile(r"mage-tui (bench|doctor --calibrate|run --backend|compare task.toml)|\.nsys-rep")
 """They need a GPU or Nsight, so they are only parsed."""
-TRACE = TESTS / "readers/samples/mixed.trace.json"
+TRACE = TESTS / "importers/samples/mixed.trace.json"
 SYNOPSIS = re.compile(r"\[(OPTIONS|--)")
 PROPS = {
     "train.py": PROGRAMS / "manual_train.py",

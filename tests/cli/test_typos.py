@@ -1,4 +1,4 @@
-from readers.traces import TRACE
+from importers.traces import TRACE
 
 
 def test_a_mistyped_command_or_name_gets_the_nearest(cli):

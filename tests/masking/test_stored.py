@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from driving import TESTS
-from readers.traces import event, launch, write_trace
+from importers.traces import event, launch, write_trace
 from share.made import command
 
 from mage_tui.analysis.diff.previous import previous_run

@@ -3,9 +3,9 @@ import tomllib
 
 import pytest
 from driving import TESTS, kernel
+from importers.traces import event, launch, write_trace
 from mcp import MCPError
 from mcp_server.client import connected
-from readers.traces import event, launch, write_trace
 
 from mage_tui.api.idleness import idle_gaps
 from mage_tui.api.sessions import open_session

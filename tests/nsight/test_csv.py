@@ -6,8 +6,8 @@ import re
 
 import pytest
 from driving import kernel
+from importers.traces import public
 from nsight.tools import DETAILS, MATMUL, RAW, SOFTMAX, imported
-from readers.traces import public
 
 from mage_tui.backends.ncu import metrics_for
 from mage_tui.errors import MageError

@@ -4,7 +4,7 @@ import sys
 from collections import Counter
 
 from driving import TESTS
-from readers.traces import NSYS
+from importers.traces import NSYS
 
 from mage_tui.importers.registry import read_into
 from mage_tui.records import SessionInfo

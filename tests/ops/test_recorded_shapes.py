@@ -5,7 +5,7 @@ import json
 
 import pytest
 import torch
-from readers.traces import launch, write_trace
+from importers.traces import launch, write_trace
 from torch import nn
 from torch.nn import functional
 from torch.profiler import ProfilerActivity, profile, record_function

@@ -2,7 +2,7 @@ import gzip
 import json
 
 import pytest
-from readers.traces import TRACE, event, launch, rows_of, snapshot_of, totals_of, write_trace
+from importers.traces import TRACE, event, launch, rows_of, snapshot_of, totals_of, write_trace
 
 from mage_tui.errors import MageError
 from mage_tui.importers.torch import json_stream

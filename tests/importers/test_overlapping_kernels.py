@@ -1,6 +1,6 @@
 """In another profiler's file, too, each moment of a stream counts once."""
 
-from readers.traces import event, launch, snapshot_of, totals_of, write_trace
+from importers.traces import event, launch, snapshot_of, totals_of, write_trace
 
 
 def test_a_kernel_is_not_charged_for_waiting(tmp_path):

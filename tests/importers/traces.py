@@ -9,7 +9,7 @@ from driving import TESTS
 from mage_tui.api.sessions import open_session
 from mage_tui.snapshot import Query
 
-TRACE = TESTS / "readers/samples/mixed.trace.json"
+TRACE = TESTS / "importers/samples/mixed.trace.json"
 NSYS = TESTS / "nsight/samples/mixed.nsys.sqlite"
 H100 = {"id": 0, "name": "NVIDIA H100 80GB HBM3", "computeMajor": 9, "computeMinor": 0, "numSms": 132}
 PID = 40

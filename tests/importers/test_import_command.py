@@ -3,8 +3,8 @@ import os
 
 import pytest
 from driving import wait_for
+from importers.traces import NSYS, TRACE, event, launch, write_trace
 from nsight.tools import DETAILS, RAW
-from readers.traces import NSYS, TRACE, event, launch, write_trace
 
 WHOLE = TRACE.read_bytes()
 PACKED = gzip.compress(WHOLE, mtime=0)

@@ -4,8 +4,8 @@ import json
 
 import pytest
 from driving import kernel
+from importers.traces import NSYS, TRACE, public
 from nsight.tools import DETAILS, MATMUL, RAW, SOFTMAX
-from readers.traces import NSYS, TRACE, public
 
 
 def kernels_of(report):

@@ -3,7 +3,7 @@ import sqlite3
 from contextlib import closing
 
 import pytest
-from readers.traces import NSYS, rows_of, snapshot_of, totals_of
+from importers.traces import NSYS, rows_of, snapshot_of, totals_of
 
 from mage_tui.errors import MageError
 
