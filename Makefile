@@ -13,7 +13,7 @@ GPU_BENCHMARKS := $(if $(HAS_GPU),overhead accuracy delay dram_bytes ops reruns 
 BENCHMARKS := $(GPU_BENCHMARKS) startup recorder opening screen comparing replay importing exporting checking mutations soak
 TRITON_TESTS := tests/gpu_path tests/ir tests/check/test_screening.py
 
-.PHONY: run quick test test-main test-kernels lint bench tritons
+.PHONY: run quick test lint bench tritons
 run: .venv/installed
 	@if $(BIN)/python -c 'import triton' 2>/dev/null; \
 	then $(BIN)/mage-tui run --python $(BIN)/python recordings/triton_kernels.py; \
@@ -22,15 +22,9 @@ run: .venv/installed
 quick: .venv/installed
 	$(BIN)/pytest -q -n 2 --dist worksteal -m "not slow"
 
-# Without a GPU to disturb, the kernels' own process runs beside the rest.
 test: .venv/installed
-	$(MAKE) --keep-going --jobs=$(if $(HAS_GPU),1,2) test-main test-kernels
-
-test-main: .venv/installed
 	$(BIN)/pytest -n $(WORKERS) --dist worksteal
-
-test-kernels: .venv/installed
-	$(BIN)/pytest $(if $(HAS_GPU),-n 2 --dist worksteal) tests/kernels
+	$(BIN)/pytest -n 2 --dist worksteal tests/kernels
 
 lint: .venv/installed
 	$(BIN)/ruff check .
