@@ -61,6 +61,11 @@ def percent(share: float | None, decimals: int = 1) -> str:
     return f"<{least:.{decimals}f}%" if 0 < share * 100 < least / 2 else f"{share:.{decimals}%}"
 
 
+def source_line(file: str | None, line: int | None) -> str | None:
+    """Formats a place in a program as "train.py:41"."""
+    return f"{file.rpartition('/')[2]}:{line}" if file and line else None
+
+
 def first_of(names: Sequence[str], most: int) -> str:
     """Such as `a, b and 3 more`."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

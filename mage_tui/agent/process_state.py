@@ -60,6 +60,8 @@ class Agent:
         self.collector = collector
         self.sites: set[weakref.ref[Site]] = set()
         self.graphs: Captures | None = None
+        self.after_step: list[Callable[[], None]] = []
+        """Called on the program's thread as each outermost optimizer step ends. They raise nothing of their own."""
         self._lasting_notes: list[str] = []
         self._reset(socket_path)
         after_fork(self._after_fork)

@@ -15,6 +15,8 @@ from mage_tui.recorder.catalog import Catalog
 from mage_tui.recorder.descriptions import Attribution, Descriptions
 from mage_tui.recorder.frames import CallMessage, GraphMessage, KernelMessage, OpMessage, Small, WireError
 from mage_tui.records import Compilation, Tuning
+from mage_tui.records.host import HostPlace, HostSamples, Survey
+from mage_tui.records.memory import MemorySample, MemorySnapshot
 
 
 class Sender(NamedTuple):
@@ -43,6 +45,11 @@ EVENTS: dict[str, tuple[type, Callable[[Sender, Any], None]]] = {
     "rank": (RankMessage, lambda sender, message: sender.catalog.add_rank(sender.pid, message.rank)),
     "tuning": (Tuning, _store),
     "compilation": (Compilation, _store),
+    "survey": (Survey, _store),
+    "host place": (HostPlace, _store),
+    "host samples": (HostSamples, _store),
+    "memory sample": (MemorySample, _store),
+    "memory snapshot": (MemorySnapshot, _store),
 }
 
 

@@ -7,10 +7,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from mage_tui.records.host import HostPlace, HostSamples, Phase, Survey
+from mage_tui.records.memory import MemorySample, MemorySnapshot
+
 Kind = Literal["triton", "inductor", "library", "communication", "memcpy", "memset"]
 Clock = Literal["cupti", "events", "interpreter", "nsys", "ncu", "trace"]
 Status = Literal["running", "finished", "failed", "killed", "lost"]
-CostSource = Literal["exact", "sampled", "declared", "formula", "estimate", "upper_bound", "counters"]
+CostSource = Literal["exact", "sampled", "declared", "formula", "extended", "estimate", "upper_bound", "counters"]
+"""An "extended" cost is that of surveyed launches of the same kernel and grid."""
 Bound = Literal["memory", "compute", "latency"]
 Dim3 = tuple[int, int, int]
 Rates = tuple[tuple[str, float], ...]
@@ -40,6 +44,9 @@ class Provenance:
     """Where the program ran."""
     backend: str | None = None
     ops: bool = False
+    """Every step was surveyed."""
+    items_per_step: int | None = None
+    """Tokens or samples, as the user gave them."""
     git_commit: str | None = None
     git_dirty: bool | None = None
     versions: tuple[tuple[str, str], ...] = ()
@@ -232,10 +239,29 @@ class Op:
     backward: str | None = None
     """In a backward pass, the autograd node that called it. The place is then that of its forward op."""
     module: str | None = None
+    """The class of the innermost nn.Module."""
     file: str | None = None
     line: int | None = None
+    """The innermost line outside torch, which may be a library's."""
     cost: Cost = Cost()
     """Of one call of the op, however many kernels that launches."""
+    layer: str | None = None
+    """That module's path, such as "model.layers.3.mlp.up_proj", or a named scope in JAX."""
+    phase: Phase | None = None
+    user_file: str | None = None
+    user_line: int | None = None
+    """The innermost line outside all installed packages."""
+
+
+@dataclass(frozen=True, slots=True)
+class OpShare:
+    """An op's part of a variant's time, calls, FLOPs and bytes. Each runs from 0 to 1."""
+
+    op: Op
+    time: float = 1.0
+    calls: float = 1.0
+    flops: float = 1.0
+    bytes: float = 1.0
 
 
 @dataclass(frozen=True, slots=True)
@@ -257,7 +283,14 @@ class Variant:
     code: str | None = None
     """Names its compiled code, whose listings the session keeps."""
     op: Op | None = None
+    """The op that was seen to launch it."""
     counters: Counters | None = None
+    likely_ops: tuple[OpShare, ...] = ()
+    """Without an `op`: the ops of the surveyed launches that are like it, most time first. It is an estimate."""
+
+    @property
+    def op_shares(self) -> tuple[OpShare, ...]:
+        return (OpShare(self.op),) if self.op else self.likely_ops
 
 
 Variants = Mapping[int, tuple[int, Kernel, Variant]]
@@ -315,7 +348,7 @@ class Compilation:
     pid: int = 0
 
 
-Event = Tuning | Compilation
+Event = Tuning | Compilation | Survey | HostPlace | HostSamples | MemorySample | MemorySnapshot
 """Something that a process did on the host. Each has a `pid`, a `start_ns` and a `duration_ns`."""
 
 

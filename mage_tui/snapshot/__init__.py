@@ -24,8 +24,11 @@ from mage_tui.records import (
     Unfinished,
     Variant,
 )
+from mage_tui.snapshot.memory import Memory
+from mage_tui.snapshot.step import IdleTime, StepSummary
 
-Grouping = Literal["name", "variant", "kind"]
+OpGrouping = Literal["layer", "op", "line", "phase"]
+Grouping = Literal["name", "variant", "kind", OpGrouping]
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,7 +109,11 @@ class Row:
     occupancy: Occupancy | None = None
     """The top variant's."""
     op: Op | None = None
-    """The top variant's. `mixed` holds "op" or "occupancy" where its variants differ in those."""
+    """The one with most of its time. `mixed` holds "op" or "occupancy" where its variants differ in those."""
+    layer: str | None = None
+    """The layer with most of its time, with repeats folded, as in "model.layers.*.mlp". `mixed` may hold "layer"."""
+    is_extended: bool = False
+    """Some of its time has an op and a layer only by its likeness to surveyed launches."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -196,6 +203,8 @@ class Finding:
     """The kernel's row, when rows are grouped by name."""
     window_ns: tuple[int, int] | None = None
     """Where the timeline shows it best."""
+    line: str | None = None
+    """Where in the program to act, such as "train.py:41"."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -226,6 +235,7 @@ class Steps:
     """Of the latest 240 at most."""
     kernels: tuple[StepKernel, ...]
     """Most GPU time first."""
+    summary: StepSummary = StepSummary()
 
 
 @dataclass(frozen=True, slots=True)
@@ -254,6 +264,9 @@ class Analysis:
     """The time analysed, of which each finding's saving is a part."""
     notes: tuple[str, ...] = ()
     """What was left out of it, such as the warm-up, and why there are no steps."""
+    idle: tuple[IdleTime, ...] = ()
+    """Why the GPU waited in the time analysed, longest first. Empty where the clock cannot tell."""
+    memory: Memory | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -277,7 +290,8 @@ class Bar:
 @dataclass(frozen=True, slots=True)
 class Lane:
     label: str
-    what: Literal["stream", "idle", "ranges"]
+    what: Literal["stream", "idle", "ranges", "host"]
+    """A "host" lane's bars are named by what the host did, and where."""
     bars: tuple[Bar, ...]
     """From left to right, without overlap."""
     on_host: bool = False

@@ -19,7 +19,7 @@ def cost_mark(cost: Cost) -> Mark:
     """Returns the mark for FLOPs, bytes, throughput and bandwidth."""
     if cost.source == "upper_bound":
         return AT_MOST
-    return ROUGH if cost.source == "estimate" or cost.is_shared else ""
+    return ROUGH if cost.source in ("estimate", "extended") or cost.is_shared else ""
 
 
 def intensity_mark(cost: Cost) -> Mark:

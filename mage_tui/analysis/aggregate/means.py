@@ -16,6 +16,7 @@ MOST_TRUSTED_FIRST: tuple[CostSource, ...] = (
     "declared",
     "formula",
     "sampled",
+    "extended",
     "upper_bound",
     "estimate",
 )

@@ -205,6 +205,8 @@ class Table:
             "shared_bytes": variant.shared_bytes,
             "occupancy": occupancies[0],
             "op": variant.op,
+            "layer": variant.op and variant.op.layer,
+            "is_extended": any(member.variant.likely_ops for member in called),
         }
 
     def _label(self, member: Member, group: Grouping) -> str:

@@ -10,6 +10,8 @@ import numpy as np
 from mage_tui.analysis.launches.arrays import NO_DEVICE, Array, union
 from mage_tui.analysis.launches.intervals import Intervals
 from mage_tui.records import Compilation, Gap, Kernel, Tuning, Variant, Variants, clocks
+from mage_tui.records.host import HostPlace, HostSamples, Survey
+from mage_tui.records.memory import MemorySample, MemorySnapshot
 from mage_tui.snapshot import Gpu
 
 
@@ -35,6 +37,13 @@ class Trace:
     notes: Sequence[str] = ()
     is_cut: tuple[bool, bool] = (False, False)
     """Whether launches were left out before these, and whether others follow or may follow."""
+    surveys: Sequence[Survey] = ()
+    host_places: Sequence[HostPlace] = ()
+    host_samples: Sequence[HostSamples] = ()
+    memory_samples: Sequence[MemorySample] = ()
+    memory_snapshots: Sequence[MemorySnapshot] = ()
+    items_per_step: int | None = None
+    """As the user gave them."""
 
     @cached_property
     def kernels(self) -> dict[int, Kernel]:

@@ -3,6 +3,7 @@
 import functools
 import sqlite3
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import msgspec
@@ -19,11 +20,13 @@ _NESTED: dict[type, str] = {Kernel: "source", Variant: "cost", Op: "cost"}
 
 def to_row(record: object) -> Row:
     """Encodes a record, or a dictionary of fields, and masks the secrets in it."""
+    # An op has a table of its own.
+    record = replace(record, op=None, likely_ops=()) if isinstance(record, Variant) else record
     row: Row = masked(msgspec.to_builtins(record))
     if nested := _NESTED.get(type(record)):
         row |= {f"{nested}_{name}": value for name, value in (row.pop(nested) or {}).items()}
-    # An op has a table of its own.
-    row.pop("op", None)
+    if isinstance(record, Variant):
+        del row["op"], row["likely_ops"]
     for name, value in row.items():
         if name in JSON_COLUMNS and value is not None:
             row[name] = msgspec.json.encode(value).decode()

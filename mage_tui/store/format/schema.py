@@ -8,13 +8,23 @@ import re
 import sqlite3
 
 from mage_tui.records import Compilation, Event, Tuning
+from mage_tui.records.host import HostPlace, HostSamples, Survey
+from mage_tui.records.memory import MemorySample, MemorySnapshot
 
 APPLICATION_ID = int.from_bytes(b"mage")
 FORMAT_VERSION = 3
 """Each has a file in tests/store/formats, which must go on opening whole."""
 SUFFIX = ".mage"
 
-EVENT_TABLES: dict[type[Event], str] = {Tuning: "tunings", Compilation: "compilations"}
+EVENT_TABLES: dict[type[Event], str] = {
+    Tuning: "tunings",
+    Compilation: "compilations",
+    Survey: "surveys",
+    HostPlace: "host_places",
+    HostSamples: "host_samples",
+    MemorySample: "memory_samples",
+    MemorySnapshot: "memory_snapshots",
+}
 """A kind of event is stored, read, merged and copied once it has a table below and an entry here."""
 
 _COST = """
@@ -65,13 +75,16 @@ CREATE TABLE kernels (
 );
 CREATE TABLE ops (
     id INTEGER PRIMARY KEY, name TEXT NOT NULL, arguments JSON_TEXT NOT NULL, backward TEXT, module TEXT, file TEXT,
-    line INTEGER, {_COST}, calls INTEGER NOT NULL DEFAULT 0, unshared TEXT
+    line INTEGER, {_COST}, calls INTEGER NOT NULL DEFAULT 0, unshared TEXT, layer TEXT, phase TEXT, user_file TEXT,
+    user_line INTEGER
 );
 CREATE TABLE variants (
     id INTEGER PRIMARY KEY, kernel_id INTEGER NOT NULL REFERENCES kernels, device INTEGER REFERENCES devices,
     grid JSON_TEXT, block JSON_TEXT, registers INTEGER, shared_bytes INTEGER, warps INTEGER, stages INTEGER,
     spills INTEGER, constexprs JSON_TEXT NOT NULL, arguments JSON_TEXT, {_COST},
-    code TEXT, op_id INTEGER REFERENCES ops, revision INTEGER NOT NULL DEFAULT 0, counters JSON_TEXT
+    code TEXT, op_id INTEGER REFERENCES ops, revision INTEGER NOT NULL DEFAULT 0, counters JSON_TEXT,
+    -- Only in a saved window, which may lack the surveyed launches: an op's id and its shares, for each OpShare.
+    op_shares JSON_TEXT
 );
 CREATE INDEX variants_by_revision ON variants (revision);
 CREATE TABLE listings (code TEXT PRIMARY KEY, data BLOB NOT NULL);
@@ -105,6 +118,21 @@ CREATE TABLE tunings ({_EVENT}, kernel TEXT NOT NULL, "key" JSON_TEXT NOT NULL, 
 CREATE TABLE compilations (
     {_EVENT}, kernel TEXT NOT NULL, compiler TEXT NOT NULL, cached INTEGER NOT NULL, tuning INTEGER NOT NULL,
     "key" JSON_TEXT NOT NULL, reason TEXT
+);
+CREATE TABLE surveys ({_EVENT});
+CREATE TABLE host_places (
+    {_EVENT}, number INTEGER NOT NULL, activity TEXT NOT NULL, phase TEXT NOT NULL, file TEXT, line INTEGER,
+    user_file TEXT, user_line INTEGER, op TEXT, stack JSON_TEXT NOT NULL DEFAULT '[]'
+);
+CREATE TABLE host_samples ({_EVENT}, offsets_us JSON_TEXT NOT NULL, places JSON_TEXT NOT NULL);
+CREATE TABLE memory_samples (
+    {_EVENT}, ordinal INTEGER NOT NULL, allocated_bytes INTEGER NOT NULL, reserved_bytes INTEGER NOT NULL,
+    peak_allocated_bytes INTEGER NOT NULL, peak_reserved_bytes INTEGER NOT NULL, capacity_bytes INTEGER, step INTEGER
+);
+CREATE TABLE memory_snapshots (
+    {_EVENT}, ordinal INTEGER NOT NULL, reason TEXT NOT NULL, allocated_bytes INTEGER NOT NULL,
+    reserved_bytes INTEGER NOT NULL, holders JSON_TEXT NOT NULL DEFAULT '[]', requested_bytes INTEGER,
+    free_bytes INTEGER
 );
 
 CREATE TABLE output (start INTEGER PRIMARY KEY, data BLOB NOT NULL);

@@ -3,6 +3,8 @@
 from mage_tui.analysis.launches.intervals import length, recorded_ns
 from mage_tui.analysis.trace.window import Trace
 from mage_tui.records import Compilation, Tuning
+from mage_tui.records.host import HostPlace, HostSamples, Survey
+from mage_tui.records.memory import MemorySample, MemorySnapshot
 from mage_tui.snapshot import Query
 from mage_tui.store.read.build_snapshot import gpus_of
 from mage_tui.store.read.selection import Selection
@@ -41,4 +43,10 @@ def trace(state: State, query: Query, most: int = MOST_TRACED) -> tuple[Trace, b
         gaps=selection.gaps,
         notes=notes,
         is_cut=selection.cut_edges(first_ns),
+        surveys=events(Survey),
+        host_places=state.events_of(HostPlace, query.pid),
+        host_samples=events(HostSamples),
+        memory_samples=events(MemorySample),
+        memory_snapshots=events(MemorySnapshot),
+        items_per_step=made.items_per_step if (made := state.header.info.provenance) else None,
     ), is_cut
