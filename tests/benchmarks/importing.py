@@ -21,7 +21,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 
 from driving import MAGE_TUI
 
-from mage_tui.importers.common.recorded_ops import DTYPES
+from mage_tui.costs.recorded.ops import DTYPES
 from mage_tui.store.history.history import BUNDLED_FOLDER
 from mage_tui.store.read.reader import SessionReader
 

@@ -12,7 +12,7 @@ from torch.profiler import ProfilerActivity, profile, record_function
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from mage_tui.api.sessions import open_session
-from mage_tui.importers.common.op_schemas import schema_of
+from mage_tui.costs.recorded.schemas import schema_of
 
 aten = torch.ops.aten
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from mage_tui.analysis.launches.arrays import Array, run_starts
-from mage_tui.importers.common.op_schemas import schema_of
-from mage_tui.importers.common.parsed_profile import BACKWARD, Capture, Numbered
+from mage_tui.costs.recorded.ops import BACKWARD
+from mage_tui.costs.recorded.schemas import schema_of
+from mage_tui.importers.common.parsed_profile import Capture, Numbered
 
 NONE = -1
 

@@ -11,6 +11,7 @@ from typing import Any, Generic, Literal, NamedTuple, Self, TypeVar
 import numpy as np
 
 from mage_tui.analysis.launches.arrays import Array
+from mage_tui.costs.recorded.ops import RecordedOp
 from mage_tui.errors import MageError
 from mage_tui.records import Clock, Device, Dim3
 
@@ -35,7 +36,6 @@ MOST_NAME_BYTES = 32 << 20
 MOST_OP_BYTES = 24 << 20
 MOST_RANGE_NAMES = 20_000
 LONGEST_RANGE_NAME = 1024
-BACKWARD = "autograd::engine::evaluate_function: "
 
 _IDLE_OPS = re.compile(
     r"aten::(empty(_like|_strided)?|new_empty(_strided)?|as_strided_?|_?(unsafe_)?view(_as)?|_reshape_alias|t|transpose"
@@ -102,19 +102,6 @@ class Config(NamedTuple):
     registers: int | None = None
     shared_bytes: int | None = None
     bytes: int | None = None
-    is_overflow: bool = False
-
-
-class RecordedOp(NamedTuple):
-    """The fields after the name are the profiler's JSON, which is decoded only for ops that launch something."""
-
-    name: str
-    dims: bytes = b""
-    types: bytes = b""
-    strides: bytes = b""
-    values: bytes = b""
-    triton: tuple[Any, Any, Any] | None = None
-    """Warps, stages and constexprs, if it is torch.compile's launch of a Triton kernel."""
     is_overflow: bool = False
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from mage_tui.analysis.launches.arrays import Array
 from mage_tui.analysis.names.short_names import kind_of, short_name
 from mage_tui.analysis.names.symbols import demangle
+from mage_tui.costs.recorded.ops import BACKWARD, RecordedOp, op_from, triton_variant
 from mage_tui.importers.common.host_calls import NONE
 from mage_tui.importers.common.launch_joining import Joined, Use
-from mage_tui.importers.common.parsed_profile import BACKWARD, Api, Capture, Config, RecordedOp
-from mage_tui.importers.common.recorded_ops import op_from, triton_variant
+from mage_tui.importers.common.parsed_profile import Api, Capture, Config
 from mage_tui.records import Cost, Kernel, Op, Variant, clocks
 from mage_tui.store.write.writer import SessionWriter
 

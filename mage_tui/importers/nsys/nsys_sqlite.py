@@ -11,15 +11,14 @@ from typing import Any
 from mage_tui import text
 from mage_tui.analysis.launches.arrays import NO_STREAM, OPEN
 from mage_tui.analysis.names.symbols import demangle
+from mage_tui.costs.recorded.ops import BACKWARD, RecordedOp
 from mage_tui.errors import InvalidFile
 from mage_tui.importers.common.parsed_profile import (
-    BACKWARD,
     MOST_CONFIGS,
     Api,
     Capture,
     Config,
     Progress,
-    RecordedOp,
     api_of,
     launches_nothing,
     part_of,

@@ -9,18 +9,10 @@ import numpy as np
 from msgspec import Raw, Struct, field
 
 from mage_tui.analysis.launches.arrays import NO_STREAM, Array
+from mage_tui.costs.recorded.ops import RecordedOp
+from mage_tui.costs.recorded.schemas import needs_values
 from mage_tui.errors import InvalidFile
-from mage_tui.importers.common.op_schemas import needs_values
-from mage_tui.importers.common.parsed_profile import (
-    CALL,
-    RAW_LAUNCH,
-    SPAN,
-    Capture,
-    Config,
-    RecordedOp,
-    api_of,
-    launches_nothing,
-)
+from mage_tui.importers.common.parsed_profile import CALL, RAW_LAUNCH, SPAN, Capture, Config, api_of, launches_nothing
 from mage_tui.records import Dim3
 
 LATEST_US = 4e15

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from dataclasses import replace
 from itertools import zip_longest
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -13,11 +13,11 @@ from mage_tui.costs.call_records import OpCall
 from mage_tui.costs.estimate import estimate_cost
 from mage_tui.costs.formulas.call import NoFormula
 from mage_tui.costs.formulas.op import UNREADABLE, op_of
-from mage_tui.importers.common.op_results import tensor
-from mage_tui.importers.common.op_schemas import Schema, schema_of
-from mage_tui.importers.common.parsed_profile import BACKWARD, RecordedOp
+from mage_tui.costs.recorded.results import tensor
+from mage_tui.costs.recorded.schemas import Schema, schema_of
 from mage_tui.records import Argument, Cost, Op, Variant
 
+BACKWARD = "autograd::engine::evaluate_function: "
 DTYPES = {
     "float": "fp32", "double": "fp64", "c10::Half": "fp16", "c10::BFloat16": "bf16", "bool": "i1",
     "long int": "i64", "long": "i64", "long long": "i64", "__int64": "i64", "int": "i32",
@@ -44,6 +44,19 @@ _TYPES_IN_NAMES = (
 _TF32 = re.compile(r"tf32|s1688(gemm|[a-z]?grad|fprop)|tensorop|wmma")
 _PLAIN_FP32 = re.compile(r"sgemm|ffma|simt|gemv|gemm(k1|SN)|scudnn|Cijk_\w+_S_B_")
 _PRODUCT = re.compile(r"aten::(mm|bmm|addmm|baddbmm)")
+
+
+class RecordedOp(NamedTuple):
+    """The fields after the name are the profiler's JSON, which is decoded only for ops that launch something."""
+
+    name: str
+    dims: bytes = b""
+    types: bytes = b""
+    strides: bytes = b""
+    values: bytes = b""
+    triton: tuple[Any, Any, Any] | None = None
+    """Warps, stages and constexprs, if it is torch.compile's launch of a Triton kernel."""
+    is_overflow: bool = False
 
 
 def op_from(recorded: RecordedOp, kernels: Collection[str], backward: str | None) -> Op:

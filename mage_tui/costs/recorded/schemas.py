@@ -4,8 +4,8 @@ import functools
 import re
 from typing import NamedTuple
 
-from mage_tui.importers.common import op_results as results
-from mage_tui.importers.common.op_results import Rule, like
+from mage_tui.costs.recorded import results
+from mage_tui.costs.recorded.results import Rule, like
 
 
 class Schema(NamedTuple):
