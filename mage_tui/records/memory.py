@@ -33,17 +33,24 @@ class Holder:
     line: int | None = None
     user_file: str | None = None
     user_line: int | None = None
+    kept_in: str | None = None
+    """The variable whose list or dict gains such tensors at every step."""
+    kept_file: str | None = None
+    kept_line: int | None = None
+    """The line that adds to it."""
 
 
 @dataclass(frozen=True, slots=True)
 class MemorySnapshot:
+    """An out-of-memory error that a sample follows is one that the program survived."""
+
     start_ns: int
     ordinal: int
     reason: Literal["growth", "out of memory", "request"]
     allocated_bytes: int
     reserved_bytes: int
     holders: tuple[Holder, ...] = ()
-    """Most bytes first."""
+    """Most bytes first. For "growth", only the lines whose memory grows."""
     requested_bytes: int | None = None
     free_bytes: int | None = None
     """At an out-of-memory error: what was asked for, and what the GPU had left."""

@@ -14,6 +14,9 @@ class HeldMemory:
     blocks: int
     inner_line: str | None = None
     """The library's line below it that allocated the most."""
+    kept_in: str | None = None
+    kept_line: str | None = None
+    """Where memory grows: the variable that keeps the tensors, and the line that adds to it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,4 +45,4 @@ class Memory:
     """Most bytes first. Empty until a snapshot has been taken."""
     holders_reason: Literal["growth", "out of memory", "request"] | None = None
     out_of_memory: OutOfMemory | None = None
-    """The latest such error."""
+    """The error that the program did not get past. Those that it caught are left out."""
