@@ -1,7 +1,7 @@
 /* The program's NVTX library. Leaving NVTX to CUPTI would be less code, but CUPTI keeps every name for ever. */
 
 #define DEEPEST_RANGE 32
-#define MOST_REGISTERED 100000
+#define MOST_REGISTERED_BYTES (20 << 20)
 enum { MESSAGE_TEXT = 1, MESSAGE_WIDE = 2, MESSAGE_REGISTERED = 3 };
 
 typedef struct {
@@ -60,8 +60,35 @@ static int pop_in(Domain *handle) {
     return depth;
 }
 
+static int begins_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
+static int is_xla(const Domain *domain) { return !strcmp(domain->name, "TSL"); }
+
+/* XLA names each stage of compiling each module: thousands of names, which would leave none for its runs. */
+static int is_xla_compiler_stage(const char *name) {
+    return begins_with(name, "Xla") && strstr(name, ":#") && !begins_with(name, "XlaModule:") &&
+           !begins_with(name, "XlaCompile:");
+}
+
+/* "Thunk:#name=SCOPES,hlo_op=OP,unique_hlo_op_id=N#" without the id. Where it is too long, the scopes give way. */
+static const char *thunk_name(const char *whole) {
+    static __thread char text[200];
+    const char *op = strstr(whole, ",hlo_op=");
+    if (!op) op = strstr(whole, "#hlo_op=");
+    if (!op) return whole;
+    int op_length = 1 + strcspn(op + 1, ",#"), head = op - whole, room = (int)sizeof text - 2 - op_length;
+    if (room < 32) return whole;
+    int is_cut = head > room;
+    snprintf(text, sizeof text, "%.*s%s%.*s#", is_cut ? room - 3 : head, whole, is_cut ? "..." : "", op_length, op);
+    return text;
+}
+
 static int push_in(Domain *handle, const Attributes *event) {
-    return handle == &library_domain ? 0 : push_on(domain_of(handle), message_of(event));
+    if (handle == &library_domain) return 0;
+    Domain *domain = domain_of(handle);
+    const char *name = message_of(event);
+    if (name && is_xla(domain) && event->message_type == MESSAGE_TEXT)
+        name = is_xla_compiler_stage(name) ? NULL : begins_with(name, "Thunk:#") ? thunk_name(name) : name;
+    return push_on(domain, name);
 }
 static uint64_t start_in(Domain *handle, const Attributes *event) {
     return handle == &library_domain ? 0 : begin_range(domain_of(handle), message_of(event));
@@ -79,8 +106,13 @@ static void end(uint64_t token) { end_in(NULL, token); }
 
 static const char *register_text(Domain *handle, const char *text) {
     Domain *domain = domain_of(handle);
-    if (domain == &library_domain || !text || domain->registered >= MOST_REGISTERED) return NULL;
-    domain->registered++;
+    if (domain == &library_domain || !text || domain->registered >= MOST_REGISTERED_BYTES) return NULL;
+    if (is_xla(domain)) {
+        /* Beside each instruction's title, it registers its code and its source lines, which name no range. */
+        if (begins_with(text, "Thunk:#")) text = thunk_name(text);
+        else if (!begins_with(text, "XlaModule:#")) return NULL;
+    }
+    domain->registered += 32 + strnlen(text, 200);
     return strndup(text, 200);
 }
 
