@@ -1,1 +1,1 @@
-"""The cost of an op from what PyTorch's observer recorded of it, in a survey or in an imported trace."""
+"""The cost of an op from the shapes in another profiler's trace, which has no results and no schemas."""
