@@ -35,8 +35,8 @@ def _of_one_gpu(samples: list[MemorySample], snapshots: list[MemorySnapshot]) ->
     requested = [each for each in snapshots if each.reason == "request" and each.holders]
     shown = error if error and error.holders else next(reversed(of_growth or requested), None)
     holders = _by_line(shown.holders) if shown else ()
-    if of_growth and shown is error:
-        holders = _with_keeper(holders, _by_line(of_growth[-1].holders))
+    if of_growth:
+        holders = _with_growth(holders, _by_line(of_growth[-1].holders))
     steps_until_full = None
     if growth and capacity and error is None:
         steps_until_full = int(max(capacity - at_steps[-1].peak_allocated_bytes, 0) / growth)
@@ -73,12 +73,10 @@ def _by_line(holders: Sequence[Holder]) -> tuple[HeldMemory, ...]:
     return tuple(sorted(by_line.values(), key=lambda each: -each.bytes))
 
 
-def _with_keeper(holders: tuple[HeldMemory, ...], growing: tuple[HeldMemory, ...]) -> tuple[HeldMemory, ...]:
-    keepers = {each.line: each for each in growing}
+def _with_growth(holders: tuple[HeldMemory, ...], growing: tuple[HeldMemory, ...]) -> tuple[HeldMemory, ...]:
+    by_line = {each.line: each for each in growing}
     return tuple(
-        replace(each, kept_in=keeper.kept_in, kept_line=keeper.kept_line)
-        if (keeper := keepers.get(each.line))
-        else each
+        replace(same, bytes=each.bytes, blocks=each.blocks, grows=True) if (same := by_line.get(each.line)) else each
         for each in holders
     )
 

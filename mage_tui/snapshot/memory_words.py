@@ -36,20 +36,18 @@ def growth_text(memory: Memory) -> str | None:
 
 
 def main_holder(memory: Memory) -> HeldMemory | None:
-    """Returns the one that a growing variable keeps, or else the largest whose line is known."""
-    known = [each for each in memory.holders if each.line]
-    return next((each for each in known if each.kept_in), known[0] if known else None)
+    """Returns the one that grows, or else the largest whose line is known."""
+    return growing_holder(memory) or next((each for each in memory.holders if each.line), None)
 
 
 def growing_holder(memory: Memory) -> HeldMemory | None:
-    """Returns the main holder, if it is known to be what grows."""
-    holder = main_holder(memory)
-    return holder if holder and (holder.kept_in or memory.holders_reason == "growth") else None
+    growing = [each for each in memory.holders if each.grows and (each.line or each.kept_in)]
+    return max(growing, key=lambda each: (each.kept_in is not None, each.bytes), default=None)
 
 
 def holder_text(holder: HeldMemory) -> str:
     """Such as "train.py:9 (modeling_llama.py:487), kept in `outputs` at train.py:11"."""
-    place = holder.line or "lines not recorded"
+    place = holder.line or "no recorded line"
     inner = f" ({holder.inner_line})" if holder.inner_line else ""
     kept = f", kept in `{holder.kept_in}`" if holder.kept_in else ""
     return place + inner + kept + (f" at {holder.kept_line}" if holder.kept_line else "")
