@@ -19,7 +19,13 @@ if TYPE_CHECKING:
 @format_option("table", "json", "csv", "markdown", "html")
 @output_option("Write it here, not to stdout.")
 @force_option
-@click.option("--group", type=click.Choice(["name", "variant", "kind"]), default="name", show_default=True)
+@click.option(
+    "--group",
+    type=click.Choice(["name", "variant", "kind", "layer", "op", "line", "phase"]),
+    default="name",
+    show_default=True,
+    help="What a row stands for.",
+)
 @columns_option
 @click.option("--sort", metavar="COLUMN", help="The column to sort by. `winback` sorts by potential saving.")
 @click.option("--limit", metavar="N", type=click.IntRange(min=1), help="List only the first N rows.")

@@ -5,7 +5,17 @@ from collections.abc import Iterator, Sequence
 from mage_tui import text
 from mage_tui.records import Device, Roofs
 from mage_tui.report import session_facts
-from mage_tui.report.columns import BARS, COLUMNS, ESSENTIAL_COLUMNS, ROOF_COLUMNS, column_named, report_defaults
+from mage_tui.report.columns import (
+    BARS,
+    COLUMNS,
+    ESSENTIAL_COLUMNS,
+    OP_COLUMNS,
+    ROOF_COLUMNS,
+    column_named,
+    is_by_ops,
+    name_title,
+    report_defaults,
+)
 from mage_tui.report.session_facts import saving_text, step_facts, unfinished_lines
 from mage_tui.report.text_table import Column, clip, fill, room_beside, tabulate, wrap
 from mage_tui.snapshot import Analysis, Finding, Rank, Row, Snapshot, Steps, phrases
@@ -13,6 +23,8 @@ from mage_tui.snapshot import Analysis, Finding, Rank, Row, Snapshot, Steps, phr
 _COMFORTABLE_NAME_WIDTH = 34
 _LEAST_NAME_WIDTH = 16
 _MOST_WORDS_WIDTH = 40
+_MOST_WIDTHS = {"op": 14, "layer": 24}
+_WORTH_A_SHORTER_NAME = ("roof", "winback", "op", "layer", "bound")
 _MOST_ROOF_NOTES = 3
 _ASCII = str.maketrans("µ×…·≤≥" + BARS, "ux~|<>" + "_.:-=+*#")
 MOST_STEP_KERNELS = 8
@@ -80,17 +92,35 @@ def _columns(
     rows: Sequence[Row], snapshot: Snapshot, chosen: Sequence[str] | None, width: int, sort: str | None
 ) -> list[Column]:
     labels = [text.printable(session_facts.name_of(row)) for row in rows]
-    names = Column("KIND" if snapshot.query.group == "kind" else "KERNEL", labels)
+    names = Column(name_title(snapshot.query.group).upper(), labels)
     ids = report_defaults(rows, snapshot, sort) if chosen is None else list(chosen)
-    columns = [_column(name, rows) for name in ids]
-    while chosen is None and (spare := [name for name in ids[len(ESSENTIAL_COLUMNS) :] if name != sort]):
-        # What to fix first is worth a shorter name.
-        wanted = _LEAST_NAME_WIDTH if spare[-1] in ROOF_COLUMNS else _COMFORTABLE_NAME_WIDTH
-        if room_beside(columns, width) >= min(names.width, wanted):
+    columns = {name: _column(name, rows) for name in ids}
+    if chosen is None:
+        columns = _fitted(columns, names.width, width, snapshot, sort)
+    return [names.clipped(max(room_beside(columns.values(), width), _LEAST_NAME_WIDTH)), *columns.values()]
+
+
+def _fitted(
+    columns: dict[str, Column], name_width: int, width: int, snapshot: Snapshot, sort: str | None
+) -> dict[str, Column]:
+    """Adds the most useful of the default columns while there is room."""
+    needed = list(columns)[: len(ESSENTIAL_COLUMNS)] if snapshot.prediction else ESSENTIAL_COLUMNS
+    kept = {name: column for name, column in columns.items() if name in (*needed, sort)}
+    is_grouped = is_by_ops(snapshot.query.group)
+    # A group's own name says more than its top op does.
+    first = [name for name in (ROOF_COLUMNS if is_grouped else _WORTH_A_SHORTER_NAME) if name in columns]
+    for name in dict.fromkeys([*first, *columns]):
+        column = columns[name].clipped(_MOST_WIDTHS.get(name, _MOST_WORDS_WIDTH))
+        wanted = _LEAST_NAME_WIDTH if name in first and not is_grouped else _COMFORTABLE_NAME_WIDTH
+        if room_beside((kept | {name: column}).values(), width) >= min(name_width, wanted):
+            kept[name] = column
+        elif name not in (*kept, *OP_COLUMNS):
             break
-        at = ids.index(spare[-1])
-        del ids[at], columns[at]
-    return [names.clipped(max(room_beside(columns, width), _LEAST_NAME_WIDTH)), *columns]
+    # What room the names leave goes to the op and the layer.
+    for name in (name for name in OP_COLUMNS if name in kept):
+        if (spare := room_beside(kept.values(), width) - min(name_width, _COMFORTABLE_NAME_WIDTH)) > 0:
+            kept[name] = columns[name].clipped(kept[name].width + spare)
+    return {name: kept[name] for name in columns if name in kept}
 
 
 def _column(name: str, rows: Sequence[Row]) -> Column:

@@ -4,19 +4,21 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from mage_tui import text
 from mage_tui.errors import MageError
 from mage_tui.records import clocks
-from mage_tui.snapshot import Row, Snapshot
+from mage_tui.snapshot import Grouping, OpGrouping, Row, Snapshot
 from mage_tui.snapshot.estimate_marks import (
     Mark,
     cost_mark,
     flops_per_byte,
     intensity_mark,
+    op_mark,
     roof_mark,
     saving_mark,
+    time_mark,
     with_mark,
 )
 
@@ -122,9 +124,12 @@ def _of_cost(row: Row) -> Mark:
 _field, _Column = attrgetter, KernelColumn
 # fmt: off
 COLUMNS = {column.key: column for column in (
-    _Column("share", "Share of GPU time", _if_called("share"), text.percent, width=11, priority=16),
-    _Column("calls", "Launches, excluding autotuning trials", _field("calls"), text.count, width=9, priority=8),
-    _Column("total", "GPU time of all calls", _if_called("total_ns"), text.duration, width=7, priority=11),
+    _Column("share", "Share of GPU time", _if_called("share"), text.percent, width=11, priority=16,
+            mark=time_mark),
+    _Column("calls", "Launches, excluding autotuning trials", _field("calls"), text.count, width=9, priority=8,
+            mark=time_mark),
+    _Column("total", "GPU time of all calls", _if_called("total_ns"), text.duration, width=8, priority=11,
+            mark=time_mark),
     _Column("median", "Median time per call", _field("median_ns"), text.duration, width=8, priority=7,
             mixed="median_ns"),
     _Column("p99", "99th percentile of time per call", _field("p99_ns"), text.duration, width=7, priority=6,
@@ -136,6 +141,8 @@ COLUMNS = {column.key: column for column in (
     _Column("block", "Threads per block", _volume("block"), text.dim3, width=8, priority=2,
             shown=_field("block"), mixed="block"),
     _Column("kind", "Triton, Inductor, library, copy and so on", _field("kind"), width=13),
+    _Column("layer", "The module that launched it, with repeats folded", _field("layer"), width=20, priority=11,
+            mark=op_mark, mixed="layer"),
     _Column("min", "Shortest call", _field("min_ns"), text.duration, width=7),
     _Column("max", "Longest call", _field("max_ns"), text.duration, width=7),
     _Column("tuning", "Autotuning trials and cache flushes", _field("autotune_calls"), text.count, width=8,
@@ -166,14 +173,16 @@ COLUMNS = {column.key: column for column in (
             mark=roof_mark),
     _Column("source", "Source of the FLOP and byte counts", lambda row: row.cost.source and text.cost_source(row.cost),
             width=11, priority=1, long_title="Cost from"),
-    _Column("op", "The PyTorch op that launched it", lambda row: row.op and row.op.name, width=22, priority=1,
-            mixed="op"),
-    _Column("caller", "The module or line that called that op", caller, width=24, mixed="op"),
+    _Column("op", "The PyTorch op that launched it", lambda row: row.op and row.op.name, width=14, priority=12,
+            mark=op_mark, mixed="op"),
+    _Column("caller", "The module or line that called that op", caller, width=24, mark=op_mark, mixed="caller"),
 )}
 # fmt: on
 
-ESSENTIAL_COLUMNS = ("share", "calls", "total", "median")
+_SUM_COLUMNS = ("share", "calls", "total")
+ESSENTIAL_COLUMNS = (*_SUM_COLUMNS, "median")
 ROOF_COLUMNS = ("roof", "bound", "winback")
+OP_COLUMNS = ("op", "layer")
 RATE_COLUMNS = ("gbps", "tflops")
 _PREDICTED_COLUMNS = ("calls", "intensity", "best", "bound")
 _COST_COLUMNS = ("flops", "bytes", "source", "grid")
@@ -184,26 +193,43 @@ def known_columns(rows: Sequence[Row], *keys: str) -> list[str]:
     return [key for key in keys if any(value is not None for value in map(COLUMNS[key].value, rows))]
 
 
-def screen_defaults(rows: Sequence[Row], *, is_prediction: bool = False) -> tuple[str, ...]:
+def is_by_ops(group: Grouping) -> bool:
+    return group in get_args(OpGrouping)
+
+
+def name_title(group: Grouping) -> str:
+    """Returns the title of the first column."""
+    return "kernel" if group in ("name", "variant") else group
+
+
+def screen_defaults(rows: Sequence[Row], *, is_prediction: bool = False, group: Grouping = "name") -> tuple[str, ...]:
     """Chooses the screen's columns. It gets more than a report does, and drops them by priority."""
     if is_prediction:
         return *_PREDICTED_COLUMNS, *_COST_COLUMNS
-    explaining, occupancy, op = (
-        known_columns(rows, *keys) for keys in (ROOF_COLUMNS + RATE_COLUMNS, ["occupancy"], ["op"])
-    )
-    return *ESSENTIAL_COLUMNS, *explaining, "p99", "trend", *occupancy, "grid", "block", *op
+    explaining = known_columns(rows, *ROOF_COLUMNS, *RATE_COLUMNS)
+    if is_by_ops(group):
+        return *_SUM_COLUMNS, *explaining, "trend", *_other_op_columns(rows, group)
+    ops, occupancy = known_columns(rows, *OP_COLUMNS), known_columns(rows, "occupancy")
+    return *ops, *ESSENTIAL_COLUMNS, *explaining, "p99", "trend", *occupancy, "grid", "block"
 
 
 def report_defaults(rows: Sequence[Row], snapshot: Snapshot, sort: str | None) -> list[str]:
-    """Chooses a report's columns. The most useful come first, since a narrow table drops the last."""
+    """Chooses a report's columns, in the order in which they show."""
+    group = snapshot.query.group
     if snapshot.prediction:
-        timed = ["median"] if any(clocks.traits(row.clock).on_gpu for row in rows) else []
+        timed = ["median"] if any(clocks.traits(row.clock).on_gpu for row in rows) and not is_by_ops(group) else []
         keys = [*_PREDICTED_COLUMNS, *timed, *known_columns(rows, *_COST_COLUMNS)]
+    elif is_by_ops(group):
+        keys = [*_SUM_COLUMNS, *known_columns(rows, *ROOF_COLUMNS, *RATE_COLUMNS), *_other_op_columns(rows, group)]
     else:
-        keys = [*ESSENTIAL_COLUMNS, *known_columns(rows, *ROOF_COLUMNS), "p99"]
+        keys = [*known_columns(rows, *OP_COLUMNS), *ESSENTIAL_COLUMNS, *known_columns(rows, *ROOF_COLUMNS), "p99"]
         keys += ["tuning"] if any(row.autotune_calls for row in rows) else []
-        keys += known_columns(rows, "op", "grid", "block") + ([] if snapshot.query.group == "kind" else ["kind"])
+        keys += known_columns(rows, "grid", "block") + ([] if group == "kind" else ["kind"])
     return [*keys, sort] if sort in COLUMNS and sort not in keys else keys
+
+
+def _other_op_columns(rows: Sequence[Row], group: Grouping) -> list[str]:
+    return known_columns(rows, *(key for key in OP_COLUMNS if key != group))
 
 
 def column_named(key: str) -> KernelColumn:

@@ -25,10 +25,11 @@ from mage_tui.records import (
     Variant,
 )
 from mage_tui.snapshot.memory import Memory
-from mage_tui.snapshot.step import IdleTime, StepSummary
+from mage_tui.snapshot.step import IdleTime, StepSummary, TreeNode
 
 OpGrouping = Literal["layer", "op", "line", "phase"]
-Grouping = Literal["name", "variant", "kind", OpGrouping]
+KernelGrouping = Literal["name", "variant", "kind"]
+Grouping = Literal[KernelGrouping, OpGrouping]
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,7 +61,11 @@ class Occupancy:
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """A kernel, a variant or a kind. `calls` and the times leave tuning out, so a row may have no calls."""
+    """A kernel, a variant, a kind, or a layer, op, line or phase.
+
+    `calls` and the times leave tuning out, so a row may have no calls. A group of ops counts its kernels' launches as
+    `calls` and its kernels as `variant_count`, and has no figures of single launches, such as a median or a grid.
+    """
 
     key: str
     """Stays the same from one snapshot to the next."""
@@ -109,11 +114,13 @@ class Row:
     occupancy: Occupancy | None = None
     """The top variant's."""
     op: Op | None = None
-    """The one with most of its time. `mixed` holds "op" or "occupancy" where its variants differ in those."""
+    """The one with most of its time. `mixed` holds "op", "caller" or "occupancy" where its calls differ in those."""
     layer: str | None = None
-    """The layer with most of its time, with repeats folded, as in "model.layers.*.mlp". `mixed` may hold "layer"."""
+    """Where that op has most of its time, with repeats folded, as in "model.layers.*.mlp". `mixed` may hold "layer"."""
     is_extended: bool = False
     """Some of its time has an op and a layer only by its likeness to surveyed launches."""
+    is_apportioned: bool = False
+    """It is a group of ops that `is_extended`, so its own time and calls are estimates."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,9 +184,9 @@ class VariantDetail:
 class Detail:
     row: Row
     variants: tuple[VariantDetail, ...]
-    """Most GPU time first."""
+    """Most GPU time first. Those that differ only in their layer's index are one. A group of ops has one per kernel."""
     durations: tuple[tuple[float, int], ...]
-    """A fine histogram of its calls: (duration in ns, count), shortest first."""
+    """A fine histogram of its calls: (duration in ns, count), shortest first. Empty for a group of ops."""
     tunings: tuple[Tuning, ...] = ()
     compilations: tuple[Compilation, ...] = ()
     """Both oldest first."""
@@ -354,6 +361,9 @@ class SessionView(Protocol):
         """While held, every query counts the launches that the last one did. Only `Snapshot.session` moves on."""
 
     def detail(self, query: Query, key: str) -> Detail | None: ...
+
+    def tree(self, query: Query, by: OpGrouping) -> TreeNode:
+        """The GPU time that `query` counts, down through ops to kernels. It reads totals, and no single launch."""
 
     def listings(self, variant: Variant) -> tuple[Listing, ...]: ...
 

@@ -37,6 +37,16 @@ def saving_mark(row: Row) -> Mark:
     return AT_LEAST if row.roof_share is None or roof_mark(row) == AT_MOST else roof_mark(row)
 
 
+def op_mark(row: Row) -> Mark:
+    """Returns the mark for the op and the layer."""
+    return ROUGH if row.is_extended else ""
+
+
+def time_mark(row: Row) -> Mark:
+    """Returns the mark for the share, the calls and the total time."""
+    return ROUGH if row.is_apportioned else ""
+
+
 def with_mark(figure: str, mark: Mark) -> str:
     return mark + figure.removeprefix("<") if mark and figure != text.UNKNOWN else figure
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from mage_tui.records import Compilation, Device, GpuSample, Kernel, SessionInfo, Tuning, Unfinished, Variant
+from mage_tui.records import Device, Event, GpuSample, Kernel, SessionInfo, Unfinished, Variant
 
 Launch = tuple[int, int, int, int | None, int, bool]
 """Start and duration in ns, variant, stream, pid, and whether it is a tuning trial or a cache flush."""
@@ -37,8 +37,8 @@ class EventStream(Protocol):
     def ranges(self) -> Iterator[Interval]:
         """After `launches`, as are the rest. Those of the GPU, then those of the host, each by start, outer first."""
 
-    def events(self) -> Sequence[Tuning | Compilation]:
-        """Returns the autotuning searches and compilations by start time, outer first."""
+    def events(self) -> Sequence[Event]:
+        """Returns what the processes did on the host, by start time, outer first."""
 
     def samples(self) -> Iterator[tuple[int, GpuSample]]:
         """Yields each sample with the id of its GPU."""

@@ -33,5 +33,12 @@ class LazyRow(Row):
     __hash__ = Row.__hash__
 
 
+def lazy_row(known: dict[str, Any]) -> Row:
+    """`known` has `_table`, `_fixed` and `key`, and any fields that are known already."""
+    row = object.__new__(LazyRow)
+    object.__setattr__(row, "__dict__", known)
+    return row
+
+
 for _name in _NAMES:
     setattr(LazyRow, _name, _LazyField(_name))

@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from mage_tui import text
 from mage_tui.analysis.aggregate.counter_means import mean_counters
-from mage_tui.analysis.aggregate.totals import Totals
 from mage_tui.analysis.roofline.placement import Placement
 from mage_tui.records import Bound, Cost, CostSource, Counters
 
@@ -24,8 +23,20 @@ LEAST_TIME_SHARE = 0.95
 LEAST_CALL_SHARE = 0.9
 """A metric over fewer of a row's calls, or less of its time, would not belong with the rest of the row."""
 
+
+class Sums(Protocol):
+    """A variant's Totals, or a Portion of them."""
+
+    @property
+    def calls(self) -> float: ...
+    @property
+    def total_ns(self) -> int: ...
+    @property
+    def autotune_calls(self) -> int: ...
+
+
 T = TypeVar("T")
-Parts = Sequence[tuple[T, Totals]]
+Parts = Sequence[tuple[T, Sums]]
 """Something of each of a row's variants, most GPU time first."""
 
 
@@ -84,20 +95,22 @@ def mean_cost(parts: Parts[Cost]) -> Cost:
 def row_counters(parts: Parts[Counters | None]) -> Counters | None:
     if not _stands_for([part for part in parts if part[0]], parts):
         return None
-    return mean_counters([(each, totals.calls or totals.autotune_calls) for each, totals in parts if each])
+    return mean_counters([(each, _calls([(each, totals)])) for each, totals in parts if each])
 
 
-def roof_metrics(parts: Parts[Placement]) -> RoofMetrics:
+def roof_metrics(parts: Parts[Placement], *, is_one_kernel: bool = True) -> RoofMetrics:
+    """Among several kernels, many short ones without a cost do not hide the rates of those that take the time."""
+    calls_needed = LEAST_CALL_SHARE if is_one_kernel else 0.0
     if len(parts) == 1:
         return _of_one(*parts[0])
     placed = [part for part in parts if part[0].best_ns is not None]
     timed = [part for part in placed if part[0].is_timed]
     best_ns = roof = bound = share = None
-    if _stands_for(placed, parts):
-        best_ns = _roof_ns(placed) / (_calls(placed) or 1)
+    if _stands_for(placed, parts, calls_needed):
+        best_ns = _roof_ns(placed) / (_calls(placed if is_one_kernel else parts) or 1)
         roof = _of_most_time([(each.roof, totals) for each, totals in placed])
         bound = _of_most_time([(each.bound, totals) for each, totals in placed])
-    if _stands_for(timed, parts):
+    if _stands_for(timed, parts, calls_needed):
         share = _roof_ns(timed) / _time_ns(timed)
 
     # What is said of a variant is said of the row only if it holds for a fair part of its time.
@@ -122,8 +135,8 @@ def roof_metrics(parts: Parts[Placement]) -> RoofMetrics:
     elif best_ns is None and not notes:
         notes = ["Too few of its calls have a known peak; group by variant to see those."]
     return RoofMetrics(
-        bytes_per_s=_rate([(each.bytes, totals) for each, totals in parts]),
-        flops_per_s=_rate([(each.flops, totals) for each, totals in parts]),
+        bytes_per_s=_rate([(each.bytes, totals) for each, totals in parts], calls_needed),
+        flops_per_s=_rate([(each.flops, totals) for each, totals in parts], calls_needed),
         best_ns=best_ns,
         roof=roof,
         bound=bound,
@@ -133,7 +146,7 @@ def roof_metrics(parts: Parts[Placement]) -> RoofMetrics:
     )
 
 
-def _of_one(placement: Placement, totals: Totals) -> RoofMetrics:
+def _of_one(placement: Placement, totals: Sums) -> RoofMetrics:
     """Most rows have one variant, and a table of thousands is built several times a second."""
     moved, flops, best_ns, roof, bound, is_timed, notes = placement
     calls_per_ns = totals.calls / (totals.total_ns or 1)
@@ -151,7 +164,7 @@ def _of_one(placement: Placement, totals: Totals) -> RoofMetrics:
 
 def _calls(parts: Parts[T]) -> int:
     """A row that ran only in tuning goes by those calls."""
-    return sum(totals.calls or totals.autotune_calls for _, totals in parts)
+    return round(sum(totals.calls or totals.autotune_calls for _, totals in parts))
 
 
 def _time_ns(parts: Parts[T]) -> int:
@@ -162,19 +175,19 @@ def _roof_ns(parts: Parts[Placement]) -> float:
     return sum((each.best_ns or 0) * (totals.calls or totals.autotune_calls) for each, totals in parts)
 
 
-def _saving_ns(placement: Placement, totals: Totals) -> int:
+def _saving_ns(placement: Placement, totals: Sums) -> int:
     return max(0, round(totals.total_ns - (placement.best_ns or 0) * totals.calls))
 
 
-def _stands_for(some: Parts[T], every: Parts[T]) -> bool:
+def _stands_for(some: Parts[T], every: Parts[T], calls_needed: float = LEAST_CALL_SHARE) -> bool:
     if len(some) in (0, len(every)):
         return bool(some)
-    return _time_ns(some) >= LEAST_TIME_SHARE * _time_ns(every) and _calls(some) >= LEAST_CALL_SHARE * _calls(every)
+    return _time_ns(some) >= LEAST_TIME_SHARE * _time_ns(every) and _calls(some) >= calls_needed * _calls(every)
 
 
-def _rate(parts: Parts[float | None]) -> float | None:
+def _rate(parts: Parts[float | None], calls_needed: float) -> float | None:
     known = [part for part in parts if part[0] is not None]
-    if not _stands_for(known, parts):
+    if not _stands_for(known, parts, calls_needed):
         return None
     return sum((amount or 0) * totals.calls for amount, totals in known) / _time_ns(known) * 1e9
 

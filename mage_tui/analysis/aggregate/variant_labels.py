@@ -4,13 +4,18 @@ import os
 from collections.abc import Sequence
 
 from mage_tui import text
+from mage_tui.analysis.aggregate.op_groups import folded
 from mage_tui.records import Kernel, Op, Variant
+
+NOT_SURVEYED = "not surveyed"
 
 
 def _traits(kernel: Kernel, variant: Variant) -> dict[str, str]:
     """What could tell a variant from its siblings, most telling first."""
     arguments = variant.arguments or ()
     traits = _op_traits(variant.op) if variant.op else {}
+    if variant.likely_ops and not variant.op:
+        traits["op"] = NOT_SURVEYED
     traits |= {f"tensor {item.name}": text.argument(item) for item in arguments if item.shape is not None}
     traits |= {f"constexpr {name}": f"{name}={value}" for name, value in variant.constexprs}
     if kernel.kind in ("memcpy", "memset") and variant.cost.bytes is not None:
@@ -35,7 +40,9 @@ def _op_traits(op: Op) -> dict[str, str]:
     traits |= {f"op tensor {item.name}": text.argument(item) for item in op.arguments if item.shape is not None}
     traits |= {f"op scalar {item.name}": f"{item.name}={item.value}" for item in op.arguments if item.value is not None}
     line = op.file and f"{os.path.basename(op.file)}:{op.line or text.UNKNOWN}"
-    places = {"module": op.module, "line": line, "backward": op.backward}
+    layer = folded(op.layer) if op.layer else op.module
+    places = {"layer": layer, "phase": op.phase, "line": line, "backward": op.backward}
+    places["user line"] = text.source_line(op.user_file, op.user_line)
     return traits | {f"op {name}": value for name, value in places.items() if value}
 
 

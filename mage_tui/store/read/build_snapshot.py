@@ -2,21 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, cast, get_args
 
 import numpy as np
 
 from mage_tui.analysis.aggregate.accumulator import summarize, summarize_lazily
 from mage_tui.analysis.aggregate.busy import busy_ns, busy_share
 from mage_tui.analysis.aggregate.grouping import Groups
+from mage_tui.analysis.aggregate.op_rows import OpTable
 from mage_tui.analysis.aggregate.rows import Table
 from mage_tui.analysis.aggregate.start_up import find_start_up
 from mage_tui.analysis.aggregate.totals import TREND_SLICES, TotalsByVariant, trend_step_ns
 from mage_tui.analysis.launches.arrays import Array, Chunk
 from mage_tui.analysis.launches.intervals import Intervals, length, missing_time, recorded_ns
 from mage_tui.devices.peaks import prediction_for, roofs_of
-from mage_tui.records import Compilation, Gap, Overlap, StartUp, Tuning
-from mage_tui.snapshot import Detail, Gpu, Grouping, Query, Snapshot, Steady
+from mage_tui.records import Compilation, Gap, StartUp, Tuning
+from mage_tui.snapshot import Detail, Gpu, KernelGrouping, OpGrouping, Query, Snapshot, Steady
 from mage_tui.store.format.gaps import gap_notes, is_placed
 from mage_tui.store.read.selection import Selection
 from mage_tui.store.read.state import State
@@ -33,7 +34,7 @@ class Cache:
     """Work that one snapshot of a session leaves to the next. It belongs to one source, and to one thread at a time."""
 
     def __init__(self) -> None:
-        self.groups: dict[Grouping, Groups] = {}
+        self.groups: dict[KernelGrouping, Groups] = {}
         self.start_up: tuple[int | None, int, StartUp] | None = None
         """With the pid and the total GPU time for which it was found."""
         self._decoded: dict[Chunk, Array | None] = {}
@@ -55,11 +56,10 @@ class _Counted(NamedTuple):
     notes: Sequence[str] = ()
 
 
-def snapshot(state: State, query: Query, cache: Cache | None = None) -> tuple[Snapshot, Table]:
+def snapshot(state: State, query: Query, cache: Cache | None = None) -> tuple[Snapshot, Table | OpTable]:
     """Builds a snapshot, and returns it with the table that has the rows' details. `cache` only saves time."""
     cache, header, selection = cache or Cache(), state.header, Selection.of(state, query)
-    is_whole_run = query.recent_s is None and query.window_ns is None and query.range is None
-    stored = _from_totals(state, query.pid) if is_whole_run else None
+    is_whole_run, stored = _is_whole_run(query), _from_totals(state, query)
     totals, spans, step_ns, by_device, notes = stored or _from_launches(selection, cache)
     extent_ns = (int(spans[0][0]), int(spans[1][-1])) if len(spans[0]) else (header.counted_until_ns,) * 2
     gpus = gpus_of(state, extent_ns if query.window_ns or query.range is not None else None)
@@ -74,9 +74,12 @@ def snapshot(state: State, query: Query, cache: Cache | None = None) -> tuple[Sn
         steady = _steady(start_up, by_device, header.counted_until_ns, share) if start_up else None
 
     prediction = prediction_for(query.gpu) if query.gpu else None
-    groups = cache.groups.setdefault(query.group, Groups(query.group))
+    by_ops = query.group in get_args(OpGrouping)
+    group = cast(KernelGrouping, "name" if by_ops else query.group)
+    groups = cache.groups.setdefault(group, Groups(group))
     trend = step_ns, min(TREND_SLICES, (extent_ns[1] - extent_ns[0]) // step_ns + 1)
-    table = Table(groups, state.variants, totals, gpus, trend, prediction.roofs if prediction else None)
+    kernels = Table(groups, state.variants, totals, gpus, trend, prediction.roofs if prediction else None)
+    table = OpTable(kernels, cast(OpGrouping, query.group)) if by_ops else kernels
     return Snapshot(
         session=header.info,
         query=query,
@@ -92,18 +95,19 @@ def snapshot(state: State, query: Query, cache: Cache | None = None) -> tuple[Sn
     ), table
 
 
-def detail(state: State, table: Table, key: str, pid: int | None) -> Detail | None:
+def totals_of(state: State, query: Query, cache: Cache) -> TotalsByVariant:
+    """Returns the totals that a snapshot for this query counts."""
+    return (_from_totals(state, query) or _from_launches(Selection.of(state, query), cache)).totals
+
+
+def detail(state: State, table: Table | OpTable, key: str, pid: int | None) -> Detail | None:
     """A row's details. Its tuning and compiling are the whole run's, since any window runs what they chose."""
-    if (found := table.detail(key)) is None:
+    if (found := table.detail(key, state.overlaps)) is None:
         return None
-    variants = tuple(replace(each, overlap=state.overlaps.get(each.id)) for each in found.variants)
-    overlaps = [(each.calls, each.span_ns, each.counted_ns) for variant in variants if (each := variant.overlap)]
-    names = {each.kernel.full_name for each in variants if each.kernel.kind in ("triton", "inductor")}
+    names = {each.kernel.full_name for each in found.variants if each.kernel.kind in ("triton", "inductor")}
     tunings, compilations = (state.events_of(Tuning, pid), state.events_of(Compilation, pid)) if names else ([], [])
     return replace(
         found,
-        variants=variants,
-        overlap=Overlap(*map(sum, zip(*overlaps, strict=True))) if overlaps else None,
         tunings=tuple(each for each in tunings if each.kernel in names),
         compilations=tuple(each for each in compilations if each.kernel in names and each.compiler == "triton"),
     )
@@ -120,9 +124,13 @@ def gpus_of(state: State, window_ns: tuple[int, int] | None) -> tuple[Gpu, ...]:
     return tuple(gpus)
 
 
-def _from_totals(state: State, pid: int | None) -> _Counted | None:
-    header, totals = state.header, state.totals if pid is None else state.totals_of_process(pid)
-    if totals is None:
+def _is_whole_run(query: Query) -> bool:
+    return query.recent_s is None and query.window_ns is None and query.range is None
+
+
+def _from_totals(state: State, query: Query) -> _Counted | None:
+    header, pid = state.header, query.pid
+    if not _is_whole_run(query) or (totals := state.totals if pid is None else state.totals_of_process(pid)) is None:
         return None
     start_ns, end_ns = header.first_launch_ns or 0, header.counted_until_ns
     if pid is None and not header.is_live:

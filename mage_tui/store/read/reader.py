@@ -8,12 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from mage_tui.analysis.aggregate.op_rows import OpTable
+from mage_tui.analysis.aggregate.portions import portions_of
 from mage_tui.analysis.aggregate.rows import Table
 from mage_tui.analysis.aggregate.totals import Totals
+from mage_tui.analysis.aggregate.tree import tree_of
 from mage_tui.analysis.launches.arrays import OPEN
 from mage_tui.analysis.trace.window import Trace
 from mage_tui.records import KernelMetric, Listing, SessionInfo, Variant
-from mage_tui.snapshot import Analysis, Detail, Output, Process, Query, RangeName, Snapshot, Timeline
+from mage_tui.snapshot import Analysis, Detail, OpGrouping, Output, Process, Query, RangeName, Snapshot, Timeline
+from mage_tui.snapshot.step import TreeNode
 from mage_tui.store.read import build_snapshot
 from mage_tui.store.read.build_trace import MOST_TRACED, trace
 from mage_tui.store.read.damage import damage_explained
@@ -40,7 +44,7 @@ class SessionReader:
         self._is_held = False
         self._state: State | None = None
         self._cache = build_snapshot.Cache()
-        self._built: tuple[State, Snapshot, Table] | None = None
+        self._built: tuple[State, Snapshot, Table | OpTable] | None = None
         self._traced: tuple[State, Query, tuple[Trace, bool]] | None = None
         self._building, self._tracing = threading.Lock(), threading.Lock()
         """Apart, so that a slow analysis does not hold up snapshots."""
@@ -95,6 +99,12 @@ class SessionReader:
     def detail(self, query: Query, key: str) -> Detail | None:
         with self.reading() as state:
             return build_snapshot.detail(state, self._build(state, query)[1], key, query.pid)
+
+    def tree(self, query: Query, by: OpGrouping) -> TreeNode:
+        with self.reading() as state:
+            with self._building:
+                totals = build_snapshot.totals_of(state, query, self._cache)
+            return tree_of(portions_of(state.variants, totals), by)
 
     def snapshot_with_details(self, query: Query = Query()) -> tuple[Snapshot, list[Detail]]:
         """Returns a snapshot and its rows' details, both from the same moment of a live run."""
@@ -161,7 +171,7 @@ class SessionReader:
                 traced, _ = trace(state, replace(query, window_ns=near_ns, recent_s=None))
             return timeline_of(traced, span_ns, columns, (state.header.first_stored_ns, state.header.last_end_ns or 0))
 
-    def _build(self, state: State, query: Query) -> tuple[Snapshot, Table]:
+    def _build(self, state: State, query: Query) -> tuple[Snapshot, Table | OpTable]:
         with self._building:
             if self._built is None or self._built[0] is not state or self._built[1].query != query:
                 self._built = state, *build_snapshot.snapshot(state, query, self._cache)
