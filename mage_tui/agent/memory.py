@@ -70,7 +70,7 @@ class MemoryWatch:
     """The program's threads and the sender's call it through `guarded`, one at a time."""
 
     def __init__(self, agent: Agent, allocator: Allocator) -> None:
-        self._agent, self._allocator = agent, allocator
+        self._agent, self._allocator, self._history = agent, allocator, allocator.history
         self._is_requested = bool(os.environ.get(MEMORY_VARIABLE))
         self._busy = native.allocate_lock()
         self._pid: int | None = None
@@ -94,7 +94,7 @@ class MemoryWatch:
             self._pid = None
             self._agent.note_always(f"GPU memory is no longer recorded, as PyTorch's allocator failed ({error!r}).")
             with suppress(Exception):
-                self._allocator.record_stacks(False)
+                self._history.switch(False)
         finally:
             if taken and taken[0]:
                 self._busy.release()
@@ -113,7 +113,7 @@ class MemoryWatch:
         self._allocator.on_out_of_memory(functools.partial(self.guarded, self._out_of_memory, 0.5))
         self._agent.after_step.append(self._after_step)
         atexit.register(self.guarded, self._at_exit, 0.5)
-        self._allocator.record_stacks(self._is_recording())
+        self._history.switch(self._is_recording())
 
     def _is_recording(self) -> bool:
         """Also joins the sender of a new recording."""
@@ -134,9 +134,9 @@ class MemoryWatch:
     def _step(self) -> None:
         now = time.monotonic_ns()
         self._next_step = now + self._period(now)
-        self._next_tick = now + self._period(now) * (1 if self._allocator.has_stacks else 10)
+        self._next_tick = now + self._period(now) * (1 if self._history.has_stacks else 10)
         if not self._is_recording():
-            self._allocator.record_stacks(False)
+            self._history.switch(False)
         elif not self._agent.captures:
             for gpu in self._read(now):
                 if gpu.step_samples % 128 == 1:
@@ -174,7 +174,7 @@ class MemoryWatch:
 
     def _update(self, ordinal: int, statistics: Statistics, now: int) -> _Gpu:
         gpu = self._gpus.get(ordinal) or _Gpu(ordinal, self._allocator.total_bytes(ordinal))
-        if self._allocator.has_stacks:
+        if self._history.has_stacks:
             self._stacks += max(statistics.allocations - gpu.latest.allocations, 0)
         if statistics.peak_allocated_bytes > gpu.marked_peak * 1.01:
             gpu.marked_peak, self._rising_until = statistics.peak_allocated_bytes, now + SECOND
@@ -190,7 +190,7 @@ class MemoryWatch:
             or any(gpu.latest.peak_allocated_bytes > NEARLY_FULL * gpu.capacity for gpu in gpus)
         )
         is_affordable = self._stacks < FIRST_STACKS + STACKS_PER_S * (now - self._began) / SECOND
-        self._allocator.record_stacks(is_needed or (is_useful and is_affordable))
+        self._history.switch(is_needed or (is_useful and is_affordable))
 
     def _send_sample(self, gpu: _Gpu, now: int, step: int | None = None) -> None:
         """A sample after an error says that the program went on, so none is sent until it has."""
@@ -228,7 +228,7 @@ class MemoryWatch:
         elif gpu.step_samples <= UNTHROTTLED_STEPS or gpu.step_samples % 16 == 0:
             growth = growth_per_step(list(gpu.points)) or 0
             gpu.is_urgent = growth > 0 and growth * URGENT_STEPS > gpu.capacity - gpu.latest.peak_allocated_bytes
-            if growth and gpu.latest.allocated_bytes > 1.5 * gpu.explained_bytes and not self._allocator.is_programs:
+            if growth and gpu.latest.allocated_bytes > 1.5 * gpu.explained_bytes and not self._history.is_programs:
                 gpu.watched = 0
 
     def _containers(self) -> dict[int, memory_keepers.Container]:

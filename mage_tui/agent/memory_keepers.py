@@ -72,12 +72,14 @@ def keeper(before: dict[int, Container], after: dict[int, Container], grown_byte
 
 def adding_line(name: str, files: Iterable[str]) -> tuple[str | None, int | None]:
     """Returns the line that adds to a container of that name, in the first of `files` with any, if it has just one."""
-    last = re.escape(name.partition("[")[0].rpartition(".")[2])
+    variable, _, key = name.rpartition(".")[2].partition("[")
+    last = re.escape(variable)
     adds = re.compile(rf"^[^#]*\b{last}(\[.*\])?(\.(append|appendleft|extend|insert)\(|\s*\+=|\[.*\]\s*=[^=])")
     for file in files:
         with suppress(OSError), open(file, errors="replace") as source:
-            if lines := [number for number, line in enumerate(source, 1) if adds.match(line)]:
-                return (file, lines[0]) if len(lines) == 1 else (None, None)
+            if lines := {number: line for number, line in enumerate(source, 1) if adds.match(line)}:
+                best = [number for number, line in lines.items() if key in line.replace('"', "'")] or list(lines)
+                return (file, best[0]) if len(best) == 1 else (None, None)
     return None, None
 
 

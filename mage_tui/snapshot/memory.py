@@ -14,10 +14,10 @@ class HeldMemory:
     blocks: int
     inner_line: str | None = None
     """The library's line below it that allocated the most."""
-    grows: bool = False
     kept_in: str | None = None
     kept_line: str | None = None
     """Where memory grows: the variable that keeps the tensors, and the line that adds to it."""
+    grows: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,7 +41,7 @@ def main_holder(memory: Memory) -> HeldMemory | None:
 
 
 def growing_holder(memory: Memory) -> HeldMemory | None:
-    growing = [each for each in memory.holders if each.grows and (each.line or each.kept_in)]
+    growing = [each for each in memory.holders if each.kept_in or (each.grows and each.line)]
     return max(growing, key=lambda each: (each.kept_in is not None, each.bytes), default=None)
 
 

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import threading
 import types
 from pathlib import Path
 from unittest import mock
@@ -186,7 +187,9 @@ def test_on_request_the_fullest_moment_is_kept(monkeypatch):
 
 def test_it_gives_way_to_the_programs_own_history(job):
     job.tensor(GIB)
+    assert job.allocator.thread not in (None, threading.get_ident())
     sys.modules["torch.cuda.memory"]._record_memory_history_impl()
+    assert (job.allocator.context, job.allocator.thread) == ("all", threading.get_ident())
     job.allocator.calls.clear()
     with pytest.raises(OutOfMemoryError):
         leak(job, 100)

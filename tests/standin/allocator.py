@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import threading
 import types
 import weakref
 
@@ -32,7 +33,7 @@ class Allocator:
         self.capacity, self.backend = capacity, backend
         self.blocks, self.observers, self.queued, self.calls = {}, [], [], []
         self.peak = self.count = self.wasted = self.readings = self.with_stacks = 0
-        self.enabled = self.context = None
+        self.enabled = self.context = self.thread = None
 
     @property
     def allocated(self):
@@ -66,7 +67,12 @@ class Allocator:
             "allocation": {"all": {"allocated": count}},
         }
 
-    def _record(self, enabled="all", context="all", stacks="all", max_entries=sys.maxsize):
+    def _record(
+        self, enabled="all", context="all", stacks="all", max_entries=sys.maxsize, global_record_annotations=False
+    ):
+        """As torch does, keeps a callback on the thread that enables the history."""
+        assert self.thread in (None, threading.get_ident()), "Requested callback is not found"
+        self.thread = threading.get_ident() if enabled else None
         self.calls.append(("record", enabled, context))
         self.enabled, self.context = enabled, enabled and context
 
