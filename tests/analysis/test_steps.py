@@ -9,6 +9,7 @@ from mage_tui.analysis.steps.find_steps import leading_steps
 from mage_tui.analysis.timeline.idle_gaps import idleness_of
 from mage_tui.analysis.trace.window import Columns
 from mage_tui.records import Gap
+from mage_tui.records.host import Survey
 
 # With the microsecond between queued launches, a matmul takes 1 ms and an update 0.1 ms.
 MATMUL_NS = 999 * US
@@ -316,3 +317,38 @@ def test_with_too_few_whole_steps_idle_time_is_unknown():
     analysis = analyze(losing(15 * MS, 145 * MS))
     assert (analysis.steps.idle_ns, analysis.findings) == (None, ())
     assert any("Launches are missing from the steps" in note for note in analysis.notes)
+
+
+def surveyed(steps, which, slow=()):
+    """Steps of 2.1 ms, in which a survey costs 30 ms. It begins just before the previous step's mark ends."""
+    process, surveys = Process(), []
+    for number in range(steps):
+        start = process.now - US
+        process.pause(30 * MS * (number in which) + 100 * MS * (number in slow))
+        train(process, 1).synchronize() if number in which else train(process, 1)
+        surveys += [Survey(start, process.now - start, process.pid)] * (number in which)
+    return trace_of(process, surveys=surveys)
+
+
+@pytest.mark.parametrize("which", [(2,), (2, 3), (4, 5), (7,)])
+def test_surveyed_steps_are_left_out_of_a_short_run_and_are_no_warm_up(which):
+    analysis = analyze(surveyed(8, which, slow=(0, 1)))
+    steps = analysis.steps
+    assert (steps.warm_up, steps.count) == (2, 6 - len(which))
+    assert (steps.mean_ns, analysis.span_ns) == pytest.approx((2.1 * MS, steps.count * 2.1 * MS), rel=0.01)
+    assert f"Surveyed steps are slower on the host, and are excluded: {len(which)}." in analysis.notes
+    assert steps.idle_ns < 20 * US
+    assert not any("missing" in note for note in analysis.notes)
+
+
+def test_steps_that_are_all_surveyed_are_counted():
+    steps, notes = steps_of(surveyed(8, range(8)))
+    assert (steps.count, notes) == (7, ("Surveying slows the host in 7 of the 7 steps counted.",))
+
+
+def test_steps_that_are_slow_for_long_are_no_warm_up():
+    process = Process()
+    for number in range(90):
+        process.pause(900 * MS if number < 2 else 30 * MS if number < 30 else 0)
+        train(process, 1)
+    assert (steps_in(process).warm_up, steps_in(process).count) == (2, 88)

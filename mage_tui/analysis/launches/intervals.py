@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from mage_tui.analysis.launches.arrays import OPEN, Array, union
-from mage_tui.records import Compilation, Gap, RecordedInterval, Tuning
+from mage_tui.records import Event, Gap, RecordedInterval
 
 Intervals = tuple[Array, Array]
 """Starts and ends."""
@@ -21,7 +21,7 @@ def missing_time(gaps: Iterable[Gap]) -> Intervals:
     return union(*np.array(edges, np.int64).reshape(-1, 2).T)
 
 
-def time_in(events: Iterable[Compilation | Tuning]) -> Intervals:
+def time_in(events: Iterable[Event]) -> Intervals:
     edges = [(each.start_ns, each.start_ns + each.duration_ns) for each in events]
     return union(*np.array(edges, np.int64).reshape(-1, 2).T)
 

@@ -10,7 +10,7 @@ from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.launches.arrays import Array, union
 from mage_tui.analysis.launches.intervals import Intervals, covered, missing_time, spread, time_in, without
 from mage_tui.analysis.launches.named_ranges import matching
-from mage_tui.analysis.steps.step_marks import Launched, Marks, marks_of
+from mage_tui.analysis.steps.step_marks import Launched, Marks, marks_of, repeat_marks
 from mage_tui.analysis.trace.window import Columns, Trace, has_true_clock
 from mage_tui.records import Compilation, Tuning
 from mage_tui.snapshot import StepKernel, Steps
@@ -24,6 +24,9 @@ LONGEST_LULL = 2
 """Steps without compiling, after which more of it still belongs to the warm-up: a graph is captured on the third."""
 FEWEST_BESIDE_A_GAP = 5
 """Steps that lack launches are left out if so many others remain."""
+FEWEST_BESIDE_A_SURVEY = 2
+SURVEYED_SHARE = 0.01
+"""Of a step. A survey begins just before the previous step's mark, which is no reason to leave that out."""
 
 
 class Measured(NamedTuple):
@@ -38,7 +41,7 @@ class Measured(NamedTuple):
     ends: Array
     durations: Array
     left_out: Intervals
-    """When the steps ran that lack launches, and are not counted."""
+    """When the steps ran that are not counted, since they lack launches or were surveyed."""
     is_complete: bool
     """Whether no gap in the recording touches the steps that are counted."""
 
@@ -56,10 +59,20 @@ def leading_steps(trace: Trace, launches: Columns, step: str | None) -> tuple[Me
 def steps_by_process(
     trace: Trace, launches: Columns, step: str | None, least_warm_up: int = 0
 ) -> Iterator[Measured | None]:
-    """Measures each process that has marks, and yields None for one whose marks hold no whole step."""
-    for pid in _leading_first(trace, launches):
+    """Measures each process that has marks, and yields None for one whose marks hold no whole step.
+
+    Where none has any, repeating launches stand in for them.
+    """
+    pids, has_marks = _leading_first(trace, launches), False
+    for pid in pids:
+        if (trace.ranges["pid"] == pid).any():
+            launched = Launched(launches.where(launches.pid == pid))
+            if marks := marks_of(trace, pid, launched, step):
+                has_marks = True
+                yield _measure(trace, launches, pid, launched, marks, least_warm_up)
+    for pid in pids if step is None and not has_marks else ():
         launched = Launched(launches.where(launches.pid == pid))
-        if marks := marks_of(trace, pid, launched, step):
+        if marks := repeat_marks(trace, pid, launched):
             yield _measure(trace, launches, pid, launched, marks, least_warm_up)
 
 
@@ -80,15 +93,15 @@ def process_name(trace: Trace, pid: int) -> str:
 
 def _leading_first(trace: Trace, launches: Columns) -> list[int]:
     """The lowest rank, so that a live view stays with one process; without ranks, the busiest."""
-    marked = [pid for pid in launches.pids if (trace.ranges["pid"] == pid).any()]
-    return sorted(marked, key=lambda pid: (trace.ranks.get(pid, np.inf), -launches.duration[launches.pid == pid].sum()))
+    times = {pid: launches.duration[launches.pid == pid].sum() for pid in launches.pids}
+    return sorted(times, key=lambda pid: (trace.ranks.get(pid, np.inf), -times[pid]))
 
 
 def _why_none(trace: Trace, step: str | None, has_marks: bool) -> str:
     if has_marks:
         return "No steps: the selected interval has no complete step that launched anything."
     if step is None:
-        return "No steps: no optimizer step or CUDA graph replay repeats. --step RANGE names your own."
+        return "No steps: no optimizer step, graph replay or loop of launches repeats. --step RANGE names your own."
     if matching(trace.range_names, step):
         return f"No steps: no range '{step}' has ended in the selected interval."
     return f"No steps: no range is named '{step}'."
@@ -113,9 +126,16 @@ def _measure(
         covered(ranges["begin"], ranges["end"], preparing(trace, pid)) > 0
     )
 
+    surveys = time_in(each for each in trace.surveys if each.pid in (0, pid))
+    # A survey does not slow what the GPU ran only after it, nor what the host had launched before it.
+    surveyed_ns = np.minimum(covered(ranges["begin"], ranges["end"], surveys), covered(starts, ends, surveys))
+    is_surveyed = surveyed_ns > SURVEYED_SHARE * durations
+
     def after_warm_up(among: Array) -> Array:
-        least = int(has_lead_in and among[0] == 0)
-        return among[_warm_up(prepares[among], _stands_out(launched, ranges[among], durations[among]), least) :]
+        among_later = among[_compiling(prepares[among], int(has_lead_in and among[0] == 0)) :]
+        if (~is_surveyed[among_later]).sum() >= FEWEST_BESIDE_A_SURVEY:
+            among, among_later = among[~is_surveyed[among]], among_later[~is_surveyed[among_later]]
+        return among[_settling(launched, ranges[among], durations[among], len(among) - len(among_later)) :]
 
     missing = missing_time(gap for gap in trace.gaps if gap.pid in (None, pid))
     lacks = (covered(starts, ends, missing) > 0) | (covered(ranges["begin"], ranges["end"], missing) > 0)
@@ -125,8 +145,11 @@ def _measure(
         counted = after_warm_up(np.arange(len(ranges)))
     counted = counted[counted >= min(least_warm_up, counted[-1])]
     is_complete, warm_up = not lacks[counted].any(), int(counted[0])
-    lacking = np.setdiff1d(np.flatnonzero(lacks[warm_up:]) + warm_up, counted)
-    left_out = union(starts[lacking], ends[lacking])
+    while warm_up > max(has_lead_in, least_warm_up) and is_surveyed[warm_up - 1] and not prepares[warm_up - 1]:
+        warm_up -= 1
+    skipped = np.setdiff1d(np.arange(warm_up, len(ranges)), counted)
+    lacking = int(lacks[skipped].sum())
+    left_out = union(starts[skipped], ends[skipped])
     ranges, starts, ends, durations = ranges[counted], starts[counted], ends[counted], durations[counted]
 
     idle_ns = None
@@ -149,8 +172,14 @@ def _measure(
         notes.append(
             f"Compilation or autotuning continues in {text.count(late)} of the {text.count(steps.count)} steps counted."
         )
-    if len(lacking):
-        notes.append(f"Steps with missing launches are excluded: {text.count(len(lacking))}.")
+    if lacking:
+        notes.append(f"Steps with missing launches are excluded: {text.count(lacking)}.")
+    if surveyed := len(skipped) - lacking:
+        notes.append(f"Surveyed steps are slower on the host, and are excluded: {text.count(surveyed)}.")
+    if surveyed := int(is_surveyed[counted].sum()):
+        notes.append(
+            f"Surveying slows the host in {text.count(surveyed)} of the {text.count(steps.count)} steps counted."
+        )
     if not is_complete:
         notes.append("Launches are missing from the steps, so their metrics may be wrong.")
     return Measured(pid, steps, tuple(notes), launched, ranges, starts, ends, durations, left_out, is_complete)
@@ -193,24 +222,30 @@ def _stands_out(launched: Launched, ranges: Array, durations: Array) -> Array:
     is_usual = np.zeros(kernels.max() + 1, bool)
     is_usual[kernels[launched.by_order[firsts[later] :]]] = True
     counts = stops - firsts
-    sets_up = (launched.sums(~is_usual[kernels], ranges) > 0) & (counts > np.quantile(counts[later:], 0.75))
+    sets_up = (launched.sums(~is_usual[kernels], ranges) > 0) & (counts > np.quantile(counts[later:], 0.9))
     sets_up[max(EARLY_STEPS, len(ranges) // 10) :] = False
     low, median, high, top = np.quantile(durations[later:], (0.25, 0.5, 0.75, 0.9), method="lower")
     stands_out: Array = sets_up | (durations > max(FAR_SLOWER * median, median + FAR_OUT * (high - low), top))
     return stands_out
 
 
-def _warm_up(prepares: Array, stands_out: Array, least: int) -> int:
-    """A program that compiles to its very end has no warm-up in that sense."""
+def _compiling(prepares: Array, least: int) -> int:
+    """Counts the leading steps that compile or tune. A program that does so to its very end has no such warm-up."""
     count = least
     for position in np.flatnonzero(prepares).tolist():
         if position > count + LONGEST_LULL:
             break
         count = max(count, position + 1)
-    if len(prepares) - count <= min(LONGEST_LULL, len(prepares) // 8):
-        count = least
-    while count < len(prepares) // 2 and stands_out[count]:
+    return least if len(prepares) - count <= min(LONGEST_LULL, len(prepares) // 8) else count
+
+
+def _settling(launched: Launched, ranges: Array, durations: Array, least: int) -> int:
+    """Counts the leading steps that stand out. More than a few are slow for a lasting reason, such as new lengths."""
+    stands_out, count = _stands_out(launched, ranges, durations), least
+    while count < len(ranges) // 2 and stands_out[count]:
         count += 1
+    if count - least > max(EARLY_STEPS, len(ranges) // 10):
+        return _settling(launched, ranges[:count], durations[:count], least)
     return count
 
 

@@ -1,21 +1,22 @@
-"""Where one process's steps begin and end on the host: at ranges that the user names, the optimizer's or a graph's."""
+"""Where one process's steps begin and end: at ranges of the user, an optimizer, a graph or XLA, or at repeats."""
 
-import re
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from mage_tui.analysis.launches.arrays import OPEN, Array
+from mage_tui.analysis.launches.arrays import OPEN, RANGE, Array
 from mage_tui.analysis.launches.named_ranges import families, matching
+from mage_tui.analysis.names.xla_names import module_of
+from mage_tui.analysis.steps.repeats import ATTENTION, loop_cuts
 from mage_tui.analysis.trace.window import Columns, Trace, by_variant
 from mage_tui.records import Kernel
 
 OPTIMIZER = "Optimizer.step#"
 REPLAY = "CUDAGraph.replay#"
 PROFILER_STEP = "ProfilerStep#"
-_ATTENTION = re.compile("attention|attn|flash_?(fwd|infer)|fmha|KVCacheKernel", re.IGNORECASE)
 
+MOST_LAUNCHES_OF_AN_OP = 4
 LONGEST_CYCLE = 256
 FEWEST_FOR_A_VOTE = 16
 """Among fewer marks, the misses that `_cycle_ends` forgives would hide a whole round."""
@@ -72,7 +73,57 @@ def marks_of(trace: Trace, pid: int, launched: Launched, step: str | None) -> Ma
             return by_profiler if by_profiler and (is_shared or len(marks.steps) < 2) else marks
     if len(replays) > 1 and len(profiled) < 2:
         return _replay_marks(trace, launched, replays, any(clock.is_imported for clock in trace.clocks)) or by_profiler
-    return by_profiler
+    return by_profiler or _xla_marks(trace, pid, launched)
+
+
+def repeat_marks(trace: Trace, pid: int, launched: Launched) -> Marks | None:
+    """Returns the steps that the launches alone show, unless an optimizer or graphs will mark them, or fail to."""
+    if len(_outermost(trace, pid, f"{OPTIMIZER}*")) or len(_outermost(trace, pid, f"{REPLAY}*")) > 1:
+        return None
+    own = launched.launches
+    launches = own.at(launched.by_order[~own.tuning[launched.by_order]])
+    cuts = loop_cuts(trace, launches)
+    if cuts is None:
+        return None
+    # When a launch was made is not recorded, so these have the GPU's times.
+    ends = np.zeros(len(cuts), RANGE)
+    ends["pid"], ends["end_order"] = pid, np.append(launches.order, launches.order[-1] + 1)[cuts]
+    ends["end"] = np.maximum.accumulate(launches.end)[cuts - 1]
+    ends["end"][0] = launches.start[cuts[0]]
+    # Kernels are loaded in the first round, which shows in it unless it is a single launch.
+    ends = ends[int(cuts[1] - cuts[0] > 1) :]
+    return Marks("the repeating launches", _between(ends), True)
+
+
+def _xla_marks(trace: Trace, pid: int, launched: Launched) -> Marks | None:
+    """A step ends with each run of the compiled function that takes most time, unless that is one op of many."""
+    modules = {key: module for key, name in trace.range_names.items() if (module := module_of(name))}
+    ranges = trace.ranges
+    runs = ranges[np.isin(ranges["name"], list(modules)) & (ranges["pid"] == pid) & (ranges["end_order"] != OPEN)]
+    if len(runs) < 2:
+        return None
+    own = launched.launches
+    times = launched.sums(own.duration, runs)
+    # A function that is compiled for each shape has one name and many ids.
+    names, name_at = np.unique([modules[key].name for key in modules], return_inverse=True)
+    functions = np.zeros(max(modules) + 1, np.intp)
+    functions[list(modules)] = name_at
+    main = np.bincount(functions[runs["name"]], times).argmax()
+    is_main = (functions[runs["name"]] == main) & (times > 0)
+    # With several GPUs, a thread for each runs the function at the same time.
+    ends = _last_of_overlapping(runs[is_main])
+    if len(ends) < 2:
+        return None
+    share = times[is_main].sum() / own.duration[own.order > runs["begin_order"][is_main].min()].sum()
+    firsts, stops = launched.bounds(ends)
+    is_step = share >= 0.9 or (share >= 0.25 and np.median(stops - firsts) > MOST_LAUNCHES_OF_AN_OP)
+    return Marks(f"a run of {names[main]}", _between(ends), True) if is_step else None
+
+
+def _last_of_overlapping(ranges: Array) -> Array:
+    ranges = _unnested(ranges)
+    last: Array = ranges[np.append(ranges["begin"][1:] >= ranges["end"][:-1], True)[: len(ranges)]]
+    return last
 
 
 def _outermost(trace: Trace, pid: int, pattern: str) -> Array:
@@ -115,7 +166,7 @@ def _replay_marks(trace: Trace, launched: Launched, replays: Array, is_imported:
         return launched.sums(wanted, afterwards) > 0
 
     # Inference engines cut a model at its attention, which runs eagerly between the pieces.
-    is_piece = followed_by(lambda kernel: _ATTENTION.search(kernel.full_name))
+    is_piece = followed_by(lambda kernel: ATTENTION.search(kernel.full_name))
     has_pieces = len(replays) > 2 and is_piece.mean() > 0.5
     ends = replays[np.append(~is_piece, True)] if has_pieces and not is_piece.all() else _round_ends(trace, replays)
     if len(ends) < len(replays):
