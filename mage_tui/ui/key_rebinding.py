@@ -31,8 +31,8 @@ Keymap = Mapping[str, tuple[str, ...]]
 _REPLAYED = (OverviewScreen, DetailScreen, TimelineScreen)
 _OTHER_SCREENS = (HistoryScreen, KernelHistoryScreen, DiffScreen, ResultScreen)
 _DIALOGS = (QuitDialog, ColumnDialog, RangeDialog, ProcessDialog, CountersDialog, DeleteDialog, RerunDialog)
-_FIXED = re.compile(r"app\.(repaint|quit_anywhere)|pane\.\d")
-"""The first two must work inside prompts too, and the numbers are part of the panes' titles."""
+_FIXED = re.compile(r"app\.(repaint|quit_anywhere)|pane\.\w")
+"""The first two must work inside prompts too, and the panes' keys are part of their titles."""
 _MOVING = "up|down|left|right|home|end|pageup|pagedown"
 # Terminals send Ctrl-H, I and M as Backspace, Tab and Enter.
 _NAMED = re.compile(

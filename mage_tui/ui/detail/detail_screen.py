@@ -5,6 +5,7 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
+from mage_tui.report.columns import is_by_ops
 from mage_tui.snapshot import Query, Row
 from mage_tui.ui.detail.code_panes import CodePane, LinkedLinesPane, SourcePane
 from mage_tui.ui.detail.cost_panes import CostPane, CountersPane
@@ -21,7 +22,6 @@ class DetailScreen(PolledScreen):
         Binding("right,right_square_bracket", "variant(1)", "Next variant", id="detail.next_variant"),
         Binding("left,left_square_bracket", "variant(-1)", "Previous variant", False, id="detail.previous_variant"),
         Binding("l", "language", "Compiled code", tooltip="TTIR, TTGIR and PTX, in turn", id="detail.code"),
-        Binding("8", "pane(7)", "Go to the counters", False, id="pane.8"),
         Binding("enter", "linked", "Next code that came from this source line", False, id="detail.linked"),
         Binding("p,space", "pause", "Pause", tooltip="Pause the display", id="session.pause"),
         *WINDOW_BINDINGS,
@@ -31,10 +31,13 @@ class DetailScreen(PolledScreen):
     def __init__(self, poller: SessionPoller, row: Row | str) -> None:
         """In place of a row of the table, it takes a key as findings have them: that of a row grouped by name."""
         self._key, self._by_name = (row, True) if isinstance(row, str) else (row.key, False)
-        self._durations, self._variants = DurationsPane(None if isinstance(row, str) else row), VariantsPane()
+        self._is_op_group = not self._by_name and is_by_ops(poller.query.group)
+        self._durations = DurationsPane(None if isinstance(row, str) else row, is_op_group=self._is_op_group)
+        self._variants = VariantsPane()
         self._launch, self._source = LaunchPane(), SourcePane()
         self._cost, self._code, self._tuning = CostPane(), CodePane(), TuningPane()
-        self._opens_on = self._cost if isinstance(row, str) or row.best_ns is not None else self._launch
+        first = self._cost if isinstance(row, str) or row.best_ns is not None else self._launch
+        self._opens_on = self._variants if self._is_op_group else first
         panes = [self._durations, self._variants, self._launch, self._source, self._cost, self._code, self._tuning]
         self._counters = CountersPane()
         self._counters.offered = False
@@ -63,6 +66,8 @@ class DetailScreen(PolledScreen):
         return {name for name, is_useful in useful.items() if not is_useful}
 
     def chosen_row(self) -> tuple[Query, str] | None:
+        if self._is_op_group:
+            return self.poller.query, self._key
         variant = self._variants.variant
         return None if variant is None else (replace(self.poller.query, group="variant"), variant.row.key)
 

@@ -1,13 +1,14 @@
 """The panes that describe one row: its durations, its variants, and how one of them was launched."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from operator import attrgetter
 
 from mage_tui import text
-from mage_tui.records import Argument, Cost, Op, clocks
+from mage_tui.records import Argument, Cost, Op, OpShare, clocks
 from mage_tui.snapshot import Detail, Occupancy, Row, VariantDetail, phrases
-from mage_tui.snapshot.estimate_marks import marked, marked_intensity
+from mage_tui.snapshot.estimate_marks import ROUGH, marked, marked_intensity, time_mark, with_mark
 from mage_tui.ui.draw.charts import histogram, log_bins, log_slot
 from mage_tui.ui.draw.spans import KIND_STYLES, Line, blank, joined, spread
 from mage_tui.ui.session.kernel_cells import NAME, SCREEN_COLUMNS
@@ -15,12 +16,13 @@ from mage_tui.ui.widgets.canvas import Entry, Pane, TextPane, centered_message, 
 from mage_tui.ui.widgets.table import Table
 
 _BIN_CELLS = 2
+_MOST_LIKELY_OPS = 6
 
 
 class DurationsPane(Pane):
-    def __init__(self, row: Row | None) -> None:
+    def __init__(self, row: Row | None, *, is_op_group: bool) -> None:
         super().__init__("durations")
-        self._row = row
+        self._row, self._is_op_group = row, is_op_group
         self._detail: Detail | None = None
         self._is_read = False
 
@@ -42,8 +44,8 @@ class DurationsPane(Pane):
         if self._detail is None:
             return []
         row = self._detail.row
-        line = facts(("calls", text.count(row.calls)), ("total", text.duration(row.total_ns)))
-        line += [blank(2), *facts(("share", text.percent(row.share)))]
+        sums = {"calls": text.count(row.calls), "total": text.duration(row.total_ns), "share": text.percent(row.share)}
+        line = facts(*((label, with_mark(figure, time_mark(row))) for label, figure in sums.items()))
         if row.autotune_calls:
             tuning = f"{text.count(row.autotune_calls)} in {text.duration(row.autotune_ns)}"
             line += [blank(2), *facts(("plus tuning", tuning))]
@@ -56,6 +58,7 @@ class DurationsPane(Pane):
         row = self._detail.row
         if not self._detail.durations:
             why = "It ran only in tuning trials or cache flushes, counted separately." if not row.calls else ""
+            why = why or ("Its kernels are listed as its variants." if self._is_op_group else "")
             return centered_message("No durations to show", why, width, height)
         times = (("min", row.min_ns), ("median", row.median_ns), ("p99", row.p99_ns), ("max", row.max_ns))
         bins, low, high = log_bins(self._detail.durations, width // _BIN_CELLS)
@@ -71,7 +74,7 @@ class DurationsPane(Pane):
 
 
 def _share_figure(row: Row, _: int) -> Line:
-    return [(text.percent(row.share), "")] if row.calls else [("tuning", "muted")]
+    return [(with_mark(text.percent(row.share), time_mark(row)), "")] if row.calls else [("tuning", "muted")]
 
 
 class VariantsPane(Table[Row]):
@@ -102,7 +105,7 @@ class VariantsPane(Table[Row]):
     def update(self, detail: Detail | None) -> None:
         self._variants = {variant.row.key: variant for variant in (detail.variants if detail else ())}
         rows = [variant.row for variant in self._variants.values()]
-        self._one_name = len({row.name for row in rows}) == 1
+        self._one_name = len({row.name for row in rows}) == 1 or all(row.label == row.name for row in rows)
         self.show(rows)
 
     def footing(self) -> Line:
@@ -143,14 +146,51 @@ def _argument_entries(label: str, arguments: Sequence[Argument]) -> list[Entry]:
     ]
 
 
-def _op_entries(op: Op) -> list[Entry]:
+def _place(file: str | None, line: int | None) -> Line:
+    return [(text.printable(file) + (f":{line}" if line else ""), "")] if file else []
+
+
+def _op_entries(op: Op, layer_path: str | None) -> list[Entry]:
     backward = f"  backward, from {text.printable(op.backward)}" if op.backward else ""
-    place = op.file and op.file + (f":{op.line}" if op.line else "")
+    module: Line = [(text.printable(op.module), "muted" if op.layer else "")] if op.module else []
+    layer: Line = [(text.printable(layer_path), "")] if layer_path else []
+    inner, own = _place(op.file, op.line), _place(op.user_file, op.user_line)
     return [
         ("op", [(text.printable(op.name), "bold"), (backward, "muted")]),
         *_argument_entries("", op.arguments),
-        ("module", [(text.printable(op.module), "")] if op.module else []),
-        ("called at", [(text.printable(place), "")] if place else []),
+        ("layer" if layer else "module", joined([layer, module], blank(2))),
+        ("phase", [(op.phase, "")] if op.phase else []),
+        ("called at", inner or own),
+        ("from", own if inner and own != inner else []),
+    ]
+
+
+def _user_line(op: Op) -> str | None:
+    return text.source_line(op.user_file, op.user_line) or text.source_line(op.file, op.line)
+
+
+def _likely_op(alike: Sequence[OpShare]) -> Line:
+    op, others = alike[0].op, len({each.op.layer for each in alike}) - 1
+    layer = op.layer and op.layer + (f" and {text.count(others)} more" if others else "")
+    places: list[Line] = [[(text.printable(each), "")] for each in (layer, op.phase, _user_line(op)) if each]
+    share = with_mark(text.percent(sum(each.time for each in alike), 0), ROUGH)
+    return [(f"{share} ", ""), *joined([[(text.printable(op.name), "bold")], *places])]
+
+
+def _likely_op_entries(shares: Sequence[OpShare]) -> list[Entry]:
+    """An op's repeats in layers of the same name share a line."""
+    groups = defaultdict[object, list[OpShare]](list)
+    for share in shares:
+        op = share.op
+        groups[op.name, (op.layer or "").rstrip("0123456789").rpartition(".")[2], op.phase, _user_line(op)].append(
+            share
+        )
+    ordered = sorted(groups.values(), key=lambda alike: -sum(each.time for each in alike))
+    rest = len(ordered) - _MOST_LIKELY_OPS
+    return [
+        ("likely ops", [("an estimate, from like launches in surveyed steps", "muted")]),
+        *(("", _likely_op(alike)) for alike in ordered[:_MOST_LIKELY_OPS]),
+        ("", [(f"and {text.count(rest)} more", "muted")] if rest > 0 else []),
     ]
 
 
@@ -187,7 +227,10 @@ class LaunchPane(TextPane):
         entries += [("occupancy", _occupancy(self._shown.row.occupancy)), ("cost", _cost(variant.cost))]
         if overlap := self._shown.overlap:
             entries.append(("raw span", [(phrases.raw_span(overlap), "")]))
-        entries += _op_entries(variant.op) if variant.op else []
+        if variant.op:
+            entries += _op_entries(variant.op, self._shown.row.layer or variant.op.layer)
+        elif variant.likely_ops:
+            entries += _likely_op_entries(variant.likely_ops)
         if variant.constexprs:
             pairs = "  ".join(f"{name}={value}" for name, value in variant.constexprs)
             entries.append(("constexprs", [(text.printable(pairs), "")]))

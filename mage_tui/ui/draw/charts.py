@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import accumulate, pairwise
+from typing import TypeVar
 
-from mage_tui.ui.draw.spans import Line
+from mage_tui.ui.draw.spans import Line, Span, fit
 
+Item = TypeVar("Item")
+SCALE_WIDTH = 9
 RAMP_STEPS = 6
 BRAILLE_BLANK = 0x2800
 BRAILLE_DOTS = ((0x01, 0x02, 0x04, 0x40), (0x08, 0x10, 0x20, 0x80))
@@ -19,6 +22,23 @@ _EIGHTHS = " ▁▂▃▄▅▆▇█"
 def ramp(position: float) -> str:
     """Returns the style at a place between the theme's two graph colours."""
     return f"ramp{min(RAMP_STEPS - 1, max(0, int(position * RAMP_STEPS)))}"
+
+
+def box(label: str, width: int, style: str) -> Line:
+    """A solid box with its label in it. The last cell is not quite full, which parts it from the next."""
+    inside = fit([(label, "")], width - 1)
+    return [*((part, f"{style} reverse") for part, _ in inside), ("▉", style)]
+
+
+def apportion(sizes: Sequence[float], cells: int, least: int = 0) -> list[int]:
+    """Divides cells in proportion to the sizes. The largest pay for raising the smallest to `least`."""
+    total = sum(sizes) or 1
+    widths = [stop - start for start, stop in pairwise(round(each / total * cells) for each in (0, *accumulate(sizes)))]
+    for at in range(len(widths)):
+        while widths[at] < least < max(widths):
+            widths[widths.index(max(widths))] -= 1
+            widths[at] += 1
+    return widths
 
 
 def _level(share: float, most: float = 1.0) -> float:
@@ -113,6 +133,32 @@ def log_bins(durations: Sequence[tuple[float, int]], count: int) -> tuple[list[f
 
 def log_slot(value: float, low: float, high: float, count: int) -> int:
     return min(count - 1, int(math.log(max(value, low) / low) / math.log(high / low) * count))
+
+
+def step_slices(steps: Sequence[Item], room: int) -> tuple[list[Sequence[Item]], int]:
+    """Returns the steps that each bar of a chart stands for, and the cells that each bar may take."""
+    count = min(room, len(steps))
+    slices = [steps[at * len(steps) // count : (at + 1) * len(steps) // count] for at in range(count)]
+    return slices, min(4, room // count)
+
+
+def with_scale(rows: list[Line], top: str) -> list[Line]:
+    """Labels the top and the bottom of a chart that starts from zero."""
+    scale = {len(rows) - 1: "0", 0: top}
+    return [[(f"{scale.get(y, ''):>{SCALE_WIDTH - 1}} ", "muted"), *row] for y, row in enumerate(rows)]
+
+
+def stacked_columns(columns: Sequence[Sequence[float]], fills: Sequence[Span], height: int, cells: int) -> list[Line]:
+    """Each column has a share of the height for each fill. The first is solid and hides the others."""
+
+    def cell(shares: Sequence[float], row: int) -> Span:
+        if (eighths := min(8, math.ceil((shares[0] * height - row) * 8))) > 0:
+            return _EIGHTHS[eighths] * cells, fills[0][1]
+        behind = (fill for share, fill in zip(shares, fills, strict=True) if share * height - row >= 0.5)
+        glyph, style = next(behind, (" ", ""))
+        return glyph * cells, style
+
+    return [[cell(shares, row) for shares in columns] for row in reversed(range(height))]
 
 
 def histogram(bins: Sequence[float], height: int, bin_width: int) -> list[Line]:

@@ -25,22 +25,25 @@ def _latest(visited: Sequence[str], *rivals: str) -> str:
     return next((pane for pane in visited if pane in rivals), rivals[0])
 
 
-def overview_layout(area: Box, visited: Sequence[str], gpu_count: int, empty: Sequence[str] = ()) -> dict[str, Box]:
+def overview_layout(
+    area: Box, visited: Sequence[str], gpu_count: int, empty: Sequence[str] = (), step_bar_height: int = 0
+) -> dict[str, Box]:
     """`visited` names the panes that the user went to, latest first. A small screen has the first under the table.
 
-    A pane that is `empty` gets no more height than its explanation needs.
+    A pane that is `empty` gets no more height than its explanation needs. The step's bar, which comes in the middle
+    of a run, makes the panes lower but does not change which of them show.
     """
     width, height = area.width, area.height
     gpu_list = min(gpu_count, 4) if gpu_count > 1 else 0
-    plot = _latest(visited, "roofline", "steps", "ranks")
-    if width >= 230 and height >= 36:
+    plot = _latest(visited, "roofline", "steps", "ranks", "idle", "memory")
+    if width >= 230 and height + step_bar_height >= 36:
         left, right = area.beside(width - max(66, width * 37 // 100))
         kernels, rest = left.above(height * 48 // 100)
         findings, output = rest.above(rest.height - max(7, height // 5))
         gpu, below = right.above(min(height // 2, 21 + gpu_count) if gpu_count else 7)
         return {"kernels": kernels, "gpu": gpu, plot: below, "findings": findings, "output": output}
-    if width >= 120 and height >= 32:
-        middle, bottom = max(13, height * 36 // 100), (9 if height < 50 else 11) + gpu_list
+    if width >= 120 and height + step_bar_height >= 32:
+        middle, bottom = max(min(13, height - 19), height * 36 // 100), (9 if height < 50 else 11) + gpu_list
         kernels, rest = area.above(height - middle - bottom)
         upper, below = rest.above(middle)
         findings, right = upper.beside(width // 2)
@@ -48,7 +51,12 @@ def overview_layout(area: Box, visited: Sequence[str], gpu_count: int, empty: Se
         return {"kernels": kernels, "findings": findings, plot: right, "gpu": gpu, "output": output}
     if height < 14:
         return {"kernels": area}
-    tall = {"roofline": height * 2 // 3, "findings": height * 3 // 5, "steps": height * 3 // 5}
+    visited = [pane for pane in visited if pane not in ("tree", "idle", "memory")]
+    tall = {
+        "roofline": height * 2 // 3,
+        "findings": max(height * 3 // 5, min(13, height - 7)),
+        "steps": height * 3 // 5,
+    }
     lower_height = 8 if visited[0] in empty else tall.get(visited[0], max(9, height * 2 // 5))
     if visited[0] == "gpu":
         lower_height = min(lower_height + gpu_list, max(9, height // 2))

@@ -24,6 +24,14 @@ KIND_STYLES: dict[Kind, str] = {
     "memcpy": "transfer",
     "memset": "transfer",
 }
+PHASE_STYLES = {
+    "input": "good",
+    "forward": "graph_low",
+    "recompute": "number",
+    "backward": "graph_high",
+    "optimizer": "triton",
+    "other": "muted",
+}
 
 
 def width_of(line: Iterable[Span]) -> int:
@@ -65,6 +73,11 @@ def abridged(name: str) -> str:
     return re.sub(r"^triton_([a-z]{3})_fused_+", r"\1 ", name)
 
 
+def bare_op(name: str) -> str:
+    """Leave out the namespace that nearly every op has."""
+    return re.sub(r"^aten(::|\.)", "", printable(name))
+
+
 def shorten(name: str, width: int) -> str:
     """Leave out the middle: long kernel names often differ only at the end."""
     if cell_len(name) > width:
@@ -74,6 +87,13 @@ def shorten(name: str, width: int) -> str:
         return name
     tail = "".join(text for text, _ in cut([(name, "")], length - width // 3, length))
     return f"{set_cell_size(name, max(0, width - 1 - width // 3))}…{tail}"
+
+
+def tail(path: str, width: int) -> str:
+    """Leave out the start: the end of a layer's path says the most."""
+    if (length := cell_len(path)) <= width:
+        return path
+    return "…" + "".join(text for text, _ in cut([(path, "")], length - width + 1, length)).lstrip(".")
 
 
 def fit(line: Line, width: int, *, right: bool = False) -> Line:

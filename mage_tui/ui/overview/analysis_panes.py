@@ -5,7 +5,7 @@ from typing import NamedTuple
 from mage_tui import text
 from mage_tui.snapshot import Analysis, Finding, Query, Rank, StepKernel, Steps, phrases
 from mage_tui.snapshot.estimate_marks import AT_MOST, with_mark
-from mage_tui.ui.draw.charts import bar, histogram
+from mage_tui.ui.draw.charts import SCALE_WIDTH, bar, histogram, step_slices, with_scale
 from mage_tui.ui.draw.spans import (
     COMMUNICATION_MARK,
     KIND_STYLES,
@@ -27,7 +27,6 @@ from mage_tui.ui.widgets.table import Column, Item, Table
 
 _LABEL = 6
 _LEAST_LISTED = 3
-_SCALE_WIDTH = 8
 
 
 class AnalysisTable(Table[Item]):
@@ -72,6 +71,9 @@ class Ranked(NamedTuple):
 def _title(item: Ranked, width: int) -> Line:
     finding = item.finding
     line: Line = [(f"{item.rank} ", "muted"), (text.printable(finding.title), "bold")]
+    if finding.line:
+        place: Line = [("  " + shorten(text.printable(finding.line), width // 2), "accent")]
+        line = elide(line, width - width_of(place)) + place
     if finding.kernel and finding.kernel not in finding.title and (room := width - width_of(line) - 2) >= 8:
         line.append(("  " + shorten(text.printable(finding.kernel), room), ""))
     return line
@@ -106,7 +108,7 @@ class FindingsPane(AnalysisTable[Ranked]):
         items: dict[str, Ranked] = {}
         for rank, finding in enumerate(analysis.findings, 1):
             # Titles may hold figures, which change as a run goes on.
-            key = f"{finding.rule} {finding.row_key or finding.kernel}"
+            key = f"{finding.rule} {finding.row_key or finding.kernel} {finding.line}"
             key += f" {rank}" * (key in items)
             known = finding.at_stake_ns is not None and analysis.span_ns
             items[key] = Ranked(key, rank, finding, (finding.at_stake_ns or 0) / analysis.span_ns if known else None)
@@ -158,19 +160,15 @@ def _calls(kernel: StepKernel, _: int) -> Line:
     return [("<0.01" if 0 < kernel.calls < 0.005 else f"{kernel.calls:,.2f}".removesuffix(".00"), "")]
 
 
-def _portion(share: float | None, width: int) -> Line:
+def portion(share: float | None, width: int) -> Line:
     return fit([(f"{text.percent(share):>6} ", ""), *([] if share is None else bar(share, width - 7))], width)
 
 
 def _trend(steps: Steps, width: int, height: int) -> list[Line]:
     """A bar for each step, from zero. Where steps must share a bar it is the longest's, so that no stall is hidden."""
-    durations, room = steps.durations_ns, width - _SCALE_WIDTH
-    count = min(room, len(durations))
-    tallest = [max(durations[at * len(durations) // count : (at + 1) * len(durations) // count]) for at in range(count)]
-    cells = min(4, room // count)
-    rows = histogram([part for ns in tallest for part in ([ns] * (cells - 1) + [0] if cells > 1 else [ns])], height, 1)
-    scale = {height - 1: "0", 0: text.duration(max(durations))}
-    return [[(f"{scale.get(y, ''):>{_SCALE_WIDTH - 1}} ", "muted"), *row] for y, row in enumerate(rows)]
+    groups, cells = step_slices(steps.durations_ns, width - SCALE_WIDTH)
+    bins = [part for ns in map(max, groups) for part in ([ns] * (cells - 1) + [0] if cells > 1 else [ns])]
+    return with_scale(histogram(bins, height, 1), text.duration(max(bins)))
 
 
 class StepsPane(AnalysisTable[StepKernel]):
@@ -190,7 +188,7 @@ class StepsPane(AnalysisTable[StepKernel]):
         return self.analysis.steps if self.analysis else None
 
     def _share(self, kernel: StepKernel, width: int) -> Line:
-        return _portion(phrases.share_of_step(kernel.time_ns, self._steps) if self._steps else None, width)
+        return portion(phrases.share_of_step(kernel.time_ns, self._steps) if self._steps else None, width)
 
     def items_of(self, analysis: Analysis) -> tuple[StepKernel, ...]:
         return analysis.steps.kernels if analysis.steps else ()
@@ -217,7 +215,7 @@ class StepsPane(AnalysisTable[StepKernel]):
         warm_up = f" after {text.count(steps.warm_up)} of warm-up" if steps.warm_up else ""
         counted = f"{text.count(steps.count)} {'step' if steps.count == 1 else 'steps'}{warm_up}"
         lines.append(elide([(counted, ""), (f" · {text.printable(steps.origin)}", "muted")], width))
-        if len(steps.durations_ns) > 1 and height >= 7 and width > _SCALE_WIDTH:
+        if len(steps.durations_ns) > 1 and height >= 7 and width > SCALE_WIDTH:
             lines += _trend(steps, width, max(1, min(8, height // 4)))
         return clip(lines, height - 2, width)
 
@@ -231,7 +229,7 @@ def _rank(rank: Rank, _: int) -> Line:
 
 
 def _exposed_share(rank: Rank, width: int) -> Line:
-    return _portion(rank.exposed_ns / rank.communication_ns if rank.communication_ns else None, width)
+    return portion(rank.exposed_ns / rank.communication_ns if rank.communication_ns else None, width)
 
 
 def _time(name: str, priority: int) -> Column[Rank]:

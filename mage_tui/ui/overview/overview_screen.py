@@ -10,12 +10,16 @@ from textual.binding import Binding, BindingType
 from textual.geometry import Size
 
 from mage_tui.errors import MageError
-from mage_tui.snapshot import Grouping, Row, Snapshot
+from mage_tui.snapshot import Grouping, OpGrouping, Query, Row, Snapshot
 from mage_tui.ui.draw.pane_layout import Box, overview_layout
 from mage_tui.ui.overview.analysis_panes import FindingsPane, RanksPane, StepsPane
 from mage_tui.ui.overview.gpu_pane import GpuPane
+from mage_tui.ui.overview.idle_pane import IdlePane
+from mage_tui.ui.overview.memory_pane import MemoryPane
 from mage_tui.ui.overview.output_pane import OutputPane
 from mage_tui.ui.overview.roofline_pane import RooflinePane
+from mage_tui.ui.overview.step_bar import StepBar
+from mage_tui.ui.overview.tree_pane import TreePane
 from mage_tui.ui.session.kernel_cells import NAME, SCREEN_COLUMNS, leading_rows
 from mage_tui.ui.session.kernel_table import ColumnDialog, KernelPane
 from mage_tui.ui.session.polled_screen import WINDOW_BINDINGS, PolledScreen
@@ -42,9 +46,12 @@ def _first_lower_pane(snapshot: Snapshot | None, explained: bool) -> str:
 class OverviewScreen(PolledScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "back", "Back", tooltip="Leave the zoom, clear the filter, or go back", id="session.back"),
-        Binding("enter", "details", "Details", tooltip="Details of the kernel", id="session.details"),
+        Binding("enter", "details", "Details", tooltip="Details of the kernel, or go down the tree", id="session.details"),
+        Binding("right", "tree(1)", "Down a level of the tree", False, id="tree.down"),
+        Binding("left,backspace", "tree(-1)", "Up a level of the tree", False, id="tree.up"),
+        Binding("m", "pane(9)", "Go to the memory pane", False, id="pane.m"),
         Binding("f", "fix_first", "Fix first", tooltip="Sort by potential saving, or by share", id="session.fix_first"),
-        Binding("T", "timeline", "Timeline", tooltip="Timeline; from a finding, at its time", id="session.timeline"),
+        Binding("T", "timeline", "Timeline", tooltip="Timeline, at a finding or a wait", id="session.timeline"),
         # With priority, the prompt is open before the next key is dealt out, however fast that comes.
         Binding("slash", "filter", "Filter", tooltip="Filter kernels by name", priority=True, id="session.filter"),
         Binding("s,greater_than_sign", "sort(1)", "Sort", tooltip="Sort by the next column", id="session.sort"),
@@ -52,7 +59,7 @@ class OverviewScreen(PolledScreen):
         Binding("d", "app.diff", "Diff", tooltip="Compare with this command's previous run", id="session.diff"),
         Binding("ctrl+r", "app.rerun", "Rerun", tooltip="Run it again and compare; asks first", id="session.rerun"),
         Binding("r", "reverse", "Reverse the order", False, id="session.reverse"),
-        Binding("v", "group", "Group", tooltip="Group by name, variant or kind", id="session.group"),
+        Binding("v", "group", "Group", tooltip="Group the table or the tree another way", id="session.group"),
         Binding("w", "window", "Window", tooltip=f"Whole run, or the last {RECENT_S:g} s", id="session.window"),
         *WINDOW_BINDINGS,
         Binding("W", "steady_steps", "Count only the steps after the warm-up", False, id="session.steady_steps"),
@@ -75,14 +82,20 @@ class OverviewScreen(PolledScreen):
         self.kernels = KernelPane(columns)
         self._gpu, self._roofline, self._output = GpuPane(), RooflinePane(self.kernels), OutputPane()
         self._findings, self._steps, self._ranks = FindingsPane(), StepsPane(), RanksPane()
-        self._analysed = (self._findings, self._steps, self._ranks)
-        super().__init__(poller, [self.kernels, self._gpu, self._roofline, self._output, *self._analysed])
+        self._tree, self._idle, self._memory = TreePane(), IdlePane(), MemoryPane()
+        self._memory.hotkey = "m"
+        self._tree.offered = self._idle.offered = self._memory.offered = False
+        self._step_bar = StepBar(self._memory.hotkey)
+        self._analysed = (self._findings, self._steps, self._ranks, self._idle, self._memory)
+        panes = [self.kernels, self._gpu, self._roofline, self._output, self._findings, self._steps, self._ranks]
+        super().__init__(poller, [*panes, self._tree, self._idle, self._memory])
         self._prompt = Prompt()
         self._typing = asyncio.Lock()
         self._wants_steady_steps = self._explained = False
 
     def compose(self) -> ComposeResult:
-        yield from (*super().compose(), self._prompt)
+        header, *rest = super().compose()
+        yield from (header, self._step_bar, *rest, self._prompt)
 
     def on_mount(self) -> None:
         self.run_worker(self.poller.run())
@@ -93,6 +106,7 @@ class OverviewScreen(PolledScreen):
 
     def on_screen_suspend(self) -> None:
         self.poller.analysis.want(None)
+        self.poller.tree.want(None)
 
     @property
     def _can_go_back(self) -> bool:
@@ -100,16 +114,25 @@ class OverviewScreen(PolledScreen):
 
     @property
     def idle_keys(self) -> set[str]:
+        if not self.kernels.display:
+            return {"session.fix_first", "session.sort", "session.columns"}
         return set() if self._can_go_back else {"session.back"}
+
+    def chosen_row(self) -> tuple[Query, str] | None:
+        if not self._tree.has_focus:
+            return super().chosen_row()
+        key = self._tree.current[-1].row_key if self._tree.current else None
+        return None if key is None else (self.poller.analysis_query, key)
 
     def boxes(self, area: Box) -> dict[str, Box]:
         snapshot = self.poller.snapshot
         gpu_count = len(snapshot.gpus) if snapshot else 0
         # The program is told the size that its pane has when shown, so that a zoom does not disturb it.
-        box = overview_layout(area, ["output"], gpu_count).get("output", area)
+        box = overview_layout(area, ["output"], gpu_count, (), self._step_bar.height).get("output", area)
         self.poller.terminal_size = OutputPane.inner_size(Size(box.width, box.height))
         empty = [pane.title for pane in self._analysed if pane.is_empty]
-        return overview_layout(area, [*self.visited, _first_lower_pane(snapshot, self._explained)], gpu_count, empty)
+        visited = [*self.visited, _first_lower_pane(snapshot, self._explained)]
+        return overview_layout(area, visited, gpu_count, empty, self._step_bar.height)
 
     def update_panes(self) -> None:
         poller = self.poller
@@ -117,7 +140,12 @@ class OverviewScreen(PolledScreen):
         self._output.update(poller.transcript, poller.live)
         for pane in self._analysed:
             pane.update(poller.analysis_now)
+        self._tree.update(poller.tree.answer_to((poller.analysis_query, self._tree.by)))
+        self._step_bar.update(poller.analysis_now)
+        if (analysis := self._findings.analysis) is not None:
+            self._idle.offered, self._memory.offered = bool(analysis.idle), analysis.memory is not None
         if poller.snapshot:
+            self._tree.offered = self._tree.offered or any(row.op or row.layer for row in leading_rows(poller.snapshot))
             self._explained = self._explained or any(
                 row.roof_share is not None for row in leading_rows(poller.snapshot)
             )
@@ -137,10 +165,13 @@ class OverviewScreen(PolledScreen):
             self._want_analysis()
 
     def _want_analysis(self) -> None:
-        shown = self.is_active and self.poller.snapshot and any(pane.display for pane in self._analysed)
-        self.poller.analysis.want(self.poller.analysis_query if shown else None)
+        query = self.poller.analysis_query if self.is_active and self.poller.snapshot else None
+        self.poller.analysis.want(query)
+        self.poller.tree.want((query, self._tree.by) if query and self._tree.display else None)
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "tree":
+            return self.focused is self._tree
         return self.poller.controllable if action == "type" else super().check_action(action, parameters)
 
     def on_table_moved(self) -> None:
@@ -161,6 +192,14 @@ class OverviewScreen(PolledScreen):
                 self._open_details(ranked.finding.row_key)
             elif ranked.finding.window_ns:
                 self.action_timeline()
+        elif self._idle.has_focus:
+            if self._place_ns():
+                self.action_timeline()
+        elif self._tree.has_focus and (path := self._tree.current):
+            if path[-1].row_key:
+                self._open_details(path[-1].row_key)
+            else:
+                self._tree.descend()
         elif self._steps.has_focus and self._steps.items:
             self._open_details(event.key)
         elif row := next((row for row in self.kernels.items if row.key == event.key), None):
@@ -176,14 +215,22 @@ class OverviewScreen(PolledScreen):
         self.app.push_screen(DetailScreen(self.poller, row))
 
     def action_details(self) -> None:
-        next((pane for pane in (self._findings, self._steps) if pane.has_focus and pane.items), self.kernels).choose()
+        own = (self._findings, self._steps, self._idle, self._tree, self._memory)
+        next((pane for pane in own if pane.has_focus and pane.items), self.kernels).choose()
+
+    def action_tree(self, direction: int) -> None:
+        self._tree.descend() if direction > 0 else self._tree.ascend()
+
+    def _place_ns(self) -> tuple[int, int] | None:
+        """Returns where the timeline shows the finding or the wait that the user is on."""
+        if self._findings.has_focus and (ranked := self._findings.current):
+            return ranked.finding.window_ns
+        return self._idle.current.window_ns if self._idle.has_focus and self._idle.current else None
 
     def action_timeline(self) -> None:
         from mage_tui.ui.timeline.timeline_screen import TimelineScreen
 
-        ranked = self._findings.current if self._findings.has_focus else None
-        place_ns = ranked.finding.window_ns if ranked else None
-        self.app.push_screen(TimelineScreen(self.poller, self.kernels.given_names, place_ns))
+        self.app.push_screen(TimelineScreen(self.poller, self.kernels.given_names, self._place_ns()))
 
     def action_fix_first(self) -> None:
         self.kernels.toggle_fix_first()
@@ -194,6 +241,8 @@ class OverviewScreen(PolledScreen):
         self.show()
 
     def action_filter(self) -> None:
+        if not self.kernels.display and not self.zoomed:
+            self.go_to(self.kernels)
         self._prompt.edit_filter(self.kernels.filter_text, self._filter)
 
     def _filter(self, wanted: str) -> None:
@@ -210,8 +259,13 @@ class OverviewScreen(PolledScreen):
         self.kernels.sort_by(self.kernels.sort_column or NAME)
 
     def action_group(self) -> None:
-        groupings = get_args(Grouping)
-        following = groupings[(groupings.index(self.poller.query.group) + 1) % len(groupings)]
+        if self._tree.has_focus:
+            self._tree.next_grouping()
+            self.show()
+            return
+        group = self.poller.query.group
+        groupings = [each for each in get_args(Grouping) if self._tree.offered or each not in get_args(OpGrouping)]
+        following = groupings[(groupings.index(group) + 1) % len(groupings)] if group in groupings else groupings[0]
         self.poller.ask(replace(self.poller.query, group=following))
 
     def action_window(self) -> None:
@@ -237,6 +291,8 @@ class OverviewScreen(PolledScreen):
     def action_back(self) -> None:
         if self.zoomed:
             self.action_zoom()
+        elif not self.kernels.display:
+            self.go_to(self.kernels)
         elif self.kernels.filter_text:
             self._filter("")
         elif self._can_go_back:

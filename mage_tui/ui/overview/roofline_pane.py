@@ -167,7 +167,7 @@ class RooflinePane(Pane):
             reason = "The interpreter runs on the CPU, so its times say nothing about a GPU. --gpu h100 predicts."
             plot = centered_message("No achieved performance to plot", reason, width, plot_height)
         elif not self._points and not (self._roofs and self._table.items):
-            reason = "A point needs FLOPs and bytes. Library kernels have them when run with --ops."
+            reason = "A point needs FLOPs and bytes. Library kernels get them from a survey of PyTorch's ops."
             plot = centered_message("Nothing to plot", reason if self._table.items else "", width, plot_height)
         elif plot_height < 4:
             plot = centered_message(

@@ -13,6 +13,7 @@ from mage_tui.snapshot.browsing import Playable
 from mage_tui.ui.app import MageApp
 from mage_tui.ui.draw.spans import Line, blank, joined, width_of
 from mage_tui.ui.overview.overview_screen import OverviewScreen
+from mage_tui.ui.overview.tree_pane import TreePane
 from mage_tui.ui.replay.replay_poller import Playhead, ReplayPoller
 from mage_tui.ui.session.polled_screen import PolledScreen
 from mage_tui.ui.session.poller import POLL_INTERVAL_S
@@ -40,6 +41,7 @@ class ReplayBar(Canvas):
 
     def on_mount(self) -> None:
         self._poller.listeners.append(self.redraw)
+        self.screen.bindings_updated_signal.subscribe(self, lambda _: self.redraw())
 
     def on_unmount(self) -> None:
         self._poller.listeners.remove(self.redraw)
@@ -69,8 +71,8 @@ class ReplayBar(Canvas):
         return [[*left, ("━" * done, "accent"), ("●", "accent bold"), ("─" * (cells - 1 - done), "border"), *right]]
 
     def _moving_keys(self) -> list[tuple[str, str]]:
-        if not self._has_all_keys:
-            # The details and the timeline have their own uses for the others.
+        if not self._has_all_keys or isinstance(self.screen.focused, TreePane):
+            # The details, the timeline and the tree have their own uses for the others.
             return [(f"{key_for('replay.back', ',')} {key_for('replay.forward', '.')}", "seek")]
         return [
             (f"{key_for('replay.back', '←')} {key_for('replay.forward', '→')}", "seek"),

@@ -3,14 +3,12 @@
 import asyncio
 import time
 from collections.abc import Callable
-from functools import partial
 
 from mage_tui.snapshot import Query
 from mage_tui.snapshot.browsing import Playable, Reel
 from mage_tui.ui.draw.terminal_emulator import Terminal, Transcript
 from mage_tui.ui.session.background_read import Answer, BackgroundRead, Request, Result
 from mage_tui.ui.session.poller import SessionPoller
-from mage_tui.ui.session.viewport import read_viewport
 
 SPEEDS = (*(factor * 10.0**power for power in range(-4, 3) for factor in (1, 2, 5)), 1000.0)
 LEAD_S = 0.5
@@ -107,11 +105,9 @@ class ReplayPoller(SessionPoller):
         self._seeks_shown = 0
         self._is_output_stale = self._has_started = False
         self._skip = 0, 0.0
-        replaced = self.analysis, self.timeline
-        self.analysis = _SeekAwareRead(self, view.analysis, 4 * interval_s)
-        self.timeline = _SeekAwareRead(self, partial(read_viewport, view), 2 * interval_s)
-        others = (each for each in self._reads if each not in replaced)
-        self._reads = (self.analysis, self.timeline, *others)  # type: ignore[assignment]
+
+    def _repeated(self, read: Callable[[Request], Result], least_rest_s: float) -> BackgroundRead[Request, Result]:
+        return _SeekAwareRead(self, read, least_rest_s)
 
     @property
     def skipped_ns(self) -> int:
@@ -149,13 +145,14 @@ class ReplayPoller(SessionPoller):
         self.jumps += has_jumped
         await super()._poll()
         if has_jumped:
-            self.analysis.latest = self.timeline.latest = None
+            self.analysis.latest = self.tree.latest = self.timeline.latest = None
         if not self.is_seeking:
             self._seeks_shown = seeks
         else:
             self._wake.set()
         if not was_playing and frame.moment_ns != before_ns:
             self.analysis.hurry()
+            self.tree.hurry()
             self.timeline.hurry()
         if not self._has_started:
             self._has_started = True

@@ -169,6 +169,6 @@ def _offered(
     detail = poller.view.detail(query, key)
     kernels = {each.kernel for each in detail.variants} if detail else set()
     if len(kernels) != 1:
-        raise MageError("No single kernel is selected.", "Choose one. If rows are kinds, v groups them by name.")
+        raise MageError("No single kernel is selected.", "Choose one. If rows are not kernels, v groups them by name.")
     profiler, kernel = make_profiler(), kernels.pop()
     return CounterRerun(poller, profiler, session, kernel, profiler.offer(poller.view, session, kernel))

@@ -92,15 +92,6 @@ class SessionHeader(Canvas):
         most_listed = max(1, self.app.size.height // 10)
         return scope_lines(self._poller, width) + brief_lines(self._poller.snapshot, width, most_listed)
 
-    def _step(self) -> Line:
-        answer = self._poller.analysis_now
-        # One that is no longer kept up would fall behind the run.
-        fresh = answer and (answer.final or self._poller.analysis.wanted is not None)
-        if not (answer and fresh and answer.result and (steps := answer.result.steps)):
-            return []
-        idle = "" if (share := phrases.idle_share(steps)) is None else f" ({text.percent(share, 0)} idle)"
-        return [("step ", "muted"), (text.duration(steps.median_ns), "bold"), (idle, "muted")]
-
     def _status(self, width: int) -> Line:
         session, snapshot = self._poller.session, self._poller.snapshot
         if session is None or snapshot is None:
@@ -115,7 +106,6 @@ class SessionHeader(Canvas):
             [(f"{text.count(session.dropped)} dropped", "error bold")] if session.dropped else [],
             [(text.elapsed(session.elapsed_ns), "")],
             [("GPU busy " if width >= 100 else "busy ", "muted"), (busy, "bold"), (scope, "muted")],
-            self._step() if width >= 130 else [],
             [("clock ", "muted"), (session.clock or text.UNKNOWN, clock_style)],
         ]
         right = [blank(2), *joined(facts, blank(2)), blank(1)]

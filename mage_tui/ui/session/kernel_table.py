@@ -7,11 +7,11 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 
 from mage_tui import text
-from mage_tui.report.columns import COLUMNS, MIXED_MARK, KernelColumn, screen_defaults
+from mage_tui.report.columns import COLUMNS, MIXED_MARK, OP_COLUMNS, KernelColumn, is_by_ops, screen_defaults
 from mage_tui.snapshot import Row, Snapshot
-from mage_tui.snapshot.estimate_marks import AT_LEAST, AT_MOST, ROUGH, marked, roof_mark, saving_mark
-from mage_tui.ui.draw.spans import Line, elide, joined
-from mage_tui.ui.session.kernel_cells import SCREEN_COLUMNS, leading_rows, table_columns
+from mage_tui.snapshot.estimate_marks import AT_LEAST, AT_MOST, ROUGH, marked, op_mark, roof_mark, saving_mark
+from mage_tui.ui.draw.spans import Line, elide, joined, tail
+from mage_tui.ui.session.kernel_cells import SCREEN_COLUMNS, leading_rows, table_columns, text_widths
 from mage_tui.ui.session.query_scope import is_narrowed
 from mage_tui.ui.widgets.canvas import centered_message, close_key, key_for, key_hints
 from mage_tui.ui.widgets.dialogs import Dialog
@@ -47,25 +47,40 @@ def _remark(row: Row) -> Line:
     return joined([(text.printable(part), "muted")] for part in parts if part)
 
 
+def _searched(row: Row) -> str:
+    return f"{row.name} {row.label} {row.full_name} {row.op.name if row.op else ''} {row.layer or ''}".casefold()
+
+
 class KernelPane(Table[Row]):
     def __init__(self, names: tuple[str, ...] | None) -> None:
         self.given_names = names
+        self._snapshot: Snapshot | None = None
         self.names = screen_defaults(()) if names is None else names
         self._hidden: frozenset[str] = frozenset()
         self._added: tuple[str, ...] = ()
         self._asked_for = frozenset(names or ())
-        self._largest_share, self._name_width = 1.0, 0
+        self._largest_share, self._room = 1.0, 0
+        self._text_widths: dict[str, int] = {}
         super().__init__("kernels", self._columns_now(), attrgetter("key"))
         self.sort_column = SCREEN_COLUMNS["share"]
         self.filter_text = ""
-        self._snapshot: Snapshot | None = None
         self._failed = False
         self._tuning: Line = []
         self._row_lines: dict[str, Line] = {}
         self._row_layout: Layout[Row] = []
 
     def _columns_now(self) -> list[Column[Row]]:
-        return table_columns(self.names, self._asked_for, self._largest_share, self._name_width)
+        name, *rest = table_columns(self.names, self._asked_for, self._largest_share, self._text_widths, self._room)
+        group = self._snapshot.query.group if self._snapshot else "name"
+        if group == "layer":
+            name = replace(name, cell=lambda row, width: [(tail(text.printable(row.name), width), "")])
+        return [replace(name, title=group) if is_by_ops(group) else name, *rest]
+
+    def body(self, width: int, height: int) -> list[Line]:
+        if width - 2 != self._room:
+            self._room = width - 2
+            self.columns = self._columns_now()
+        return super().body(width, height)
 
     def update(self, snapshot: Snapshot | None, failed: bool) -> None:
         before, self._snapshot, self._failed = self._snapshot, snapshot, failed
@@ -77,9 +92,12 @@ class KernelPane(Table[Row]):
         trials, spent = sum(row.autotune_calls for row in tuned), text.duration(sum(row.autotune_ns for row in tuned))
         self._tuning = [(f"tuning counted separately: {text.count(trials)} in {spent}", "muted")] if trials else []
         self._largest_share = (snapshot.rows[0].share if snapshot.rows else None) or 1.0
-        if any(row.roof_share is not None for row in leading_rows(snapshot)):
-            # So many columns would leave long names no room. It only grows, so that they do not come and go.
-            self._name_width = max(self._name_width, *(len(row.name) for row in snapshot.rows[:_NAMES_MEASURED]))
+        if before and before.query.group != snapshot.query.group:
+            self._text_widths = {}
+        if any(row.roof_share is not None or row.op or row.layer for row in leading_rows(snapshot)):
+            # So many columns would leave long names no room. They only grow, so that columns do not come and go.
+            for widths in map(text_widths, snapshot.rows[:_NAMES_MEASURED]):
+                self._text_widths = {key: max(width, self._text_widths.get(key, 0)) for key, width in widths.items()}
         if snapshot.prediction and not (before and before.prediction):
             # The times that were measured say nothing of that GPU.
             self.sort_column = _BEST_IN_ALL
@@ -95,7 +113,7 @@ class KernelPane(Table[Row]):
         self.filter_text = wanted
         rows = self._snapshot.rows if self._snapshot else ()
         for word in wanted.casefold().split():
-            rows = tuple(row for row in rows if word in f"{row.name} {row.label} {row.full_name}".casefold())
+            rows = tuple(row for row in rows if word in _searched(row))
         self.show(rows)
 
     @property
@@ -117,7 +135,9 @@ class KernelPane(Table[Row]):
         base, snapshot = self.given_names, self._snapshot
         if base is None:
             rows, is_prediction = (leading_rows(snapshot), snapshot.prediction is not None) if snapshot else ((), False)
-            base = screen_defaults(rows, is_prediction=is_prediction)
+            base = screen_defaults(
+                rows, is_prediction=is_prediction, group=snapshot.query.group if snapshot else "name"
+            )
         self.names = tuple(name for name in dict.fromkeys((*base, *self._added)) if name not in self._hidden)
         self.columns = self._columns_now()
 
@@ -179,6 +199,7 @@ class KernelPane(Table[Row]):
             parts.append([(f"{MIXED_MARK} differs between calls", "muted")])
         costed = self.items[first : first + in_view] if shown & _COST_COLUMNS else ()
         marks = {*map(roof_mark, costed), *(saving_mark(row) for row in costed if row.win_back_ns is not None)}
+        marks.update(map(op_mark, self.items[first : first + in_view] if shown & {*OP_COLUMNS} else ()))
         parts += [[(f"{mark} {meaning}", "muted")] for mark, meaning in _LEGEND.items() if mark in marks]
         if crowded_out := [name for name in self.names if name in self._asked_for and name not in shown]:
             parts.insert(1, [(f"no room for {', '.join(crowded_out)}", "warning")])

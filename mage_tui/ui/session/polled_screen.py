@@ -73,6 +73,7 @@ class PolledScreen(PanedScreen):
 
     def on_key(self) -> None:
         self.poller.analysis.postpone()
+        self.poller.tree.postpone()
 
     def on_screen_resume(self) -> None:
         self.poller.analysis.postpone()

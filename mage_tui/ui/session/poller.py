@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING
 
 from mage_tui.errors import MageError
 from mage_tui.records import Listing, SessionInfo, Variant
-from mage_tui.snapshot import Analysis, Controllable, Detail, Process, Query, SessionView, Snapshot
+from mage_tui.snapshot import Analysis, Controllable, Detail, OpGrouping, Process, Query, SessionView, Snapshot
+from mage_tui.snapshot.step import TreeNode
 from mage_tui.ui.draw.terminal_emulator import Terminal, Transcript
-from mage_tui.ui.session.background_read import Answer, BackgroundRead
+from mage_tui.ui.session.background_read import Answer, BackgroundRead, Request, Result
 from mage_tui.ui.session.viewport import read_viewport
 
 if TYPE_CHECKING:
@@ -57,8 +58,13 @@ class SessionPoller:
         self.control = view if isinstance(view, Controllable) else None
         self.controllable = False
         self.error: str | None = None
-        self.analysis = BackgroundRead[Query, Analysis](self, lambda query: view.analysis(query), 4 * interval_s)
-        self.timeline = BackgroundRead(self, partial(read_viewport, view), 2 * interval_s)
+        self.analysis: BackgroundRead[Query, Analysis] = self._repeated(
+            lambda query: view.analysis(query), 4 * interval_s
+        )
+        self.tree: BackgroundRead[tuple[Query, OpGrouping], TreeNode] = self._repeated(
+            lambda request: view.tree(*request), 4 * interval_s
+        )
+        self.timeline = self._repeated(partial(read_viewport, view), 2 * interval_s)
         self.listings = BackgroundRead[Variant, tuple[Listing, ...]](self, lambda variant: view.listings(variant))
         self.row_device = BackgroundRead(self, partial(_device_of, view))
         self.processes = BackgroundRead[int, tuple[Process, ...]](self, lambda _: view.processes())
@@ -66,7 +72,7 @@ class SessionPoller:
         self.is_capturing = False
         self.counter_rerun: CounterRerun | None = None
         """A rerun under ncu, while it runs."""
-        self._reads = (self.analysis, self.timeline, self.listings, self.row_device, self.processes)
+        self._reads = (self.analysis, self.tree, self.timeline, self.listings, self.row_device, self.processes)
         self._read_cpu_s = 0.0
         self._interval_s = interval_s
         self._detail_by_name = False
@@ -76,6 +82,10 @@ class SessionPoller:
         self._offset = 0
         self._wake = asyncio.Event()
         self._reading = threading.Lock()
+
+    def _repeated(self, read: Callable[[Request], Result], least_rest_s: float) -> BackgroundRead[Request, Result]:
+        """Makes a read that is repeated as the run goes on."""
+        return BackgroundRead(self, read, least_rest_s)
 
     @property
     def live(self) -> bool:
@@ -107,7 +117,7 @@ class SessionPoller:
 
     def read_again(self) -> None:
         """For an ended session that has changed."""
-        self.paused, self.analysis.latest = False, None
+        self.paused, self.analysis.latest, self.tree.latest = False, None, None
         self._wake.set()
 
     def toggle_pause(self) -> None:

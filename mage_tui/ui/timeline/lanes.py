@@ -5,7 +5,7 @@ import zlib
 
 from mage_tui import text
 from mage_tui.snapshot import Bar, Lane, Timeline
-from mage_tui.ui.draw.charts import RAMP_STEPS
+from mage_tui.ui.draw.charts import RAMP_STEPS, box
 from mage_tui.ui.draw.spans import COMMUNICATION_MARK, Line, abridged, blank, cut, elide, fit, shorten, width_of
 from mage_tui.ui.session.viewport import Span, bar_at, moment_of
 
@@ -58,6 +58,8 @@ def lane_rows(timeline: Timeline, lane: Lane, columns: int, chosen_key: str | No
             chosen = bar.row_key is not None and bar.row_key == chosen_key
             style = "foreground bold" if chosen else _bar_style(bar)
             drawn, caption = _launches(bar, width, style)
+        elif lane.what == "host":
+            drawn, caption = _host(bar, width), ""
         else:
             drawn, caption = _gap(bar, width) if lane.what == "idle" else _range(bar, width, timeline), ""
         bars += [blank(bar.first - used), *drawn]
@@ -107,11 +109,15 @@ def _launches(bar: Bar, width: int, style: str) -> tuple[Line, str]:
     if bar.filled < _SOLID:
         return [(_HEIGHTS[int(max(0.0, bar.filled) / _SOLID * len(_HEIGHTS))] * width, style)], name
     if width <= _LEAST_NAME:
-        # The last cell is not quite full, which parts the bar from the next.
         return [("█" * (width - 1) + "▉", style)], name
     caption = text.duration(bar.end_ns - bar.start_ns) if is_one(bar) else f"{text.count(bar.count)} launches"
-    inside = fit([(_short(name, width - 1), f"{style} reverse")], width - 1)
-    return [*((part, f"{style} reverse") for part, _ in inside), ("▉", style)], caption if len(caption) < width else ""
+    return box(_short(name, width - 1), width, style), caption if len(caption) < width else ""
+
+
+def _host(bar: Bar, width: int) -> Line:
+    """It is outlined, not solid, so that it is not taken for the GPU's work."""
+    name: Line = [(_short(text.printable(bar.name), width - 1), "accent")] if width > _LEAST_NAME else []
+    return [("│", "muted"), *name, ("─" * (width - 1 - width_of(name)), "muted")]
 
 
 def _gap(bar: Bar, width: int) -> Line:
@@ -154,6 +160,9 @@ def ranges_at(timeline: Timeline, columns: int, column: int, chosen: Lane | None
             if names:
                 line += [(lead + word, "muted"), (text.printable(names), "good")]
                 lead = ", "
+    hosts = [lane for lane in timeline.lanes if lane.what == "host"]
+    if len(hosts) == 1 and hosts[0] is not chosen and (doing := bar_at(hosts[0], column)):
+        line += [(" · host: ", "muted"), (text.printable(doing.name), "accent")]
     return line
 
 

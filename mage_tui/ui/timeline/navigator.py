@@ -38,6 +38,7 @@ class Navigator(Pane):
         self._answer: Answer[Viewport, ViewportContent] | None = None
         self.timeline: Timeline | None = None
         self._awaited = True
+        self._has_moved = span_ns is not None
         self._lane_label: str | None = None
 
     @property
@@ -99,6 +100,7 @@ class Navigator(Pane):
 
     def _go(self, span_ns: Span | None, cursor_ns: int | None, *, following: bool = False) -> None:
         self.span_ns, self._cursor_ns, self.following, self._seek = span_ns, cursor_ns, following, None
+        self._has_moved = True
         self.post_message(self.Changed())
         self.redraw()
 
@@ -139,6 +141,11 @@ class Navigator(Pane):
         before_ns = (pivot_ns - start_ns) * length_ns // max(1, end_ns - start_ns)
         span_ns = placed(pivot_ns - before_ns, length_ns, timeline.extent_ns)
         self._go(span_ns, None if following else pivot_ns, following=following)
+
+    def open_on(self, span_ns: Span) -> None:
+        """Shows this span, or on a live run as much of its end, unless the user has moved already."""
+        if not self._has_moved:
+            self._go(span_ns, None, following=self.live)
 
     def show_all(self) -> None:
         self.mark_ns = None

@@ -144,7 +144,7 @@ class TimelinePane(Navigator):
         else:
             name, length = shorten(text.printable(bar.name), width // 2), text.duration(bar.end_ns - bar.start_ns)
             since = (f" from {seconds(bar.start_ns, decimals)} s", "muted")
-            if is_one(bar) or self._lane is None:
+            if is_one(bar) or self._lane is None or self._lane.what == "host":
                 line += [(name, "bold"), blank(2), (length, ""), since]
             else:
                 many = f"{text.count(bar.count)} {_PLURALS[self._lane.what]}"

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from textual.binding import Binding, BindingType
 
-from mage_tui.snapshot import Query
+from mage_tui.snapshot import Query, Steps
 from mage_tui.ui.detail.detail_screen import DetailScreen
 from mage_tui.ui.draw.pane_layout import Box, timeline_layout
 from mage_tui.ui.session.kernel_table import KernelPane
@@ -13,6 +13,24 @@ from mage_tui.ui.session.polled_screen import WINDOW_BINDINGS, PolledScreen
 from mage_tui.ui.session.poller import SessionPoller
 from mage_tui.ui.session.viewport import LEAST_SPAN_NS, Span
 from mage_tui.ui.timeline.timeline_pane import TimelinePane
+
+_STEPS_AT_FIRST = 3
+_STEADY_SHARE = 0.1
+
+
+def steady_span(steps: Steps) -> Span:
+    """Returns the latest few steps in a row that each took about the median time, or else the last few."""
+    (start_ns, end_ns), durations = steps.window_ns, steps.durations_ns
+    if len(durations) <= _STEPS_AT_FIRST:
+        return steps.window_ns
+    stop = len(durations)
+    # Earlier steps can be placed only if none was left out between them.
+    if end_ns - start_ns - steps.count * steps.mean_ns < steps.median_ns / 2:
+        is_steady = [abs(each - steps.median_ns) <= _STEADY_SHARE * steps.median_ns for each in durations]
+        stops = range(stop, _STEPS_AT_FIRST - 1, -1)
+        stop = next((each for each in stops if all(is_steady[each - _STEPS_AT_FIRST : each])), stop)
+    end_ns -= sum(durations[stop:])
+    return max(start_ns, end_ns - sum(durations[stop - _STEPS_AT_FIRST : stop])), end_ns
 
 
 class TimelineScreen(PolledScreen):
@@ -40,14 +58,11 @@ class TimelineScreen(PolledScreen):
     ]
 
     def __init__(self, poller: SessionPoller, columns: tuple[str, ...] | None, place_ns: Span | None = None) -> None:
-        """Opens on `place_ns` and what surrounds it, or else on all that is counted."""
+        """Opens on `place_ns` and what surrounds it, or else on a few steps, or else on all that is counted."""
         span_ns = cursor_ns = None
         if place_ns:
             margin_ns = max(LEAST_SPAN_NS, (place_ns[1] - place_ns[0]) // 8)
             span_ns, cursor_ns = (max(0, place_ns[0] - margin_ns), place_ns[1] + margin_ns), sum(place_ns) // 2
-        elif (answer := poller.analysis_now) and answer.result and answer.result.steps and not poller.live:
-            # The middle of a short run may still be its warm-up.
-            cursor_ns = sum(answer.result.steps.window_ns) // 2
         self._timeline, self._kernels = TimelinePane(span_ns, cursor_ns), KernelPane(columns)
         self._pointed_at: str | None = None
         super().__init__(poller, [self._timeline, self._kernels])
@@ -65,6 +80,8 @@ class TimelineScreen(PolledScreen):
         poller, pane = self.poller, self._timeline
         self._kernels.update(poller.snapshot, failed=poller.error is not None)
         pane.live = poller.live
+        if (answer := poller.analysis_now) and answer.result and answer.result.steps:
+            pane.open_on(steady_span(answer.result.steps))
         query = replace(poller.query, group="name")
         pane.update(poller.timeline.latest, query)
         poller.timeline.want(pane.viewport(query) if self.is_active and pane.display else None)

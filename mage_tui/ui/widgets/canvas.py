@@ -161,7 +161,8 @@ class Pane(Canvas, can_focus=True):
             title = [(f" {self.hotkey} {self.title} " if self.hotkey else f" {self.title} ", "accent bold reverse")]
         else:
             title = [blank(1), *title, blank(1)]
-        footing = drop_parts(self.footing(), width - _EDGE_CELLS - 2 - width_of(_spaced(self.neighbours)))
+        room = width - _EDGE_CELLS - 2 - width_of(_spaced(self.neighbours))
+        footing = drop_parts(self.footing(), room) if room > 2 else []
         return [
             _edge("╭╮", title, _spaced(self.heading()), width, style, keep_left=True),
             *(

@@ -8,7 +8,21 @@ from textual.screen import Screen
 from textual.widget import Widget
 
 from mage_tui.ui.draw.pane_layout import Box
+from mage_tui.ui.draw.spans import Line, width_of
 from mage_tui.ui.widgets.canvas import Pane, key_for, key_hints
+
+_FRAME_CELLS = 7
+_FOOTING_CELLS = 10
+
+
+def _corner_hints(hidden: list[tuple[str, str]], zoom: tuple[str, str], width: int, is_zoomed: bool) -> Line:
+    """In too little room the zoom's key goes first, unless it is the way back. The first pane's key stays."""
+    room = width - _FRAME_CELLS
+    has_zoom = is_zoomed or width_of(key_hints(*hidden, zoom)) <= room - _FOOTING_CELLS
+    hints = [*hidden, zoom] if has_zoom else [*hidden]
+    while width_of(key_hints(*hints)) > room and len(hints) > 2:
+        del hints[hints[0][0] == "1"]
+    return key_hints(*hints)
 
 
 class PaneArea(Widget):
@@ -26,7 +40,7 @@ class PanedScreen(Screen[None], inherit_bindings=False):
     AUTO_FOCUS = ""
     BLANK = True
     BINDINGS: ClassVar[list[BindingType]] = [
-        *(Binding(str(n), f"pane({n - 1})", "Go to that pane", False, id=f"pane.{n}") for n in range(1, 8)),
+        *(Binding(str(n), f"pane({n - 1})", "Go to that pane", False, id=f"pane.{n}") for n in range(1, 10)),
         Binding("tab", "next_pane(1)", "Next pane", False, id="pane.next"),
         Binding("shift+tab", "next_pane(-1)", "Previous pane", False, id="pane.previous"),
         Binding("z", "zoom", "Zoom", False, tooltip="Zoom the pane, or back", id="pane.zoom"),
@@ -42,7 +56,7 @@ class PanedScreen(Screen[None], inherit_bindings=False):
         self._active = panes[0]
         self._arranged: tuple[dict[str, Box], list[tuple[str, str]]] | None = None
         for number, pane in enumerate(panes, 1):
-            pane.hotkey = str(number)
+            pane.hotkey = pane.hotkey or str(number)
 
     def boxes(self, area: Box) -> dict[str, Box]:
         raise NotImplementedError
@@ -81,7 +95,7 @@ class PanedScreen(Screen[None], inherit_bindings=False):
                 pane.styles.offset = box.x, box.y
                 pane.styles.width, pane.styles.height = box.width, box.height
                 in_corner = (box.x + box.width, box.y + box.height) == (area.width, area.height)
-                pane.neighbours = key_hints(*hidden, zoom) if in_corner else []
+                pane.neighbours = _corner_hints(hidden, zoom, box.width, self.zoomed) if in_corner else []
             pane.redraw()
 
     def action_pane(self, index: int) -> None:
