@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal, get_args
 
@@ -32,14 +33,15 @@ def diff(
 ) -> Comparison:
     """Each is an open session, or what `open_session` takes. Without `old`, it is the previous run of `new`'s command.
 
-    The query's window, range and step apply to both. Steps and windows come from the latest `most` launches.
+    The query's window, range, step and group apply to both. Steps and windows come from the latest `most` launches.
     `by` is "step" or "gpu". Without it, the verdict is on step time if both have steps, and otherwise on GPU time.
     """
     if by not in (None, *get_args(Metric)):
         raise MageError(f"Runs cannot be compared by {by!r}.", f"Choose from: {', '.join(get_args(Metric))}.")
-    query = Query(window_ns=query.window_ns, range=query.range, step=query.step)
-    after = _profile(new, "new", query, most)
-    return compare(_profile(_previous(after.session) if old is None else old, "old", query, most), after, query, by)
+    counted = Query(window_ns=query.window_ns, range=query.range, step=query.step)
+    after = _profile(new, "new", counted, most)
+    before = _profile(_previous(after.session) if old is None else old, "old", counted, most)
+    return compare(before, after, replace(counted, group=query.group), by)
 
 
 def regression_gate(comparison: Comparison, limit: float, *, per_kernel: bool = False) -> Gate:

@@ -15,7 +15,7 @@ from mage_tui.records import clocks
 from mage_tui.report.as_perfetto import PerfettoTrace
 from mage_tui.report.session_facts import reservations, scope_of
 from mage_tui.snapshot import Query
-from mage_tui.store.copies.privacy import NOTHING, Keep, Redaction
+from mage_tui.store.copies.privacy import NOTHING, Keep, Redaction, source_files
 from mage_tui.store.copies.shared_copy import write_copy
 from mage_tui.store.format.schema import SUFFIX
 from mage_tui.store.read.reader import SessionReader
@@ -91,9 +91,7 @@ def _write_trace(
     if scope := scope_of(query):
         notes.insert(0, f"A window of the session: {', '.join(scope)}.")
     with session.reading() as state:
-        files = [kernel.source.file for _, kernel, _ in state.variants.values() if kernel.source]
-        files += [variant.op.file for _, _, variant in state.variants.values() if variant.op and variant.op.file]
-        redaction = Redaction(keep, state.header.info, state.header.host, [*state.header.member_paths, *files])
+        redaction = Redaction(keep, state.header.info, state.header.host, source_files(state))
     stream.on_progress = progress
     stream.session = redaction.session(stream.session)
     trace = PerfettoTrace(stream, list(map(redaction.prose, notes)), source=keep.source, redact=redaction.label)

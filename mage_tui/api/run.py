@@ -10,8 +10,9 @@ from pathlib import Path
 
 from mage_tui.backends.backend_choice import Backend
 from mage_tui.errors import MageError
-from mage_tui.launch.environment import NVTX_VARIABLE, choose_collector, environment_for
+from mage_tui.launch.environment import NVTX_VARIABLE, choose_collector, environment_for, environment_under_tool
 from mage_tui.launch.foreground import run_in_foreground
+from mage_tui.launch.options import Options as Options
 from mage_tui.launch.output_name import free_name
 from mage_tui.launch.process_tree import ProcessTree
 from mage_tui.launch.program import Form, Program, find_python, resolve
@@ -56,21 +57,21 @@ class Run:
         name: str | None = None,
         output: Path | None = None,
         force: bool = False,
-        ops: bool = False,
+        options: Options | None = None,
         backend: Backend | None = None,
     ) -> None:
         path = output and free_name(output, force=force)
         if path is not None and os.path.exists(path) and any(_is_file(word, path) for word in program.argv[:2]):
             raise MageError(f"{path} is the program itself.", "Give --output another name.", "bad_output")
-        backend = backend or Backend()
-        tool = backend.plan(output=path, force=force, ops=ops)
+        backend, options = backend or Backend(), options or Options()
+        tool = backend.plan(output=path, force=force, ops=options.ops, memory=options.memory)
         if tool is not None and backend.attach_to is not None:
             tool = replace(tool, attach_to=_attachable_file(backend.attach_to))
         collector, notes = choose_collector() if tool is None else (None, ())
         if collector is not None and os.environ.get(NVTX_VARIABLE) not in (None, "", str(collector)):
             notes += (f"{NVTX_VARIABLE} belongs to another tool, so NVTX ranges are missing.",)
         self._program, self._words = program, program.argv
-        provenance = provenance_of(program, ops=ops, tool=tool)
+        provenance = provenance_of(program, options, tool)
         self.recording = Recording(
             program.shown,
             name=name,
@@ -83,10 +84,11 @@ class Run:
         )
         if tool is None:
             socket, address = self.recording.folder.socket, self.recording.address
-            self._environment = environment_for(program, collector, socket, address, ops=ops)
+            self._environment = environment_for(program, collector, socket, address, options)
             return
         try:
-            self._environment, self._program = dict(os.environ), under_tool(program, tool, self.recording.folder.path)
+            self._environment = environment_under_tool()
+            self._program = under_tool(program, tool, self.recording.folder.path)
         except (MageError, OSError) as error:
             self.recording.discard()
             raise MageError(f"Cannot start {tool.backend}: {error}") from error

@@ -13,13 +13,14 @@ class BackendTraits(NamedTuple):
     description: str
     tool: str | None = None
     """Its ExternalTool as `module:Class`, which is imported only when it is used. None for mage-tui's own collector."""
-    has_ops: bool = False
+    has_agent: bool = False
+    """It runs inside the program, and so sees ops, stacks and memory."""
     has_launch_filters: bool = False
     """It measures only chosen launches, and can add their counters to another session."""
 
 
 BACKENDS: dict[Name, BackendTraits] = {
-    "triton": BackendTraits("mage-tui's own collector, for every kernel, with shapes and source.", has_ops=True),
+    "triton": BackendTraits("mage-tui's own collector, for every kernel, with shapes and source.", has_agent=True),
     "nsys": BackendTraits("Nsight Systems.", "mage_tui.backends.nsys:Nsys"),
     "ncu": BackendTraits(
         "Nsight Compute, for measured bytes, cache hits and stalls; a launch then takes up to seconds.",

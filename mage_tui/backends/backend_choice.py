@@ -32,15 +32,15 @@ class Backend:
     def has_unusable_filters(self) -> bool:
         return not BACKENDS[self.name].has_launch_filters and self != Backend(self.name)
 
-    def plan(self, *, output: Path | None, force: bool, ops: bool) -> ToolPlan | None:
+    def plan(self, *, output: Path | None, force: bool, ops: bool, memory: bool) -> ToolPlan | None:
         """Checks the choice against the backend's traits and the machine. None for mage-tui's own collector."""
         traits = BACKENDS[self.name]
         if self.has_unusable_filters:
             raise MageError("--kernel, --launch-limit, --launch-skip and --attach-to go with --backend ncu.")
-        if ops and not traits.has_ops:
+        if (ops or memory) and not traits.has_agent:
             raise MageError(
-                "Recording ops works only with the default backend.",
-                f"Leave out --ops or --backend {self.name}.",
+                f"Recording {'ops' if ops else 'memory'} works only with the default backend.",
+                f"Leave out {'--ops' if ops else '--memory'} or --backend {self.name}.",
                 "ops_unsupported",
             )
         if (tool := tool_of(self.name)) is None:

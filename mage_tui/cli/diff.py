@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mage_tui.cli.common import quick_imports, width_of, write, write_document
-from mage_tui.cli.query import query_of, window_options
+from mage_tui.cli.query import group_option, query_of, window_options
 from mage_tui.errors import MageError
 
 if TYPE_CHECKING:
@@ -21,10 +21,9 @@ if TYPE_CHECKING:
 @click.option(
     "--by", type=click.Choice(["step", "gpu"]), help="Compare step or GPU time. Default: step, if there are any."
 )
+@group_option
 @click.option("--fail-above", metavar="PERCENT", help="Exit with 1 on a regression above both PERCENT and the noise.")
-@click.option(
-    "--per-kernel", is_flag=True, help="Also apply --fail-above to each kernel with at least 1% of the total."
-)
+@click.option("--per-kernel", is_flag=True, help="Also apply --fail-above to each row with at least 1% of the total.")
 @click.option("--tui", is_flag=True, help="Show the diff interactively, with each kernel's shapes and source.")
 @click.option("--theme", metavar="NAME", help="For --tui: dark, light, ansi, or one of your own.")
 @window_options
@@ -39,7 +38,7 @@ def command(
     theme: str | None,
     **choices: Any,
 ) -> int:
-    """Compare two sessions, kernel by kernel: ids, names, `last`, files or folders.
+    """Compare two sessions, by kernel or by --group: ids, names, `last`, files or folders.
 
     Without OLD, NEW is compared with the previous run of its command in its folder. Without NEW, it is `last`.
     Exits with 2 if nothing can be compared.

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 )
 @click.option("--format", "form", type=click.Choice(["perfetto", "session"]), help="Default: from FILE's suffix.")
 @force_option
-@click.option("--no-source", is_flag=True, help="Leave out source, compiled code and the folders of paths.")
+@click.option("--no-source", is_flag=True, help="Leave out source, compiled code, lines, stacks and folders.")
 @click.option("--no-output", is_flag=True, help="Leave out the program's output.")
 @click.option("--anonymous", is_flag=True, help="Leave out both, plus the host name, GPU UUIDs and process names.")
 @window_options

@@ -15,6 +15,13 @@ if TYPE_CHECKING:
 LATEST_S = 4e9
 
 analyze_option = click.option("--analyze", is_flag=True, help="Also print the GPU's peaks, the steps and the findings.")
+group_option = click.option(
+    "--group",
+    type=click.Choice(["name", "variant", "kind", "layer", "op", "line", "phase"]),
+    default="name",
+    show_default=True,
+    help="What a row stands for.",
+)
 view_options = together(
     click.option("--gpu", metavar="GPU", help="Predict each kernel's best time on GPU, such as h100."),
     click.option("--step", metavar="RANGE", help="Treat each NVTX or record_function range of this name as a step."),

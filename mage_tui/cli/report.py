@@ -5,7 +5,15 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from mage_tui.cli.common import chosen_columns, columns_option, width_of, write, write_document
-from mage_tui.cli.query import analyze_option, fitted_query, process_options, query_of, view_options, window_options
+from mage_tui.cli.query import (
+    analyze_option,
+    fitted_query,
+    group_option,
+    process_options,
+    query_of,
+    view_options,
+    window_options,
+)
 from mage_tui.cli.results import print_result, resolved, save_result_report
 from mage_tui.cli.writing import force_option, format_option, interruptible, named_inputs, output_option
 from mage_tui.errors import MageError
@@ -19,17 +27,11 @@ if TYPE_CHECKING:
 @format_option("table", "json", "csv", "markdown", "html")
 @output_option("Write it here, not to stdout.")
 @force_option
-@click.option(
-    "--group",
-    type=click.Choice(["name", "variant", "kind", "layer", "op", "line", "phase"]),
-    default="name",
-    show_default=True,
-    help="What a row stands for.",
-)
+@group_option
 @columns_option
 @click.option("--sort", metavar="COLUMN", help="The column to sort by. `winback` sorts by potential saving.")
 @click.option("--limit", metavar="N", type=click.IntRange(min=1), help="List only the first N rows.")
-@click.option("--no-source", is_flag=True, help="Leave kernels' source out of the HTML page.")
+@click.option("--no-source", is_flag=True, help="Leave out source, and the files, lines and stacks of the program.")
 @analyze_option
 @window_options
 @process_options
@@ -53,12 +55,14 @@ def command(
     from mage_tui.api.sessions import open_session
 
     form = form or format_for(output)
-    _check_options(form, {"--columns": columns, "--sort": sort, "--limit": limit}, analyze, no_source)
+    _check_options(form, {"--columns": columns, "--sort": sort, "--limit": limit}, analyze)
     _check_output(form, output, session, force)
     shown, query, found = chosen_columns(columns), query_of(**choices), resolved(session)
     if found.file and found.is_result:
         from mage_tui.api.results import result_of
 
+        if no_source:
+            raise MageError("--no-source goes with a recorded run, not with a verdict or a scan.")
         if output is None:
             print_result(result_of(found.file), form)
         else:
@@ -78,15 +82,13 @@ def command(
         write_document(text, "report")
 
 
-def _check_options(form: "Format", of_tables: dict[str, object], analyze: bool, no_source: bool) -> None:
+def _check_options(form: "Format", of_tables: dict[str, object], analyze: bool) -> None:
     for option, value in of_tables.items():
         if value is not None and form in ("json", "csv"):
             others = "JSON and CSV always hold everything, in the order of total time"
             raise MageError(f"{option} goes with the table, Markdown and HTML; {others}.")
     if analyze and form == "csv":
         raise MageError("CSV holds only kernels.", "The table with --analyze has the findings, and so has JSON.")
-    if no_source and form != "html":
-        raise MageError("--no-source goes with HTML, the only report that holds source.")
 
 
 def _check_output(form: "Format", output: Path | None, session: str, force: bool) -> None:

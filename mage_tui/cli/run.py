@@ -54,8 +54,13 @@ class RunCommand(click.Command):
 @click.option("--name", metavar="NAME", help="A name for the session.")
 @click.option("--python", metavar="PATH", help="The interpreter to use. Default: the first `python` on PATH.")
 @click.option(
-    "--ops", is_flag=True, help="Record each library kernel's PyTorch op, FLOPs and bytes. Adds overhead per op."
+    "--items-per-step", metavar="N", type=click.IntRange(1, 10**15), help="Tokens or samples per step, for throughput."
 )
+@click.option(
+    "--memory", is_flag=True, help="Record the lines that hold memory, even if it neither grows nor runs out."
+)
+@click.option("--ops", is_flag=True, help="Survey every step for its ops and layers, not just a few. Slows the host.")
+@click.option("--no-survey", is_flag=True, help="Survey no step: library kernels then have no op, layer or cost.")
 @click.option(
     "--backend",
     type=click.Choice(list(BACKENDS)),
@@ -83,7 +88,10 @@ def command(
     python: str | None,
     columns: str | None,
     theme: str | None,
+    items_per_step: int | None,
+    memory: bool,
     ops: bool,
+    no_survey: bool,
     analyze: bool,
     gpu: str | None,
     step: str | None,
@@ -95,7 +103,7 @@ def command(
     Options come before the program. Without a terminal, --no-tui is automatic.
     """
     with quick_imports():
-        from mage_tui.api.run import Run, program_of
+        from mage_tui.api.run import Options, Run, program_of
         from mage_tui.backends.backend_choice import Backend
         from mage_tui.cli.screen import Screen, has_terminal
 
@@ -106,13 +114,13 @@ def command(
             "--detach shows nothing.", "Give --analyze, --gpu and --step to `mage-tui report` or `open` later."
         )
     screen = Screen(columns, theme, query_of(gpu=gpu, step=step))
-    chosen = Backend(backend, **filters)
+    chosen, options = Backend(backend, **filters), Options(ops, not no_survey, memory, items_per_step)
     is_on_screen = not (detach or no_tui) and chosen.attach_to is None and has_terminal()
     if is_on_screen:
         # A mistake in the config file must show before the program starts.
         screen.appearance()
     form, words = context.meta[PROGRAM]
-    run = Run(program_of(form, words, python), name=name, output=output, force=force, ops=ops, backend=chosen)
+    run = Run(program_of(form, words, python), name=name, output=output, force=force, options=options, backend=chosen)
     if detach:
         program = run.under_supervisor()
         try:

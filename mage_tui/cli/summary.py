@@ -52,6 +52,7 @@ def summarize(recording: "Recording", screen: "Screen", stream: TextIO, *, faile
                 columns=screen.columns,
                 limit=SUMMARY_ROWS if failed is None or _is_tall() else SHORT_SUMMARY_ROWS,
                 analyze=analyze,
+                most=MOST_LAUNCHES,
             )
             words = "" if failed is None else last_words(session.output().data, failed=failed)
             info = session.info()

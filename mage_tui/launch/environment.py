@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 
 from mage_tui.agent.install import COLLECTOR_VARIABLE, OPS_VARIABLE, SOCKET_VARIABLE
+from mage_tui.agent.memory import MEMORY_VARIABLE
 from mage_tui.launch import build, cupti_libraries
+from mage_tui.launch.options import Options
 from mage_tui.launch.program import Program
 
 BOOT_FOLDER = build.SOURCE.parent / "boot"
@@ -27,17 +29,27 @@ def choose_collector() -> tuple[Path | None, tuple[str, ...]]:
 
 
 def environment_for(
-    program: Program, collector: Path | None, socket: Path, session: str, *, ops: bool = False
+    program: Program, collector: Path | None, socket: Path, session: str, options: Options
 ) -> dict[str, str]:
     environment = dict(os.environ)
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(BOOT_FOLDER), environment.get("PYTHONPATH")]))
     environment[SOCKET_VARIABLE] = str(socket)
     environment[SESSION_VARIABLE] = session
     environment.pop(OPS_VARIABLE, None)
+    environment.pop(MEMORY_VARIABLE, None)
+    if options.memory:
+        environment[MEMORY_VARIABLE] = "1"
+    if collector is None or not options.survey:
+        environment[OPS_VARIABLE] = "0"
+    elif options.ops:
+        environment[OPS_VARIABLE] = "1"
     if collector is not None:
-        if ops:
-            environment[OPS_VARIABLE] = "1"
         environment[NVTX_VARIABLE] = environment.get(NVTX_VARIABLE) or str(collector)
         environment[INJECTION_VARIABLE] = environment[COLLECTOR_VARIABLE] = str(collector)
         environment["MAGE_TUI_CUPTI_CANDIDATES"] = cupti_libraries.cupti_candidates(program.python_path)
     return environment
+
+
+def environment_under_tool() -> dict[str, str]:
+    """No agent is brought in. One that the program starts itself must not survey, which would take CUPTI away."""
+    return os.environ | {OPS_VARIABLE: "0"}

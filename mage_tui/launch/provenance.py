@@ -6,18 +6,26 @@ from collections.abc import Sequence
 from mage_tui import masking
 from mage_tui.backends import BACKENDS, DEFAULT
 from mage_tui.backends.plans import ToolPlan
+from mage_tui.launch.options import Options
 from mage_tui.launch.program import Program
 from mage_tui.records import NcuFilters, Provenance
 
 
-def provenance_of(program: Program, *, ops: bool, tool: ToolPlan | None) -> Provenance:
+def provenance_of(program: Program, options: Options, tool: ToolPlan | None) -> Provenance:
     argv, folder = (os.path.abspath(program.executable), *program.argv[1:]), _folder()
     backend, filters = tool.backend if tool else DEFAULT, None
     if tool is not None and BACKENDS[backend].has_launch_filters:
         filters = NcuFilters(tool.kernel, tool.launch_limit or 0, tool.launch_skip)
     can_repeat = _is_utf8(" ".join(argv)) and not _holds_secret([folder or "", *argv])
-    fingerprint = _fingerprint(folder, program.words)
-    return Provenance(argv if can_repeat else (), folder, backend, ops, ncu_filters=filters, fingerprint=fingerprint)
+    return Provenance(
+        argv if can_repeat else (),
+        folder,
+        backend,
+        options.ops,
+        options.items_per_step,
+        ncu_filters=filters,
+        fingerprint=_fingerprint(folder, program.words),
+    )
 
 
 def provenance_of_block() -> Provenance:

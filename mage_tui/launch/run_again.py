@@ -35,6 +35,8 @@ def same_options(session: SessionInfo) -> list[str]:
     if provenance and (filters := provenance.ncu_filters):
         options += [f"--launch-limit={filters.launch_limit}", f"--launch-skip={filters.launch_skip}"]
         options += [] if filters.kernel is None else [f"--kernel={filters.kernel}"]
+    if provenance and provenance.items_per_step:
+        options.append(f"--items-per-step={provenance.items_per_step}")
     return options + ["--ops"] * bool(provenance and provenance.ops)
 
 

@@ -18,7 +18,7 @@ HINTS: dict[Code, str] = {
     "needs_source": "If it is your own, give the `path` of its source too. For PyTorch's, write the task yourself from "
     "kernel_detail's `op`.",
     "nothing_to_tune": 'Give `space`, such as {"BLOCK": [64, 128]}.',
-    "ops_unsupported": "Leave out `ops` or `backend`.",
+    "ops_unsupported": "Leave out `ops` and `memory`, or `backend`.",
 }
 
 

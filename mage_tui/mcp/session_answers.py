@@ -8,11 +8,15 @@ from mage_tui import text
 from mage_tui.mcp.answers import LONGEST_NAME, Fields, Shape, as_costed, clipped, first_few, microseconds, rounded
 from mage_tui.records import Op, SessionInfo
 from mage_tui.report import session_facts
-from mage_tui.snapshot import Finding, Row, Snapshot, Steps, phrases
-from mage_tui.snapshot.estimate_marks import AT_LEAST, Mark, cost_mark, roof_mark, saving_mark
+from mage_tui.snapshot import Analysis, Finding, Row, Snapshot, Steps, memory_words, phrases, step_words
+from mage_tui.snapshot.estimate_marks import AT_LEAST, Mark, cost_mark, op_mark, roof_mark, saving_mark, time_mark
+from mage_tui.snapshot.memory import Memory
+from mage_tui.snapshot.step import IDLE_CAUSES
 
 LIVE = "The program is still running, so the metrics are partial."
 LONGEST_SENTENCES = 900
+MOST_LINES = 4
+LEAST_IDLE_SHARE = 0.01
 OVERVIEW: Shape = {
     "session": dict,
     **dict.fromkeys(("cards", "counted", "notes", "unfinished_launches"), list),
@@ -20,6 +24,7 @@ OVERVIEW: Shape = {
         ("gpu_busy_share", "gpu_busy_share_at_least", "gpu_busy_share_with_startup", "startup_ends_s"), float
     ),
 }
+ANALYSIS: Shape = {"steps": dict, "idle": list, "memory": dict}
 ROW_METRICS: Shape = {
     **dict.fromkeys(("calls", "tuning_calls"), int),
     **dict.fromkeys(
@@ -92,7 +97,10 @@ def row_describer(rows: Sequence[Row]) -> Callable[[Row], Fields]:
         key = row.key if uses[row.name] > 1 or len(row.name) > LONGEST_NAME else None
         names = {"name": clipped(row.name), "key": key, "label": clipped(row.label) or None, "kind": row.kind}
         op = row.op.name if row.op and "op" not in row.mixed else None
-        return names | row_metrics(row) | {"op": clipped(op), "clock": row.clock if has_several_clocks else None}
+        layer = None if "layer" in row.mixed else row.layer
+        places = {named("op", op_mark(row)): clipped(op), named("layer", op_mark(row)): clipped(layer)}
+        places = {name: value for name, value in places.items() if value != row.name}
+        return names | row_metrics(row) | places | {"clock": row.clock if has_several_clocks else None}
 
     return describe
 
@@ -103,7 +111,7 @@ def row_metrics(row: Row) -> Fields:
     return {
         "share": rounded(row.share),
         "calls": row.calls,
-        "total_us": microseconds(row.total_ns),
+        named("total_us", time_mark(row)): microseconds(row.total_ns),
         "median_us": microseconds(row.median_ns),
         "variants_differ": "median_ns" in row.mixed or None,
         "bound": row.bound,
@@ -130,7 +138,10 @@ def op_fields(op: Op | None) -> Fields | None:
         "arguments": clipped(", ".join(f"{each.name}={text.argument(each)}" for each in op.arguments), 400) or None,
         "backward_of": clipped(op.backward),
         "module": clipped(op.module),
+        "layer": clipped(op.layer),
+        "phase": op.phase,
         "called_at": op.file and clipped(f"{op.file}:{op.line}" if op.line else op.file, 300),
+        "user_line": clipped(f"{op.user_file}:{op.user_line}", 300) if op.user_file not in (None, op.file) else None,
     }
 
 
@@ -140,6 +151,7 @@ def finding_fields(finding: Finding, span_ns: int) -> Fields:
         "rule": finding.rule,
         "title": clipped(finding.title),
         "kernel": clipped(finding.kernel),
+        "line": clipped(finding.line),
         "at_stake_us": microseconds(saving_ns),
         "at_stake_share": rounded(saving_ns, span_ns) if span_ns else None,
         "evidence": clipped(finding.evidence, LONGEST_SENTENCES),
@@ -148,7 +160,32 @@ def finding_fields(finding: Finding, span_ns: int) -> Fields:
     }
 
 
-def step_fields(steps: Steps) -> Fields:
+def analysis_fields(analysis: Analysis) -> Fields:
+    """Returns the fields of ANALYSIS. Idle time is a share of the time analysed, and is left out where it is small."""
+    idle = [
+        {"cause": IDLE_CAUSES[each.cause], "line": clipped(each.line), "op": clipped(each.op), "count": each.count}
+        | {"share": rounded(each.total_ns, analysis.span_ns)}
+        for each in analysis.idle[:MOST_LINES]
+        if each.total_ns >= LEAST_IDLE_SHARE * analysis.span_ns > 0
+    ]
+    steps, memory = analysis.steps, analysis.memory
+    return {"steps": steps and _step_fields(steps), "idle": idle, "memory": memory and _memory_fields(memory)}
+
+
+def _memory_fields(memory: Memory) -> Fields:
+    holders = memory.holders[:MOST_LINES]
+    return {
+        "peak_allocated_bytes": memory.peak_allocated_bytes,
+        "peak_reserved_bytes": memory.peak_reserved_bytes,
+        "capacity_bytes": memory.capacity_bytes,
+        "warnings": first_few(memory_words.warnings(memory)),
+        "holders": [{"line": clipped(memory_words.holder_text(each), 300), "bytes": each.bytes} for each in holders],
+    }
+
+
+def _step_fields(steps: Steps) -> Fields:
+    summary, mark = steps.summary, step_words.summary_mark(steps)
+    phases = summary.phases if step_words.has_phases(steps) else ()
     return {
         "marked_by": clipped(steps.origin),
         "count": steps.count,
@@ -156,6 +193,10 @@ def step_fields(steps: Steps) -> Fields:
         "median_us": microseconds(steps.median_ns),
         "mean_us": microseconds(steps.mean_ns),
         "mean_idle_us": microseconds(steps.idle_ns),
+        named("phases_us", mark): {each.name: microseconds(each.gpu_ns) for each in phases},
+        named("tflop_per_s", mark): rounded(summary.flops_per_s, 1e12),
+        named("mfu", mark): rounded(summary.mfu),
+        f"{summary.item}_per_s": rounded(summary.items_per_s),
         "from_s": steps.window_ns[0] / 1e9,
         "to_s": steps.window_ns[1] / 1e9,
     }

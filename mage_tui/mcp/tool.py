@@ -29,6 +29,7 @@ Offset = Annotated[int, Meta(ge=0, description="The `next_offset` of the previou
 Limit = Annotated[int, Meta(ge=1, le=1000, description="Items on the page. Default: what fits a small answer.")]
 Python = Annotated[Word, Meta(description="The interpreter with the project's libraries. Default: the first on PATH.")]
 Variables = Annotated[dict[str, str], Meta(description="Environment variables to add.")]
+Group = Annotated[Literal["name", "layer", "op", "line", "phase"], Meta(description="What a row stands for.")]
 Step = Annotated[Word, Meta(description="The name of the ranges that are the steps. Default: detected automatically.")]
 Effect = Literal["reads", "writes", "runs code"]
 

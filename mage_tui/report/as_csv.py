@@ -17,11 +17,12 @@ _HEADER = (
     *("bytes_per_s", "flops_per_s", "intensity", "best_us", "roof", "roof_share", "win_back_us", "predicted_for"),
     *("flops_by_type", "matmul_flops", "requested_bytes", "strided_argument", "strided_used_share"),
     *("occupancy", "occupancy_limiter", "blocks_per_sm", "waves", "op", "caller", "cost_note", "roof_note"),
+    *("layer", "is_extended"),
 )
 
 
 def render_csv(snapshot: Snapshot) -> str:
-    """A launch setting, occupancy or op that differs between a row's calls is left empty."""
+    """A launch setting, occupancy, op or layer that differs between a row's calls is left empty."""
     output = io.StringIO()
     writer = csv.DictWriter(output, _HEADER, extrasaction="ignore", lineterminator="\n")
     writer.writeheader()
@@ -55,7 +56,9 @@ def _record(row: Row) -> dict[str, object]:
         "blocks_per_sm": occupancy and occupancy.blocks_per_sm,
         "waves": occupancy and occupancy.waves,
         "op": op and _inert(op.name),
-        "caller": op and _inert(caller(row) or ""),
+        "caller": None if op is None or "caller" in row.mixed else _inert(caller(row) or ""),
+        "layer": None if "layer" in row.mixed else _inert(row.layer or ""),
+        "is_extended": None if row.op is None else str(row.is_extended).lower(),
         "cost_note": _inert(row.cost.note or ""),
         "roof_note": _inert(row.roof_note or ""),
     }

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 
 from mage_tui.records import Compilation, Cost, Counters, Gap, Op, Overlap, Roofs, Source, Tuning, Unfinished
-from mage_tui.report.columns import intensity
+from mage_tui.report.columns import intensity, is_by_ops
 from mage_tui.report.session_facts import caveats, window_of
 from mage_tui.snapshot import Analysis, Detail, Finding, Gpu, Process, Query, Rank, Row, Snapshot, Steps, VariantDetail
+from mage_tui.snapshot.memory import Memory
 from mage_tui.snapshot.phrases import busy_share
+from mage_tui.snapshot.step import IdleTime
 
 SCHEMA = 1
 
@@ -21,6 +23,7 @@ def render_json(
 ) -> str:
     """`details[i]` belongs to `snapshot.rows[i]`."""
     session, prediction, found = snapshot.session, snapshot.prediction, analysis or Analysis()
+    by_ops = is_by_ops(snapshot.query.group)
     report = {
         "schema": SCHEMA,
         "session": {
@@ -41,12 +44,15 @@ def render_json(
             "native_files": session.provenance.native_files if session.provenance else (),
         },
         "window": _window(snapshot.query),
+        "group": snapshot.query.group,
         "prediction": prediction and {"card": prediction.card, "roofs": _roofs(prediction.roofs)},
-        "kernels": [_kernel(row, detail) for row, detail in zip(snapshot.rows, details, strict=True)],
+        "kernels": [_kernel(row, detail, by_ops) for row, detail in zip(snapshot.rows, details, strict=True)],
         "findings": [_finding(finding) for finding in found.findings],
         "analysed_us": analysis and _microseconds(analysis.span_ns),
         "analysis_notes": found.notes,
         "steps": found.steps and _steps(found.steps),
+        "idle": [_idle(each) for each in found.idle],
+        "memory": found.memory and _memory(found.memory),
         "communication": [_rank(rank) for rank in found.ranks],
         "processes": [
             {"pid": each.pid, "rank": each.rank, "calls": each.calls, "total_us": _microseconds(each.total_ns)}
@@ -85,6 +91,8 @@ def figures(row: Row) -> Fields:
         "roof_note": row.roof_note,
         "occupancy": row.occupancy and asdict(row.occupancy),
         "op": row.op and _op(row.op),
+        "layer": row.layer,
+        "is_extended": row.is_extended,
     }
 
 
@@ -137,14 +145,18 @@ def _op(op: Op) -> Fields:
         "arguments": [asdict(argument) for argument in op.arguments],
         "backward": op.backward,
         "module": op.module,
+        "layer": op.layer,
+        "phase": op.phase,
         "file": op.file,
         "line": op.line,
+        "user_file": op.user_file,
+        "user_line": op.user_line,
         **_cost(op.cost),
     }
 
 
-def _kernel(row: Row, detail: Detail) -> Fields:
-    source = next((variant.kernel.source for variant in detail.variants if variant.kernel.source), None)
+def _kernel(row: Row, detail: Detail, by_ops: bool) -> Fields:
+    source = next((variant.kernel.source for variant in detail.variants if variant.kernel.source and not by_ops), None)
     return {
         "name": row.name,
         "full_name": row.full_name,
@@ -223,6 +235,7 @@ def _finding(finding: Finding) -> Fields:
     return {
         "rule": finding.rule,
         "kernel": finding.kernel,
+        "line": finding.line,
         "message": f"{finding.title}. {finding.evidence} {finding.advice}",
         "title": finding.title,
         "evidence": finding.evidence,
@@ -233,6 +246,7 @@ def _finding(finding: Finding) -> Fields:
 
 
 def _steps(steps: Steps) -> Fields:
+    summary = steps.summary
     return {
         "origin": steps.origin,
         "count": steps.count,
@@ -241,11 +255,48 @@ def _steps(steps: Steps) -> Fields:
         "median_us": _microseconds(steps.median_ns),
         "mean_us": _microseconds(steps.mean_ns),
         "idle_us": _microseconds(steps.idle_ns),
+        "phases": [
+            {"name": each.name, "gpu_us": _microseconds(each.gpu_ns), "idle_us": _microseconds(each.idle_ns)}
+            for each in summary.phases
+        ],
+        "communication_us": _microseconds(summary.communication_ns),
+        "matmul_flops": _amount(summary.matmul_flops),
+        "flops_per_s": _amount(summary.flops_per_s),
+        "mfu": _amount(summary.mfu),
+        "items_per_s": _amount(summary.items_per_s),
+        "item": None if summary.items_per_s is None else summary.item,
+        "is_estimate": summary.is_estimate,
         "durations_us": [_microseconds(ns) for ns in steps.durations_ns],
         "kernels": [
             {"name": each.name, "kind": each.kind, "calls": each.calls, "time_us": _microseconds(each.time_ns)}
             for each in steps.kernels
         ],
+    }
+
+
+def _idle(idle: IdleTime) -> Fields:
+    return {
+        "cause": idle.cause,
+        "line": idle.line,
+        "op": idle.op,
+        "total_us": _microseconds(idle.total_ns),
+        "count": idle.count,
+        "stack": idle.stack,
+        "window": _span(idle.window_ns),
+    }
+
+
+def _memory(memory: Memory) -> Fields:
+    error = memory.out_of_memory and asdict(memory.out_of_memory)
+    return {
+        "peak_allocated_bytes": memory.peak_allocated_bytes,
+        "peak_reserved_bytes": memory.peak_reserved_bytes,
+        "capacity_bytes": memory.capacity_bytes,
+        "growth_bytes_per_step": _amount(memory.growth_bytes_per_step),
+        "steps_until_full": memory.steps_until_full,
+        "holders": [asdict(each) for each in memory.holders],
+        "holders_reason": memory.holders_reason,
+        "out_of_memory": error and {"time_us": _microseconds(error.pop("time_ns")), **error},
     }
 
 

@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 
 from mage_tui import text
 from mage_tui.report import session_facts as facts
-from mage_tui.report.columns import COLUMNS
+from mage_tui.report import step_facts
+from mage_tui.report.columns import COLUMNS, name_title
 from mage_tui.report.escaping import markdown_code, markdown_prose, markdown_table, markdown_text
 from mage_tui.report.session_facts import unfinished_lines
-from mage_tui.snapshot import Analysis, Detail, Row, Snapshot, phrases
+from mage_tui.snapshot import Analysis, Detail, Row, Snapshot, phrases, step_words
 
 MOST_BYTES = 60_000
 """GitHub takes 65,536 characters. The rest is for the user's own words."""
@@ -15,7 +16,7 @@ USUAL_ROWS = 15
 MOST_FINDINGS = 5
 MOST_MEASURED = 5
 MOST_NOTES = 12
-_LEFT_OUT = ("p99", "tuning", "op", "grid", "block", "kind")
+_LEFT_OUT = ("p99", "tuning", "grid", "block", "kind")
 """Of the table's usual columns, since a comment is narrow."""
 _NAME, _SENTENCES = 70, 500
 
@@ -37,9 +38,9 @@ def render_markdown(
     while True:
         blocks = [
             *_heading(snapshot, room),
+            *_summary(analysis, room),
             *(_table(rows, count, ids, snapshot) if rows else [markdown_prose(facts.why_empty(snapshot))]),
             *_counters(rows[:count], details),
-            *_steps(analysis),
             *_findings(analysis, room),
             *_notes(snapshot, analysis, facts.legend_of(rows[:count], ids), room),
         ]
@@ -83,7 +84,7 @@ def _heading(snapshot: Snapshot, room: int) -> Iterator[str]:
 def _table(rows: Sequence[Row], count: int, ids: Sequence[str], snapshot: Snapshot) -> Iterator[str]:
     lines = [
         [
-            "Kind" if snapshot.query.group == "kind" else "Kernel",
+            name_title(snapshot.query.group).capitalize(),
             *(markdown_text(COLUMNS[each].document_title) for each in ids),
         ],
         [":--", *(":--" if COLUMNS[name].is_left_aligned else "--:" for name in ids)],
@@ -117,9 +118,16 @@ def _counters(rows: Sequence[Row], details: Sequence[Detail]) -> Iterator[str]:
         yield "\n".join([*lines[:MOST_MEASURED], *[f"- … {more} more, in `--format html`."] * bool(more)])
 
 
-def _steps(analysis: Analysis) -> Iterator[str]:
+def _summary(analysis: Analysis, room: int) -> Iterator[str]:
     if steps := analysis.steps:
-        yield f"**Steps**, by {markdown_text(_short(steps.origin, 2 * _NAME))}: {' · '.join(facts.step_facts(steps))}"
+        figures = markdown_text(" · ".join([*step_facts.step_facts(steps), *step_facts.rate_facts(steps)]))
+        yield f"**Steps**, by {markdown_text(_short(steps.origin, 2 * _NAME))}: {figures}"
+        if step_words.has_phases(steps):
+            yield f"**Phases**: {markdown_text(' · '.join(step_facts.part_facts(steps)))}"
+    if step_facts.is_often_idle(analysis):
+        yield f"**Idle**: {markdown_text(_short(step_words.idle_text(analysis.idle), room))}"
+    if analysis.memory:
+        yield " ".join(markdown_prose(_short(each, room)) for each in step_facts.memory_sentences(analysis.memory))
 
 
 def _findings(analysis: Analysis, room: int) -> Iterator[str]:
@@ -130,9 +138,9 @@ def _findings(analysis: Analysis, room: int) -> Iterator[str]:
     lines = []
     for number, finding in enumerate(analysis.findings[:MOST_FINDINGS], 1):
         kernel = f" in {markdown_code(_short(finding.kernel, _NAME))}" if finding.kernel else ""
-        headline = (
-            f"**{markdown_text(_short(finding.title, _NAME))}**{kernel}, {facts.saving_text(finding, analysis.span_ns)}"
-        )
+        kernel += f" at {markdown_code(_short(finding.line, _NAME))}" if finding.line else ""
+        saving = step_facts.saving_text(finding, analysis.span_ns)
+        headline = f"**{markdown_text(_short(finding.title, _NAME))}**{kernel}, {saving}"
         evidence, advice = (markdown_prose(_short(part, room)) for part in (finding.evidence, finding.advice))
         lines.append(f"{number}. {headline}. {evidence}\n   *Fix:* {advice}")
     yield "\n".join(lines)

@@ -5,12 +5,14 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import Any
 
 from mage_tui import text
 from mage_tui.records import Compilation, Kernel, Tuning, Variant
+from mage_tui.records.host import Survey
+from mage_tui.records.memory import MemorySample
 from mage_tui.report.session_facts import counter_facts
 from mage_tui.snapshot.event_stream import EventStream
 
@@ -58,7 +60,7 @@ class PerfettoTrace:
         """The file's text, with an event a line."""
         yield '{"displayTimeUnit":"ns","traceEvents":[\n'
         yield from self._launches()
-        for events in (self._ranges(), self._searches(), self._unfinished(), self._sensors(), self._names()):
+        for events in (self._ranges(), self._host_events(), self._unfinished(), self._sensors(), self._names()):
             yield from (f"{_json(event)},\n" for event in events)
         about, pid = self._about(), SPARE_PID - 1
         # Perfetto shows no otherData, so the notes also get an event.
@@ -92,6 +94,7 @@ class PerfettoTrace:
 
     def _arguments(self, kernel: Kernel, variant: Variant) -> dict[str, object]:
         cost, op, source = variant.cost, variant.op, kernel.source if self._has_source else None
+        likely = [each.op for each in variant.likely_ops]
         is_cut = len(kernel.full_name) > LONGEST_FULL_NAME
         arguments = variant.arguments or (op.arguments if op else ())
         return {
@@ -116,6 +119,11 @@ class PerfettoTrace:
             "measured by ncu": variant.counters and dict(counter_facts(variant.counters)),
             "op": op and op.name,
             "module": op and op.module,
+            "layer": op and op.layer,
+            "phase": op and op.phase,
+            "likely op": _first_few(each.name for each in likely),
+            "likely layer": _first_few(each.layer for each in likely),
+            "line": text.source_line(op.user_file, op.user_line) if op and self._has_source else None,
             "caller": _place(op.file, op.line) if op and op.file and self._has_source else None,
             "source": _place(source.file, source.line) if source and kernel.kind != "inductor" else None,
         }
@@ -128,13 +136,20 @@ class PerfettoTrace:
             name = self._redact(each.name)
             yield self._slice(each.pid, track, each.start_ns, each.end_ns, cat=category, name=name, args=arguments)
 
-    def _searches(self) -> Iterator[dict[str, object]]:
+    def _host_events(self) -> Iterator[dict[str, object]]:
         for each in self._stream.events():
-            name, arguments = self._described(each)
             span = each.start_ns, each.start_ns + each.duration_ns
-            yield self._slice(
-                each.pid, "compiling and tuning", *span, cat="host", name=name, args=self._shown(arguments)
-            )
+            if isinstance(each, Tuning | Compilation):
+                name, arguments = self._described(each)
+                arguments = self._shown(arguments)
+                yield self._slice(each.pid, "compiling and tuning", *span, cat="host", name=name, args=arguments)
+            elif isinstance(each, Survey):
+                yield self._slice(each.pid, "surveys", *span, cat="host", name="survey of ops, which slows the host")
+            elif isinstance(each, MemorySample):
+                sizes = {"allocated (GiB)": each.allocated_bytes, "reserved (GiB)": each.reserved_bytes}
+                arguments = {name: round(size / 2**30, 3) for name, size in sizes.items()}
+                where = {"pid": self._process(each.pid), "ts": (each.start_ns + self._shift_ns) / 1000}
+                yield {"ph": "C", "name": f"cuda:{each.ordinal}", **where, "args": arguments}
 
     def _described(self, event: Tuning | Compilation) -> tuple[str, dict[str, object]]:
         if isinstance(event, Tuning):
@@ -191,7 +206,10 @@ class PerfettoTrace:
         return _known(about)
 
     def _shown(self, fields: dict[str, object]) -> dict[str, object]:
-        return {name: self._redact(each) if isinstance(each, str) else each for name, each in _known(fields).items()}
+        return {
+            name: self._redact(each) if isinstance(each, str) and not name.endswith("layer") else each
+            for name, each in _known(fields).items()
+        }
 
     def _slice(self, pid: int, track: str, start_ns: int, end_ns: int, **fields: object) -> dict[str, object]:
         if (pid, track) not in self._nesting:
@@ -240,6 +258,10 @@ def _amount(value: float | None) -> float | None:
     if value is None or not math.isfinite(value):
         return None
     return round(value) if abs(value) < 2**53 else value
+
+
+def _first_few(names: Iterable[str | None]) -> str | None:
+    return text.first_of(list(dict.fromkeys(filter(None, names))), 2) or None
 
 
 def _place(file: str, line: int | None) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from mage_tui import text
 from mage_tui.records import Device, Roofs
-from mage_tui.report import session_facts
+from mage_tui.report import session_facts, step_facts
 from mage_tui.report.columns import (
     BARS,
     COLUMNS,
@@ -16,15 +16,15 @@ from mage_tui.report.columns import (
     name_title,
     report_defaults,
 )
-from mage_tui.report.session_facts import saving_text, step_facts, unfinished_lines
+from mage_tui.report.session_facts import unfinished_lines
 from mage_tui.report.text_table import Column, clip, fill, room_beside, tabulate, wrap
 from mage_tui.snapshot import Analysis, Finding, Rank, Row, Snapshot, Steps, phrases
 
 _COMFORTABLE_NAME_WIDTH = 34
 _LEAST_NAME_WIDTH = 16
 _MOST_WORDS_WIDTH = 40
-_MOST_WIDTHS = {"op": 14, "layer": 24}
-_WORTH_A_SHORTER_NAME = ("roof", "winback", "op", "layer", "bound")
+_MOST_WIDTHS = {"op": 14, "layer": 20}
+_WORTH_A_SHORTER_NAME = (*ROOF_COLUMNS, *OP_COLUMNS)
 _MOST_ROOF_NOTES = 3
 _ASCII = str.maketrans("µ×…·≤≥" + BARS, "ux~|<>" + "_.:-=+*#")
 MOST_STEP_KERNELS = 8
@@ -142,6 +142,11 @@ def render_analysis(snapshot: Snapshot, analysis: Analysis, *, width: int = 120)
     sections = [*_gpus(snapshot, inner)]
     if analysis.steps:
         sections.append((f"Steps, by {analysis.steps.origin}", _steps(analysis.steps, inner)))
+    if idle := step_facts.idle_listed(analysis):
+        sections.append((step_facts.idle_title(analysis), _listed(idle, inner)))
+    if memory := analysis.memory:
+        lines = [line for each in step_facts.memory_sentences(memory) for line in wrap(each, inner)]
+        sections.append(("Memory", [*lines, *_listed(step_facts.holders_listed(memory), inner)]))
     if analysis.ranks:
         sections.append(("Communication", _ranks(analysis.ranks)))
     sections.append(_findings(analysis, inner))
@@ -202,13 +207,30 @@ def _steps(steps: Steps, width: int) -> list[str]:
         Column("% OF STEP", [text.percent(phrases.share_of_step(each.time_ns, steps)) for each in shown], True),
     ]
     names = Column("KERNEL", [text.printable(each.name) for each in shown])
-    lines = [*fill(step_facts(steps), " · ", width)]
+    lines = fill([*step_facts.step_facts(steps), *step_facts.rate_facts(steps)], " · ", width)
+    if phases := _listed(step_facts.phases_listed(steps), width):
+        lines += [*phases, ""]
     lines += tabulate([names.clipped(max(room_beside(columns, width), _LEAST_NAME_WIDTH)), *columns])
     if hidden:
         lines.append(
             f"… {text.count(len(hidden))} more, {text.duration(sum(each.time_ns for each in hidden))} per step"
         )
     return lines
+
+
+def _listed(listed: step_facts.Listed | None, width: int) -> list[str]:
+    if listed is None:
+        return []
+    columns = [
+        Column(title.upper(), list(map(text.printable, cells)), number >= listed.word_columns)
+        for number, (title, *cells) in enumerate(zip(listed.titles, *listed.rows, strict=True))
+        if any(cell not in ("", text.UNKNOWN) for cell in cells)
+    ]
+    for _ in range(listed.word_columns):
+        widest = max((each for each in columns if not each.right_aligned), key=lambda each: each.width)
+        room = room_beside((each for each in columns if each is not widest), width)
+        columns = [each.clipped(max(room, _LEAST_NAME_WIDTH)) if each is widest else each for each in columns]
+    return tabulate(columns)
 
 
 def _ranks(ranks: tuple[Rank, ...]) -> list[str]:
@@ -239,4 +261,4 @@ def _findings(analysis: Analysis, width: int) -> tuple[str, list[str]]:
 
 def _headline(finding: Finding, span_ns: int) -> str:
     headline = f"{finding.title}: {finding.kernel}" if finding.kernel else finding.title
-    return f"{headline} · {saving_text(finding, span_ns)}"
+    return " · ".join(filter(None, (headline, finding.line, step_facts.saving_text(finding, span_ns))))

@@ -7,12 +7,12 @@ from mage_tui.records import Counters, SessionInfo
 from mage_tui.records.clocks import CLOCKS
 from mage_tui.report.columns import COLUMNS, column_named, report_defaults, sorted_rows
 from mage_tui.report.text_table import wrap
-from mage_tui.snapshot import Finding, Query, Row, Snapshot, Steps, phrases
+from mage_tui.snapshot import Query, Row, Snapshot
 
 MOST_STALLS = 3
 _LEGEND = {
     "*": "* differs between calls; --group variant separates them. Launch settings are the top variant's.",
-    "~": "~ is an estimate. Where an op launches several kernels, each shows the throughput of the whole op.",
+    "~": "~ is an estimate: extended from surveyed steps, or a share of an op that launches several kernels.",
     "≤": "≤ is an upper bound.",
     "≥": "≥ is a lower bound.",
 }
@@ -122,21 +122,6 @@ def counter_facts(counters: Counters) -> list[tuple[str, str]]:
         ("warp states", ", ".join(stalls) or text.UNKNOWN),
     ]
     return [(name, value) for name, value in figures if value != text.UNKNOWN]
-
-
-def step_facts(steps: Steps) -> list[str]:
-    warm_up = f", after {text.count(steps.warm_up)} of warm-up" if steps.warm_up else ""
-    times = [f"median {text.duration(steps.median_ns)}", f"mean {text.duration(steps.mean_ns)}"]
-    if (share := phrases.idle_share(steps)) is not None:
-        times.append(f"idle {text.duration(steps.idle_ns)} per step ({text.percent(share)})")
-    return [f"{text.count(steps.count)} counted{warm_up}", *times]
-
-
-def saving_text(finding: Finding, span_ns: int) -> str:
-    if finding.at_stake_ns is None:
-        return "potential saving unknown"
-    share = f" ({text.percent(finding.at_stake_ns / span_ns, 0)})" if span_ns else ""
-    return f"saves up to {text.duration(finding.at_stake_ns)}{share}"
 
 
 def caveats(snapshot: Snapshot) -> list[str]:

@@ -77,6 +77,8 @@ class SourceLine:
 
 @dataclass(frozen=True, slots=True)
 class KernelChange:
+    """A kernel, or a group of the comparison's `query.group`. A group has no times per call, shapes or source."""
+
     key: str
     name: str
     full_name: str
@@ -97,6 +99,8 @@ class KernelChange:
     """Most GPU time first."""
     source: tuple[SourceLine, ...] = ()
     """Both versions, line by line. Empty unless they differ."""
+    is_apportioned: bool = False
+    """As a Row's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -109,6 +113,9 @@ class Side:
     steps: int | None = None
     step_ns: float | None = None
     """The median length of a step, with the time in which the GPU was idle."""
+    peak_allocated_bytes: int | None = None
+    peak_reserved_bytes: int | None = None
+    """Of PyTorch's allocator."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -59,7 +59,6 @@ def test_a_file_is_private_and_only_force_overwrites_it(tmp_path, run_file, name
         ("export run.mage --output a.json --range nothing", "no range"),
         ("export run.mage --output a.json --rank 4", "No process"),
         ("report run.mage --output a.json --limit 3", "--limit goes with"),
-        ("report run.mage --no-source", "goes with HTML"),
         ("report run.mage --force", "goes with --output"),
         ("report run.mage --format html --sort nothing", "no column"),
     ],

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import get_args
 
 from mage_tui import text
 from mage_tui.analysis.diff.conditions import cautions, gpu_names, lost_launches, ncu_filters
+from mage_tui.analysis.diff.groups import group_changes
 from mage_tui.analysis.diff.kernel_change import MOST_UNLIKE, kernel_change, ranked, time_in_both_ns
 from mage_tui.analysis.diff.matching import match_kernels
 from mage_tui.analysis.diff.noise import difference, drift_share
@@ -17,7 +19,7 @@ from mage_tui.analysis.diff.weights import PACE_SLACK, Paces, weigh_by_call, wei
 from mage_tui.errors import MageError
 from mage_tui.masking import is_same_command
 from mage_tui.records import Clock, clocks
-from mage_tui.snapshot import Query
+from mage_tui.snapshot import Grouping, OpGrouping, Query
 from mage_tui.snapshot.comparison import Caution, Comparison, Difference, Metric, Side, broke_off
 
 LEAST_MENTIONED = 0.02
@@ -57,7 +59,12 @@ def compare(old: Profile, new: Profile, query: Query = Query(), by: Metric | Non
     else:
         paces = weigh_by_call(parts)
         total, uncounted = difference(parts), _left_out_of_calls(by_kernel, paces.main)
-    kernels = [kernel_change(*pair, own, total.old_ns, bool(steps)) for pair, own in zip(pairs, by_kernel, strict=True)]
+    if query.group == "name":
+        both = zip(pairs, by_kernel, strict=True)
+        kernels = [kernel_change(*pair, own, total.old_ns, bool(steps)) for pair, own in both]
+    else:
+        kernels = group_changes(parts, query.group, total.old_ns, by_step=bool(steps))
+        warnings += _on_ops(query.group, olds, news)
 
     left_out = max(_unlike_shares(parts, counted=False))
     warnings += _on_coverage(left_out, steps, paces, parts)
@@ -98,6 +105,9 @@ def _common_family(old: Profile, new: Profile) -> Clock | None:
 def _side(profile: Profile, samples: Sequence[Sample], steps: Stepped | None) -> Side:
     calls, total_ns = sum(each.calls for each in samples), sum(each.total_ns for each in samples)
     side = Side(profile.session, gpu_names(profile), calls, total_ns)
+    if memory := profile.memory:
+        allocated, reserved = memory.peak_allocated_bytes, memory.peak_reserved_bytes
+        side = replace(side, peak_allocated_bytes=allocated, peak_reserved_bytes=reserved)
     return replace(side, steps=steps.count, step_ns=steps.median_ns) if steps else side
 
 
@@ -110,7 +120,8 @@ def _unranked(old: Profile, new: Profile, query: Query, warnings: list[Caution])
         kernels.append(replace(found, verdict="unranked", old_call_ns=None, new_call_ns=None, shapes=shapes))
     kernels.sort(key=lambda each: -each.old_calls - each.new_calls)
     sides = _side(old, old.samples, None), _side(new, new.samples, None)
-    return Comparison(*sides, query, "call", None, _why_unranked(old, new, query), tuple(kernels), tuple(warnings))
+    why = _why_unranked(old, new, query)
+    return Comparison(*sides, replace(query, group="name"), "call", None, why, tuple(kernels), tuple(warnings))
 
 
 def _why_unranked(old: Profile, new: Profile, query: Query) -> str:
@@ -134,6 +145,12 @@ def _unlike_shares(parts: Sequence[Part], *, counted: bool) -> list[float]:
         / max(1, sum(sample.total_ns for part in parts if (sample := getattr(part, side))))
         for side in ("old", "new")
     ]
+
+
+def _on_ops(group: Grouping, olds: Sequence[Sample], news: Sequence[Sample]) -> Iterator[Caution]:
+    for word, samples in (("old", olds), ("new", news)) if group in get_args(OpGrouping) else ():
+        if not any(variant.op_shares for each in samples for variant, _, _ in each.members):
+            yield Caution("ops", f"The {word} run has no ops, so its time has no {group}.")
 
 
 def _on_clocks(family: Clock, has_others: bool) -> Iterator[Caution]:

@@ -8,14 +8,16 @@ from statistics import median
 import numpy as np
 
 from mage_tui.analysis.aggregate.totals import Totals
-from mage_tui.analysis.diff.samples import Sample, made_whole, samples_of
+from mage_tui.analysis.diff.samples import Sample, made_whole, samples_of, without_surveys
 from mage_tui.analysis.diff.step_time import StepTime, host_paced, step_time_of
 from mage_tui.analysis.launches.arrays import OPEN
 from mage_tui.analysis.launches.intervals import clipped, covered, length, missing_time, spread
+from mage_tui.analysis.memory import memory_of
 from mage_tui.analysis.steps.find_steps import Measured, steps_by_process
 from mage_tui.analysis.trace.window import Columns, Trace, has_true_clock
 from mage_tui.records import Gap, SessionInfo
 from mage_tui.snapshot import Gpu
+from mage_tui.snapshot.memory import Memory
 
 MOST_MISSING = 0.25
 """Of the time from the first steady step on. With more in gaps, the steps that remain do not stand for the program."""
@@ -58,6 +60,7 @@ class Profile:
     has_gaps: bool = False
     gaps: Sequence[Gap] = ()
     """Those that touch `samples`."""
+    memory: Memory | None = None
 
 
 def profile_of(
@@ -82,7 +85,8 @@ def profile_of(
     if steps and step is None and 1 - steps.outside < LEAST_IN_STEPS:
         steps = None
     is_exact, gaps = totals is not None, _gaps_in_ranges(trace) if in_ranges and samples else trace.gaps
-    return Profile(session, list(samples.values()), steps, trace.gpus, trace.notes, is_exact, trace.has_gaps, gaps)
+    pooled, memory = without_surveys(samples.values()), memory_of(trace.memory_samples, trace.memory_snapshots)
+    return Profile(session, pooled, steps, trace.gpus, trace.notes, is_exact, trace.has_gaps, gaps, memory)
 
 
 def with_same_steps(old: Profile, new: Profile) -> tuple[Profile, Profile]:
@@ -133,7 +137,7 @@ def _stepped(session: SessionInfo, trace: Trace, step: str | None, least_warm_up
     between = covered(slowest.ends[:-1], slowest.starts[1:], trace.spans)
     between -= covered(slowest.ends[:-1], slowest.starts[1:], slowest.left_out)
     return Stepped(
-        samples=list(samples.values()),
+        samples=without_surveys(samples.values()),
         count=count,
         processes=len(found),
         origin=found[0].steps.origin.partition(" in rank ")[0].partition(" in process ")[0],

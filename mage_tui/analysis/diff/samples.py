@@ -1,13 +1,14 @@
 """What a run spent on each variant, how steadily, and where in the run."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from mage_tui.analysis.aggregate.grouping import launch_of
 from mage_tui.analysis.aggregate.totals import Totals
-from mage_tui.analysis.launches.arrays import Array
-from mage_tui.records import Kernel, Variant, Variants
+from mage_tui.analysis.launches.arrays import Array, grouped
+from mage_tui.records import Cost, Kernel, Variant, Variants
 
 BLOCKS = 8
 """A run is cut into this many intervals. Their differences show slow wander, which the spread of single calls hides."""
@@ -27,6 +28,13 @@ class Sample:
     """The same, less what its steps take on average: so also the changes in the number of calls."""
     span: tuple[int, int] | None
     """The positions, among the run's launches, between which the middle half of its calls lie."""
+    pooled_from: "tuple[Sample, ...]" = ()
+
+    @property
+    def members(self) -> list[tuple[Variant, int, int]]:
+        """Returns each of its variants, with its calls and its time."""
+        own = [(self.variant, self.calls, self.total_ns)]
+        return [member for each in self.pooled_from for member in each.members] or own
 
     @property
     def mean_ns(self) -> float:
@@ -45,7 +53,30 @@ def pooled(samples: Sequence[Sample]) -> Sample:
         call_residuals=np.sum([each.call_residuals for each in samples], axis=0),
         step_residuals=np.sum([each.step_residuals for each in samples], axis=0),
         span=(edges[len(edges) // 4], edges[3 * len(edges) // 4]) if edges else None,
+        pooled_from=tuple(samples),
     )
+
+
+def without_surveys(samples: Iterable[Sample]) -> list[Sample]:
+    """Pools surveyed launches with the like ones that were not, since which steps were surveyed is chance.
+
+    A kernel whose launches all have their ops keeps them, and is compared by their shapes.
+    """
+    found = []
+    for own in grouped(samples, lambda each: each.kernel).values():
+        if not any(each.variant.likely_ops for each in own):
+            found += own
+            continue
+        for alike in grouped(own, _launch_and_size).values():
+            usual = max(alike, key=lambda each: (each.variant.op is None, each.calls))
+            variant = replace(usual.variant, op=None, likely_ops=())
+            variant = replace(variant, cost=Cost()) if usual.kernel.kind == "library" else variant
+            found.append(replace(pooled(alike), variant=variant, span=usual.span, pooled_from=tuple(alike)))
+    return found
+
+
+def _launch_and_size(sample: Sample) -> Hashable:
+    return launch_of(sample.variant), sample.variant.cost.bytes if sample.kernel.kind in ("memcpy", "memset") else None
 
 
 def samples_of(variants: Variants, ids: Array, durations: Array, steps: Array | None = None) -> dict[int, Sample]:

@@ -6,12 +6,12 @@ from msgspec import Meta
 from mage_tui.api import diff as comparing
 from mage_tui.mcp.answers import Fields, Shape, clipped, first_few, microseconds, paged, rounded, with_page
 from mage_tui.mcp.session_answers import session_fields
-from mage_tui.mcp.tool import Call, SessionName, Step, Windowed, Word, tool
+from mage_tui.mcp.tool import Call, Group, SessionName, Step, Windowed, Word, tool
 from mage_tui.report.diff import diff_words
 from mage_tui.snapshot.comparison import Difference, KernelChange, Metric
 
 _DIFFERENCES: Shape = {
-    **dict.fromkeys(("headline", "by", "whole_step", "obstacle", "times_are"), str),
+    **dict.fromkeys(("headline", "by", "whole_step", "memory", "obstacle", "times_are"), str),
     **dict.fromkeys(("old", "new", "step_time", "total"), dict),
     **dict.fromkeys(("warnings", "notes"), list),
     **paged("kernels"),
@@ -21,6 +21,7 @@ _DIFFERENCES: Shape = {
 class Diffing(Windowed, kw_only=True):
     old: Annotated[Word, Meta(description="A session. Default: the previous run of `new`'s command.")] | None = None
     new: SessionName = "last"
+    group: Group = "name"
     step: Step | None = None
     by: Annotated[Metric, Meta(description="The headline's metric. Default: step, if there are steps.")] | None = None
     with_noise: Annotated[bool, Meta(description="Also list the kernels whose change is within noise.")] = False
@@ -30,13 +31,16 @@ class Diffing(Windowed, kw_only=True):
 def diff(given: Diffing, _: Call) -> Fields:
     """Did a change help? Compares two runs' step time, and their GPU time in `total` and kernel by kernel, greatest
     effect first. `effect` is a change as a share of the old total. A verdict of `noise` means that none was shown."""
-    comparison = comparing.diff(given.old, given.new, replace(given.query, step=given.step), by=given.by)
+    comparison = comparing.diff(
+        given.old, given.new, replace(given.query, group=given.group, step=given.step), by=given.by
+    )
     kernels, rest = diff_words.split(comparison, len(comparison.kernels))
     notes = [*diff_words.remarks(comparison), *([] if given.with_noise else rest)]
     head = {
         "headline": diff_words.headline(comparison),
         "by": comparison.by,
         "whole_step": diff_words.step_length(comparison),
+        "memory": diff_words.peak_memory(comparison),
         "obstacle": comparison.obstacle,
         "warnings": first_few(each.message for each in comparison.warnings),
         "old": session_fields(comparison.old.session, given.old),
@@ -65,6 +69,7 @@ def _kernel(kernel: KernelChange) -> Fields:
         "verdict": kernel.verdict,
         "effect": rounded(kernel.effect),
         **(_times(kernel.time) if kernel.time else {}),
+        "is_estimate": kernel.is_apportioned or None,
         "old_calls": kernel.old_calls,
         "new_calls": kernel.new_calls,
         "old_call_us": microseconds(kernel.old_call_ns),

@@ -6,12 +6,12 @@ from msgspec import Meta
 from mage_tui.api import idleness
 from mage_tui.api.sessions import open_session
 from mage_tui.mcp.answers import Fields, Shape, clipped, first_few, microseconds, paged, rounded, with_page
-from mage_tui.mcp.session_answers import finding_fields, notes_of, session_fields, step_fields
+from mage_tui.mcp.session_answers import ANALYSIS, analysis_fields, finding_fields, notes_of, session_fields
 from mage_tui.mcp.tool import Call, SessionName, Step, Timed, Windowed, tool
 from mage_tui.snapshot.idle_time import IdleGap
 
 _NOTHING = "No rule found anything. read_session, sorted by win_back, shows which kernels are far below peak."
-_FINDINGS: Shape = {"session": dict, "analysed_us": float, "steps": dict, "notes": list, **paged("findings")}
+_FINDINGS: Shape = {"session": dict, "analysed_us": float, **ANALYSIS, "notes": list, **paged("findings")}
 _GAPS: Shape = {
     "session": dict,
     **dict.fromkeys(("counted_us", "idle_us", "idle_share"), float),
@@ -28,7 +28,7 @@ class Judging(Windowed, kw_only=True):
 @tool("reads", gives=_FINDINGS)
 def findings(given: Judging, _: Call) -> Fields:
     """What to fix first in a run, with evidence and advice, by potential saving (`at_stake_us`): the most that the fix
-    could save. Savings may overlap. Also gives the step time."""
+    could save. Savings may overlap. Also gives the step, why the GPU waits, and memory."""
     query = replace(given.query, step=given.step)
     with open_session(given.session) as session:
         session.check_ranges(query)
@@ -37,7 +37,7 @@ def findings(given: Judging, _: Call) -> Fields:
     head = {
         "session": session_fields(snapshot.session, given.session),
         "analysed_us": microseconds(analysis.span_ns or None),
-        "steps": analysis.steps and step_fields(analysis.steps),
+        **analysis_fields(analysis),
         "notes": notes_of(snapshot, [*analysis.notes, *[_NOTHING] * (has_roofs and not analysis.findings)]),
     }
     described = [finding_fields(each, analysis.span_ns) for each in analysis.findings]

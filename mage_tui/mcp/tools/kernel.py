@@ -12,7 +12,7 @@ from mage_tui.mcp.session_answers import ROW_METRICS, costed, named, notes_of, o
 from mage_tui.mcp.tool import Call, SessionName, Windowed, Word, tool
 from mage_tui.report.session_facts import counter_facts
 from mage_tui.snapshot import Detail, Row, VariantDetail
-from mage_tui.snapshot.estimate_marks import roof_mark
+from mage_tui.snapshot.estimate_marks import op_mark, roof_mark
 from mage_tui.snapshot.phrases import raw_span
 
 LONGEST_LINE = 400
@@ -109,7 +109,7 @@ def _variant(numbered: tuple[int, VariantDetail]) -> Fields:
         "occupancy": occupancy and rounded(occupancy.share),
         "occupancy_limited_by": occupancy and occupancy.limiter,
         "strided": strided and asdict(strided),
-        "op": op_fields(variant.op),
+        named("op", op_mark(detail.row)): op_fields(detail.row.op),
     }
 
 

@@ -3,13 +3,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
 
-from mage_tui.api.run import GRACE_S, Ending, Run, program_of, python_command, run_unattended
+from mage_tui.api.run import GRACE_S, Ending, Options, Run, program_of, python_command, run_unattended
 from mage_tui.api.sessions import open_session
 from mage_tui.backends import BACKENDS, DEFAULT, Name
 from mage_tui.backends.backend_choice import LAUNCH_LIMIT, Backend
 from mage_tui.errors import MageError
 from mage_tui.mcp.answers import Fields, Shape, clipped, paged, with_page, without_carets
-from mage_tui.mcp.session_answers import OVERVIEW, finding_fields, overview, row_describer, step_fields
+from mage_tui.mcp.session_answers import ANALYSIS, OVERVIEW, analysis_fields, finding_fields, overview, row_describer
 from mage_tui.mcp.tool import Call, Running, Seconds, Word, tool
 from mage_tui.records import clocks
 from mage_tui.report.last_output import last_words
@@ -20,14 +20,14 @@ if TYPE_CHECKING:
 
 TOP_FINDINGS = 3
 LONGEST_OUTPUT = 1500
-_IN_BRIEF = ("title", "kernel", "at_stake_share")
-_NO_COSTS = "Library kernels have no cost or caller. To get them, profile again with `ops`."
+_IN_BRIEF = ("title", "kernel", "line", "at_stake_share")
+_NO_COSTS = "No step was surveyed, so library kernels have no cost or caller. For PyTorch, profile again with `ops`."
 _BACKENDS = " ".join(f"{name}: {traits.description}" for name, traits in BACKENDS.items())
 _PROFILE: Shape = {
     **OVERVIEW,
     **dict.fromkeys(("warnings", "top_findings"), list),
     **dict.fromkeys(("output_tail", "next"), str),
-    "steps": dict,
+    **ANALYSIS,
     **paged("kernels"),
 }
 
@@ -40,9 +40,9 @@ class Profiling(Running, kw_only=True):
         Meta(min_length=1, description='Such as ["python", "train.py", "--steps", "50"]. No shell runs it.'),
     ]
     name: Annotated[Word, Meta(description="A name to read the session by, such as `before`.")] | None = None
-    ops: Annotated[
-        bool, Meta(description="Find the PyTorch op, line and cost of library kernels. Adds overhead per op.")
-    ] = False
+    items_per_step: Annotated[int, Meta(ge=1, le=10**15, description="Tokens or samples.")] | None = None
+    memory: Annotated[bool, Meta(description="Always record the lines that hold memory.")] = False
+    ops: Annotated[bool, Meta(description="Survey every step for its ops, not just a few. Slows the host.")] = False
     stop_after_s: Annotated[Seconds, Meta(description="Interrupt it after this long. Default: never.")] | None = None
     grace_s: Annotated[Seconds, Meta(description="From SIGINT to SIGTERM, when it is stopped or cancelled.")] = GRACE_S
     backend: Annotated[Name, Meta(description=_BACKENDS)] = DEFAULT
@@ -56,10 +56,11 @@ def profile(given: Profiling, call: Call) -> Fields:
     """Runs a command to its end and records its GPU kernels, with no change to its code. Returns the session's id, the
     top kernels, the top findings and the end of its output. Without a GPU, set TRITON_INTERPRET=1 in `env`."""
     program, backend = _program(given), _backend(given)
+    options = Options(ops=given.ops, memory=given.memory, items_per_step=given.items_per_step)
     if call.cancelled.is_set():
         raise KeyboardInterrupt
     ending = run_unattended(
-        Run(program, name=given.name, ops=given.ops, backend=backend),
+        Run(program, name=given.name, options=options, backend=backend),
         stop_after_s=given.stop_after_s,
         grace_s=given.grace_s,
         cancelled=call.cancelled.is_set,
@@ -75,7 +76,7 @@ def profile(given: Profiling, call: Call) -> Fields:
     head = overview(snapshot) | {
         "warnings": _warnings(ending, given),
         "output_tail": clipped(without_carets(words), LONGEST_OUTPUT if has_failed else LONGEST_OUTPUT // 3) or None,
-        "steps": analysis.steps and step_fields(analysis.steps),
+        **analysis_fields(analysis),
         "top_findings": [{key: each[key] for key in _IN_BRIEF} for each in findings],
         "next": _advice(snapshot, given, has_failed),
     }
@@ -122,6 +123,6 @@ def _advice(snapshot: Snapshot, given: Profiling, has_failed: bool) -> str:
         return "read_output has what it printed, and doctor says if the GPU works. Without one, set TRITON_INTERPRET=1."
     if clocks.traits(snapshot.session.clock).has_counters:
         return "kernel_detail has each kernel's counters; read_session has the later pages."
-    has_library_kernels = any(row.kind == "library" for row in snapshot.rows)
-    lacks_ops = BACKENDS[given.backend].has_ops and not given.ops and has_library_kernels
+    is_unexplained = any(row.kind == "library" for row in snapshot.rows) and not any(row.op for row in snapshot.rows)
+    lacks_ops = BACKENDS[given.backend].has_agent and not given.ops and is_unexplained
     return "findings says what to fix first; read_session has the later pages." + f" {_NO_COSTS}" * lacks_ops

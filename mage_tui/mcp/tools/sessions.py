@@ -11,7 +11,7 @@ from mage_tui.errors import MageError
 from mage_tui.mcp.answers import Fields, Shape, clipped, first_few, microseconds, paged, with_page
 from mage_tui.mcp.result_answers import SCAN, VERDICT, scan_answer, verdict_answer
 from mage_tui.mcp.session_answers import OVERVIEW, costed, overview, reference_of, row_describer, session_fields
-from mage_tui.mcp.tool import Call, Paged, SessionName, Windowed, Word, tool
+from mage_tui.mcp.tool import Call, Group, Paged, SessionName, Windowed, Word, tool
 from mage_tui.report.last_output import plain_lines
 from mage_tui.report.session_facts import ordered_rows
 from mage_tui.scanned import Scan
@@ -49,6 +49,7 @@ def _entry(entry: HistoryEntry) -> Fields:
 
 class Reading(Windowed, kw_only=True):
     session: SessionName = "last"
+    group: Group = "name"
     sort: Literal["time", "win_back", "calls", "median"] = "time"
     name_contains: Word | None = None
     rank: Annotated[int, Meta(description="Count only the process of this rank.")] | None = None
@@ -61,7 +62,8 @@ def read_session(given: Reading, _: Call) -> Fields:
     reaching it (`win_back_us`). Given a verdict's or a scan's id, it pages through that."""
     if given.session != "last" and (found := find_result(given.session)):
         result, _path = found
-        if given.query != Query() or given.gpu or given.rank is not None or given.name_contains or given.sort != "time":
+        is_narrowed = given.query != Query() or given.rank is not None or given.name_contains
+        if is_narrowed or given.gpu or given.sort != "time" or given.group != "name":
             kind = "scan" if isinstance(result, Scan) else "verdict"
             raise MageError(f"{given.session} is a {kind}, which takes only `offset` and `limit`.")
         if isinstance(result, Scan):
@@ -71,7 +73,7 @@ def read_session(given: Reading, _: Call) -> Fields:
         session.check_ranges(given.query)
         processes = session.processes()
         pid = None if given.rank is None else session.choose_process(rank=given.rank, pid=None)
-        snapshot = session.snapshot(replace(given.query, pid=pid, gpu=given.gpu))
+        snapshot = session.snapshot(replace(given.query, group=given.group, pid=pid, gpu=given.gpu))
         ranges = first_few((each.name for each in session.range_names()), MOST_RANGES, 80)
     wanted, metrics = (given.name_contains or "").casefold(), row_describer(snapshot.rows)
     rows = [

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from mage_tui.report.columns import name_title
 from mage_tui.report.diff import diff_words as words
 from mage_tui.report.diff.diff_words import patch_lines
 from mage_tui.report.escaping import html_text, markdown_block, markdown_code, markdown_table, markdown_text
@@ -27,6 +28,7 @@ def render_diff_json(comparison: Comparison, gate: Gate | None = None) -> str:
         "old": _side(comparison.old),
         "new": _side(comparison.new),
         "window": {"from_us": _us(start_ns), "to_us": _us(end_ns), "range": comparison.query.range},
+        "group": comparison.query.group,
         "basis": comparison.basis,
         "by": comparison.by,
         "verdict": comparison.judged and comparison.judged.verdict,
@@ -60,6 +62,8 @@ def _side(side: Side) -> dict[str, Any]:
         "total_us": _us(side.total_ns),
         "steps": side.steps,
         "step_us": _us(side.step_ns),
+        "peak_allocated_bytes": side.peak_allocated_bytes,
+        "peak_reserved_bytes": side.peak_reserved_bytes,
     }
 
 
@@ -76,6 +80,7 @@ def _kernel(kernel: KernelChange) -> dict[str, Any]:
         "effect": _share(kernel.effect),
         **_difference(kernel.time),
         **_calls(kernel),
+        "is_extended": kernel.is_apportioned,
         "changes": [asdict(each) for each in kernel.changes],
         "shapes": [{"label": each.label, "verdict": each.verdict, **_calls(each)} for each in kernel.shapes],
         "source_diff": "\n".join(patch_lines(kernel.source)) or None,
@@ -89,7 +94,7 @@ def _calls(item: KernelChange | ShapeChange) -> dict[str, Any]:
 
 def render_diff_markdown(comparison: Comparison, gate: Gate | None = None) -> str:
     obstacle = None if gate and comparison.total else comparison.obstacle
-    opening = (words.second_line(comparison), gate and words.gate_words(gate), obstacle)
+    opening = (words.second_line(comparison), words.peak_memory(comparison), gate and words.gate_words(gate), obstacle)
     blocks = [f"### {markdown_text(words.headline(comparison))}", *(markdown_text(each) for each in opening if each)]
     sides = (("Old", comparison.old), ("New", comparison.new))
     blocks.append("\n".join(f"- {label}: {' · '.join(map(_code, words.side_facts(side)))}" for label, side in sides))
@@ -110,12 +115,16 @@ def _code(text: str) -> str:
 def _table(kernels: Sequence[KernelChange], comparison: Comparison) -> str:
     titles = ["Verdict", "Effect", "Per step" if comparison.basis == "step" else "Time", "Change", "Per call"]
     is_ranked = kernels[0].verdict != "unranked"
-    rows = [["Kernel", *(titles if is_ranked else ["Calls"]), "What changed"]]
+    rows = [[name_title(comparison.query.group).capitalize(), *(titles if is_ranked else ["Calls"]), "What changed"]]
     rows.append([":--", *([":--", "--:", "--:", "--:", "--:"] if is_ranked else ["--:"]), ":--"])
     for kernel in kernels:
         cells, changes = words.cells_of(kernel), words.what_changed(kernel)
         change = f"{cells.change} {cells.noise}" if cells.noise != "-" else cells.change
-        times = [words.from_to(cells.old, cells.new), change, words.from_to(cells.old_call, cells.new_call)]
+        times = [
+            words.from_to(cells.old, cells.new).replace("~", r"\~"),
+            change,
+            words.from_to(cells.old_call, cells.new_call),
+        ]
         figures = [cells.verdict, cells.effect, *times] if is_ranked else [cells.calls]
         listed = [markdown_text(clip(each, MOST_CHARACTERS)) for each in changes[:MOST_CHANGES]]
         more = [f"{len(changes) - MOST_CHANGES} more"] if len(changes) > MOST_CHANGES else []

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rich.cells import cell_len
 
 from mage_tui import text
+from mage_tui.report.columns import name_title
 from mage_tui.report.diff import diff_words as words
 from mage_tui.report.text_table import Column, clip, fill, room_beside, tabulate, wrap
 from mage_tui.snapshot.comparison import Comparison, Gate, KernelChange
@@ -13,6 +14,7 @@ MOST_ROWS = 40
 MOST_CHANGES = 8
 _LEAST_NAME_WIDTH = 24
 _MOST_BRIEF_NAME_WIDTH = 32
+_LEAST_BRIEF_MEMORY_CHANGE = 0.01
 _INDENT = "    "
 
 
@@ -22,7 +24,8 @@ def render_diff_table(comparison: Comparison, gate: Gate | None = None, *, width
         first, *rest = fill((clip(fact, width - 5) for fact in words.side_facts(side)), " · ", width - 5)
         lines += [f"{label}  {first}", *(f"     {line}" for line in rest)]
     obstacle = None if gate and comparison.total else comparison.obstacle
-    lines += ["", *_sentences([words.headline(comparison), words.second_line(comparison), obstacle], width)]
+    figures = words.headline(comparison), words.second_line(comparison), words.peak_memory(comparison)
+    lines += ["", *_sentences([*figures, obstacle], width)]
     lines += _sentences([f"Warning: {each.message}" for each in comparison.warnings], width)
     kernels, rest = words.split(comparison, MOST_ROWS)
     if kernels:
@@ -49,6 +52,9 @@ def render_diff_brief(comparison: Comparison, way_there: str, *, width: int = 12
     ending = f"{f'Warnings: {topics}. ' if topics else ''}See `{way_there}`."
     if comparison.by == "step" and comparison.total:
         ending = f"GPU time {words.signed(comparison.total.change)}. {ending}"
+    old_bytes, new_bytes = comparison.old.peak_allocated_bytes, comparison.new.peak_allocated_bytes
+    if old_bytes and new_bytes and abs(new_bytes / old_bytes - 1) >= _LEAST_BRIEF_MEMORY_CHANGE:
+        ending = f"Peak memory {words.signed(new_bytes / old_bytes - 1)}. {ending}"
     named: list[str] = []
     for kernel in comparison.kernels[:3]:
         if kernel.verdict != "noise" and abs(kernel.effect or 0) >= 10 * words.LEAST_EFFECT:
@@ -74,7 +80,7 @@ def _sentences(sentences: Sequence[str | None], width: int) -> list[str]:
 
 def _table(kernels: Sequence[KernelChange], comparison: Comparison, width: int) -> list[str]:
     cells = [words.cells_of(each) for each in kernels]
-    names = Column("KERNEL", [text.printable(each.name) for each in kernels])
+    names = Column(name_title(comparison.query.group).upper(), [text.printable(each.name) for each in kernels])
     unit = "/STEP" if comparison.basis == "step" else ""
     titles = {"verdict": "VERDICT", "effect": "EFFECT", "old": f"OLD{unit}", "new": f"NEW{unit}", "change": "CHANGE"}
     titles |= {"noise": "NOISE", "old_call": "OLD/CALL", "new_call": "NEW/CALL", "calls": "CALLS"}

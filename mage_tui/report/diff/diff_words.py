@@ -5,12 +5,15 @@ from typing import NamedTuple
 
 from mage_tui import text
 from mage_tui.records import clocks
+from mage_tui.report.columns import name_title
 from mage_tui.report.session_facts import window_of
 from mage_tui.snapshot.comparison import Change, Comparison, Difference, Gate, KernelChange, Side, SourceLine
+from mage_tui.snapshot.estimate_marks import ROUGH, Mark, with_mark
 
 CONTEXT_LINES = 3
 LEAST_EFFECT = 0.0005
 """One that would be written as 0.0%."""
+_APPORTIONED = "~ is an estimate: kernels' time is split among the groups as it was in surveyed steps."
 
 
 class Cells(NamedTuple):
@@ -44,12 +47,13 @@ def from_to(old: str, new: str) -> str:
 
 def cells_of(kernel: KernelChange) -> Cells:
     time = kernel.time
+    mark: Mark = ROUGH if kernel.is_apportioned else ""
     is_in_both = time is not None and bool(time.old_ns and time.new_ns)
     return Cells(
         verdict=kernel.verdict,
         effect=signed(kernel.effect),
-        old=text.duration(time.old_ns or None if time else None),
-        new=text.duration(time.new_ns or None if time else None),
+        old=with_mark(text.duration(time.old_ns or None if time else None), mark),
+        new=with_mark(text.duration(time.new_ns or None if time else None), mark),
         old_call=text.duration(kernel.old_call_ns),
         new_call=text.duration(kernel.new_call_ns),
         change=signed(time.change if time and is_in_both else None),
@@ -78,6 +82,13 @@ def second_line(comparison: Comparison) -> str | None:
 def step_length(comparison: Comparison) -> str | None:
     time = comparison.step_time
     return f"{_figures('Step time', time)}." if time else None
+
+
+def peak_memory(comparison: Comparison) -> str | None:
+    old, new = comparison.old.peak_allocated_bytes, comparison.new.peak_allocated_bytes
+    if not old or new is None:
+        return None
+    return f"Peak memory {text.capacity(old)} → {text.capacity(new)}, {signed(new / old - 1)}."
 
 
 def _gpu_time(comparison: Comparison) -> str:
@@ -111,7 +122,8 @@ def scope(comparison: Comparison) -> str | None:
 
 
 def remarks(comparison: Comparison) -> list[str]:
-    return [each for each in (scope(comparison), *comparison.notes) if each]
+    is_marked = any(each.is_apportioned and is_notable(each) for each in comparison.kernels)
+    return [each for each in (scope(comparison), *comparison.notes, _APPORTIONED * is_marked) if each]
 
 
 def change_label(change: Change) -> str:
@@ -147,7 +159,7 @@ def split(comparison: Comparison, most: int) -> tuple[list[KernelChange], list[s
     for kernels, words in rests:
         together = f", {signed(sum(each.effect or 0 for each in kernels))} together" if comparison.total else ""
         if kernels:
-            sentences.append(f"{text.plural(len(kernels), 'kernel')} {words}{together}.")
+            sentences.append(f"{text.plural(len(kernels), name_title(comparison.query.group))} {words}{together}.")
     return notable[:most], sentences
 
 

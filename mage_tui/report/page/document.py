@@ -5,12 +5,14 @@ from operator import attrgetter
 
 from mage_tui import text
 from mage_tui.records import GpuSample, clocks
-from mage_tui.report import session_facts
+from mage_tui.report import session_facts, step_facts
+from mage_tui.report.columns import is_by_ops
 from mage_tui.report.page.kernel_rows import Entry, KernelTable
 from mage_tui.report.page.markup import Markup, asset, definitions, joined, page_of, plain_table, prose, tag
 from mage_tui.report.page.roofline_svg import roofline
+from mage_tui.report.page.step_parts import idle_time, listed_table, memory_use, step_bar
 from mage_tui.report.session_facts import unfinished_lines
-from mage_tui.snapshot import Analysis, Detail, Gpu, Rank, Snapshot, Steps, phrases
+from mage_tui.snapshot import Analysis, Detail, Gpu, Rank, Snapshot, Steps, phrases, step_words
 
 MOST_STEP_KERNELS = 12
 MOST_GPUS = 16
@@ -30,14 +32,16 @@ def render_html(
     limit: int | None = None,
     columns: Sequence[str] | None = None,
     sort: str | None = None,
-    source: bool = True,
 ) -> str:
-    table = KernelTable(snapshot, details, limit=limit, columns=columns, sort=sort, source=source)
+    table = KernelTable(snapshot, details, limit=limit, columns=columns, sort=sort)
+    group = snapshot.query.group
     parts = {
         "Findings": _findings(analysis, snapshot, table.entries),
         "Roofline": roofline(snapshot, table.entries),
-        "Kernels": table.markup(),
+        f"{group.capitalize()}s" if is_by_ops(group) else "Kernels": table.markup(),
         "Steps": _steps(analysis.steps, table.entries),
+        "Idle": idle_time(analysis),
+        "Memory": memory_use(analysis.memory),
         "Communication": _communication(analysis.ranks),
         "GPUs": _gpus(snapshot),
     }
@@ -55,13 +59,15 @@ def render_html(
 
 
 def _header(snapshot: Snapshot, analysis: Analysis) -> Markup:
-    session, rows = snapshot.session, snapshot.rows
+    session, rows, steps = snapshot.session, snapshot.rows, analysis.steps
     total_ns = sum(row.total_ns for row in rows) if rows else None
     figures = [
         (clocks.traits(session.clock).time_title, text.duration(total_ns)),
         ("Calls", text.count(sum(row.calls for row in rows))),
         (f"GPU busy{phrases.busy_scope(snapshot)}", phrases.busy_text(snapshot)),
         ("Median step", text.duration(analysis.steps.median_ns) if analysis.steps else None),
+        *((title[0].upper() + title[1:], rate) for title, rate in (step_words.throughput(steps) if steps else ())),
+        ("Peak memory", text.capacity(analysis.memory.peak_allocated_bytes) if analysis.memory else None),
         (
             "Whole run",
             text.elapsed(session.elapsed_ns) if session.elapsed_ns >= 10**10 else text.duration(session.elapsed_ns),
@@ -89,6 +95,7 @@ def _header(snapshot: Snapshot, analysis: Analysis) -> Markup:
         definitions(about, "about"),
         tag("blockquote", (tag("p", line) for line in annotation)) if annotation else None,
         definitions(figures, "figures"),
+        step_bar(steps),
         tag("ul", notes, class_="notes", aria_label="Notes") if notes else None,
     )
 
@@ -102,7 +109,8 @@ def _findings(analysis: Analysis, snapshot: Snapshot, entries: Sequence[Entry]) 
                 "h3",
                 tag("span", each.title),
                 _kernel(each.kernel, ids.get(each.row_key or "")) if each.kernel else None,
-                tag("small", session_facts.saving_text(each, analysis.span_ns)),
+                tag("code", each.line) if each.line else None,
+                tag("small", step_facts.saving_text(each, analysis.span_ns)),
             ),
             tag("p", prose(each.evidence)),
             tag("p", tag("b", "Fix: "), prose(each.advice)),
@@ -133,8 +141,9 @@ def _steps(found: Steps | None, entries: Sequence[Entry]) -> Markup | None:
         for name, calls, ns in parts
     ]
     return joined(
-        tag("p", f"By {found.origin}: {' · '.join(session_facts.step_facts(found))}"),
+        tag("p", f"By {found.origin}: {' · '.join(step_facts.step_facts(found))}"),
         _durations(found) if found.durations_ns else None,
+        listed_table(step_facts.phases_listed(found)),
         plain_table(("Kernel", "Calls per step", "Time per step", "% of step"), rows),
     )
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from mage_tui import text
-from mage_tui.records import Source
+from mage_tui.records import Op, Source
 from mage_tui.report import session_facts
-from mage_tui.report.columns import COLUMNS, RATE_COLUMNS, caller, known_columns
+from mage_tui.report.columns import COLUMNS, RATE_COLUMNS, caller, is_by_ops, known_columns, name_title
 from mage_tui.report.page.markup import Content, Markup, definitions, joined, prose, tag
 from mage_tui.snapshot import Detail, Row, Snapshot, VariantDetail, phrases
 
@@ -40,9 +40,8 @@ class KernelTable:
         limit: int | None,
         columns: Sequence[str] | None,
         sort: str | None,
-        source: bool,
     ) -> None:
-        self._snapshot, self._has_source = snapshot, source
+        self._snapshot, self._by_ops = snapshot, is_by_ops(snapshot.query.group)
         rows, by_key = session_facts.ordered_rows(snapshot, sort), {detail.row.key: detail for detail in details}
         count = USUAL_ROWS if limit is None else max(limit, 0)
         self._hidden = rows[count:]
@@ -52,7 +51,7 @@ class KernelTable:
             for detail in [by_key[row.key]]
         ]
         ids = session_facts.columns_of(snapshot, columns, sort)
-        if columns is None and not snapshot.prediction:
+        if columns is None and not snapshot.prediction and not self._by_ops:
             rates = known_columns(rows, *RATE_COLUMNS)
             ids = [name for name in ids if name == sort or name not in _LEFT_OUT]
             at = ids.index("p99")
@@ -69,13 +68,19 @@ class KernelTable:
         options = [tag("option", "All kinds", value=""), *(tag("option", kind) for kind in kinds)]
         controls = tag(
             "div",
-            tag("input", type="search", id="filter", placeholder="Filter by name or op  ( / )", aria_label="Filter"),
+            tag(
+                "input",
+                type="search",
+                id="filter",
+                placeholder="Filter by name, op or layer  ( / )",
+                aria_label="Filter",
+            ),
             tag("select", options, id="kind", aria_label="Kind"),
             tag("output", id="shown"),
             id="controls",
             hidden=True,
         )
-        titles = [self._title("name", "Kind" if snapshot.query.group == "kind" else "Kernel")]
+        titles = [self._title("name", name_title(snapshot.query.group).capitalize())]
         titles += [self._title(name, COLUMNS[name].document_title) for name in self._ids]
         bodies = (self._body(entry, at < FULLY_SHOWN) for at, entry in enumerate(entries))
         table = tag("table", tag("thead", tag("tr", titles)), bodies, id="table")
@@ -97,7 +102,8 @@ class KernelTable:
 
     def _body(self, entry: Entry, is_full: bool) -> Markup:
         row, variants = entry.row, entry.variants
-        count = len(_called(entry.detail))
+        count, noun = len(_called(entry.detail)), "kernel" if self._by_ops else "variant"
+        is_listed = count > 1 or self._by_ops
         has_own_clock = row.clock != self._snapshot.session.clock
         summary = tag(
             "summary",
@@ -105,15 +111,15 @@ class KernelTable:
             tag("small", row.label) if row.label else None,
             tag("small", f"clock: {row.clock}", class_="flag") if has_own_clock else None,
             tag("small", "counters", class_="flag") if any(each.variant.counters for each in variants) else None,
-            tag("small", f"{text.count(count)} variants") if count > 1 else None,
+            tag("small", text.plural(count, noun)) if is_listed else None,
         )
         lines = [tag("tr", tag("th", tag("details", summary), scope="row"), self._cells(row), class_="main")]
-        for at, each in enumerate(variants if count > 1 else ()):
+        for at, each in enumerate(variants if is_listed else ()):
             name = tag("th", _variant_name(each, row), scope="row", title=_signature(each) or None)
             lines.append(tag("tr", name, self._cells(each.row), class_="variant", id=f"{entry.id}v{at}"))
         more = tag("div", self._about(entry, is_full))
         lines.append(tag("tr", tag("td", more, colspan=len(self._ids) + 1), class_="more"))
-        ops = dict.fromkeys(each.variant.op.name for each in variants if each.variant.op)
+        ops = [word for each in variants if each.row.op for word in (each.row.op.name, each.row.layer or "")]
         words = " ".join(dict.fromkeys([row.name, row.label, row.full_name, *ops, row.bound or ""]))
         share = None if row.share is None else repr(row.share)
         return tag("tbody", lines, id=entry.id, class_=row.kind, data_kind=row.kind, data_words=words, data_share=share)
@@ -134,7 +140,8 @@ class KernelTable:
     def _about(self, entry: Entry, is_full: bool) -> Iterator[Content]:
         row, detail = entry.row, entry.detail
         if unlisted := len(_called(detail)) - len(entry.variants):
-            yield tag("p", prose(f"{text.count(unlisted)} more variants are left out; `--group variant` has all."))
+            rest = "kernels are left out." if self._by_ops else "variants are left out; `--group variant` has all."
+            yield tag("p", prose(f"{text.count(unlisted)} more {rest}"))
         first, tried = entry.variants[0], len(detail.variants) - len(_called(detail))
         known = ["kind", "min", "max", "grid", "block", "regs", "shared", "occupancy", "flops", "bytes", "source"]
         figures: list[tuple[str, Content]] = [
@@ -144,14 +151,15 @@ class KernelTable:
         yield definitions(
             [*figures, ("Variants only tried", str(tried or "")), ("Clock", row.clock), ("Peak", row.roof)]
         )
-        place = caller(row) if row.op and (row.op.module or self._has_source) else None
+        place = row.layer or caller(row)
         winners = [each.winner for each in detail.tunings if each.winner]
         words: list[tuple[str, Content]] = [
             ("Full name", tag("code", row.full_name) if row.full_name != row.name else None),
             ("Op", tag("code", " from ".join(filter(None, [row.op.name, place]))) if row.op else None),
+            ("Line", _lines(row.op) if row.op else None),
             (
                 "Top variant" if len(entry.variants) > 1 else "Arguments",
-                _signature(first) and tag("code", _signature(first)),
+                None if self._by_ops else _signature(first) and tag("code", _signature(first)),
             ),
             ("Tuned to", tag("code", "; ".join(list(dict.fromkeys(winners))[:FEW_VARIANTS])) if winners else None),
             ("Raw span", phrases.raw_span(detail.overlap) if detail.overlap else None),
@@ -160,13 +168,20 @@ class KernelTable:
         ]
         yield definitions(words, "words")
         yield _counters(entry)
-        if self._has_source and is_full and first.kernel.source and self._snapshot.query.group != "kind":
+        if is_full and first.kernel.source and self._snapshot.query.group in ("name", "variant"):
             yield _listing(first.kernel.source, is_generated=row.kind == "inductor")
 
 
 def _called(detail: Detail) -> list[VariantDetail]:
     """Less those that only a tuner tried."""
     return [each for each in detail.variants if each.row.calls] or list(detail.variants)
+
+
+def _lines(op: Op) -> Markup | None:
+    lines = dict.fromkeys(
+        filter(None, (text.source_line(op.file, op.line), text.source_line(op.user_file, op.user_line)))
+    )
+    return tag("code", " from ".join(lines)) if lines else None
 
 
 def _name(name: str) -> Markup:
@@ -185,6 +200,8 @@ def _counters(entry: Entry) -> Iterator[Content]:
 
 
 def _variant_name(each: VariantDetail, parent: Row) -> str:
+    if each.row.label == each.row.name:
+        return each.row.name
     return session_facts.name_of(each.row) if each.row.name != parent.name else each.row.label or "variant"
 
 

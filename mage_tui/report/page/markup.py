@@ -4,6 +4,7 @@ import base64
 import hashlib
 from collections.abc import Iterable
 from importlib.resources import files
+from itertools import count
 from typing import TypeAlias
 
 from mage_tui.report.escaping import html_prose, html_text
@@ -41,10 +42,16 @@ def definitions(facts: Iterable[tuple[str, Content]], style: str = "facts") -> M
     return tag("dl", pairs, class_=style) if pairs else None
 
 
-def plain_table(titles: Iterable[str], rows: Iterable[Iterable[Content]]) -> Markup:
-    """The first column has names, and the others figures."""
-    head = tag("thead", tag("tr", (tag("th", title, scope="col") for title in titles)))
-    body = tag("tbody", (tag("tr", (tag("td", cell) for cell in cells)) for cells in rows))
+def plain_table(titles: Iterable[str], rows: Iterable[Iterable[Content]], word_columns: int = 1) -> Markup:
+    """The first columns have words, and the others figures."""
+
+    def line(name: str, cells: Iterable[Content], scope: str | None = None) -> Markup:
+        styles = ("left" if 0 < number < word_columns else None for number in count())
+        return tag(
+            "tr", (tag(name, cell, scope=scope, class_=style) for cell, style in zip(cells, styles, strict=False))
+        )
+
+    head, body = tag("thead", line("th", titles, "col")), tag("tbody", (line("td", cells) for cells in rows))
     return tag("div", tag("table", head, body, class_="plain"), class_="scroll")
 
 

@@ -65,7 +65,7 @@ def roofline(snapshot: Snapshot, entries: Sequence[Entry]) -> Markup | None:
             plots.append(_figure(gpu_name, roofs, points, snapshot.prediction is not None))
             plotted.update(point.entry.id for point in points)
     if not plots:
-        reason = "A point needs FLOPs and bytes. Library kernels have them when run with `--ops`, or under ncu."
+        reason = "A point needs FLOPs and bytes. Library kernels have them once a step is surveyed, or under ncu."
         if not clocks.traits(snapshot.session.clock).on_gpu:
             reason = "The interpreter runs on the CPU, so its times say nothing about a GPU. `--gpu h100` predicts."
         return tag("p", prose(f"Nothing to plot. {reason}"), class_="aid")

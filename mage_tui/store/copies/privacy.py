@@ -11,23 +11,32 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from mage_tui.masking.names import HIDDEN
-from mage_tui.records import SessionInfo
+from mage_tui.records import Op, SessionInfo
+from mage_tui.records.host import HostPlace
+from mage_tui.records.memory import Holder, MemorySnapshot
+from mage_tui.store.read.state import State
 
 _FOLDERS = re.compile(r"(?<![\w./~])~?(?:/[^\s/'\"`,;:()<>]+)+/")
 _HOME = r"(?<![\w./])/(?:home|Users)/[^\s/'\"`,;:()<>]+"
-_SOURCE_COLUMNS = {
-    "kernels": ("source_file", "source_line", "source_text"),
-    "ops": ("file", "line"),
+_PLACES: dict[str, Any] = dict.fromkeys(("file", "line", "user_file", "user_line"))
+SOURCE_FIELDS: dict[str, dict[str, Any]] = {
+    "kernels": dict.fromkeys(("source_file", "source_line", "source_text")),
+    "ops": _PLACES,
     # It quotes the program's expressions.
-    "compilations": ("reason",),
+    "compilations": {"reason": None},
+    "host_places": _PLACES | {"stack": ()},
 }
+"""By table, the fields that hold source or places in it, and what takes their place."""
+HOLDER_PLACES = _PLACES | dict.fromkeys(("kept_in", "kept_file", "kept_line"))
+_NO_PATHS = ("layer",)
+"""JAX parts the names of its scopes with slashes."""
 _PROSE = {"session": ("id", "name", "command", "annotation", "gpu_note"), "notes": ("text",)}
 
 
 @dataclass(frozen=True, slots=True)
 class Keep:
     source: bool = True
-    """Kernels' source and compiled code, the places of calls, and the folders in every path."""
+    """Kernels' source and compiled code, the program's lines and stacks, and the folders in every path."""
     output: bool = True
     identity: bool = True
     """The host's name, the GPUs' UUIDs and the names of processes."""
@@ -60,11 +69,16 @@ class Redaction:
             # Both are made from the secrets, and mean nothing away from this history.
             row |= {"provenance": _without(row.get("provenance"), "fingerprint"), "output_read": None}
         if not self._keep.source:
-            row |= dict.fromkeys(_SOURCE_COLUMNS.get(table, ()))
+            row |= {
+                name: blank if blank is None else json.dumps(blank)
+                for name, blank in SOURCE_FIELDS.get(table, {}).items()
+            }
+            if table == "memory_snapshots":
+                row["holders"] = json.dumps([each | HOLDER_PLACES for each in json.loads(row["holders"])])
             if table == "session":
                 row["command"], row["member_paths"] = self._command(str(row["command"])), None
                 row["provenance"] = _without(row.get("provenance"), "argv", "folder", "native_files")
-            row = {name: self._cell(value) for name, value in row.items()}
+            row = {name: value if name in _NO_PATHS else self._cell(value) for name, value in row.items()}
         if not self._keep.identity:
             row |= {name: None for name in ("host", "uuid") if name in row}
             if table == "gpu_samples" and row["processes"]:
@@ -73,7 +87,9 @@ class Redaction:
         return row
 
     def session(self, session: SessionInfo) -> SessionInfo:
-        """For a report or a trace, which show neither its folder nor its files."""
+        """For a report or a trace, which do not show its folder."""
+        if not self._keep.source and session.provenance:
+            session = replace(session, provenance=replace(session.provenance, native_files=()))
         name, annotation = (each and self.prose(each) for each in (session.name, session.annotation))
         command = self._command(session.command)
         return replace(session, id=self.prose(session.id), name=name, command=command, annotation=annotation)
@@ -117,6 +133,16 @@ class Redaction:
         return text if self._host is None else self._host.sub(HIDDEN, text)
 
 
+def source_files(state: State) -> set[str | None]:
+    """Returns the paths that a session's records have, whose folders may also come up in its text."""
+    variants = state.variants.values()
+    holders = [holder for each in state.events_of(MemorySnapshot) for holder in each.holders]
+    placed: list[Op | HostPlace | Holder] = [variant.op for _, _, variant in variants if variant.op]
+    placed += [*state.events_of(HostPlace), *holders]
+    files = {file for each in placed for file in (each.file, each.user_file)}
+    return files | {kernel.source.file for _, kernel, _ in variants if kernel.source} | {*state.header.member_paths}
+
+
 def _is_code(before: str, word: str) -> bool:
     return before == "-c" and re.search(r"[\s;(]", word) is not None
 
@@ -135,14 +161,16 @@ def _mapped(value: object, change: Callable[[str], str]) -> object:
 
 def held_by(copy: sqlite3.Connection) -> list[str]:
     """What of a private kind is in a session, in words."""
-    op_files = "SELECT 1 FROM ops WHERE file LIKE '/%'"
+    files = "SELECT 1 FROM ops WHERE file LIKE '/%' OR user_file LIKE '/%'"
+    files += " UNION SELECT 1 FROM memory_snapshots WHERE holders LIKE '%\"/%'"
     tests = (
         ("source", "kernels WHERE source_text NOTNULL"),
         ("compiled code", "listings"),
         (
             "paths",
-            f"session WHERE coalesce(provenance, member_paths) LIKE '%\"/%' OR EXISTS ({op_files})",
+            f"session WHERE coalesce(provenance, member_paths) LIKE '%\"/%' OR EXISTS ({files})",
         ),
+        ("Python stacks", "host_places WHERE file NOTNULL OR stack != '[]'"),
         ("the program's output", "output"),
         ("the host's name", "session WHERE host NOTNULL"),
         ("the GPUs' UUIDs", "devices WHERE uuid NOTNULL"),

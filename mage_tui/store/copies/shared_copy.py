@@ -11,7 +11,7 @@ from mage_tui import text
 from mage_tui.errors import FileError
 from mage_tui.records import SessionInfo
 from mage_tui.snapshot import Query
-from mage_tui.store.copies.privacy import Keep, Redaction, held_by
+from mage_tui.store.copies.privacy import Keep, Redaction, held_by, source_files
 from mage_tui.store.copies.save_window import window_of
 from mage_tui.store.copies.write_state import write_whole_state
 from mage_tui.store.format import schema
@@ -30,8 +30,11 @@ NO_OUTPUT = "This copy was made without the program's output."
 
 def write_copy(session: SessionReader, query: Query, target: Path, keep: Keep, shown: Path) -> tuple[int, list[str]]:
     """Fills the empty `target`, which errors call `shown`. Returns its calls, and what of a private kind it holds."""
+    with session.reading() as state:
+        files = source_files(state)
     with _tables(session, query) as (source, info):
-        return info.calls, _write(source, info, target, keep, shown)
+        redaction = Redaction(keep, info, header_of(next(rows_of(source, "session"))).host, files)
+        return info.calls, _write(source, info, target, keep, redaction, shown)
 
 
 @contextmanager
@@ -47,10 +50,9 @@ def _tables(session: SessionReader, query: Query) -> Iterator[tuple[sqlite3.Conn
             yield writer.connection, state.header.info
 
 
-def _write(source: sqlite3.Connection, info: SessionInfo, target: Path, keep: Keep, shown: Path) -> list[str]:
-    files = source.execute("SELECT source_file FROM kernels UNION SELECT file FROM ops")
-    header = header_of(next(rows_of(source, "session")))
-    redaction = Redaction(keep, info, header.host, [*header.member_paths, *(file for (file,) in files)])
+def _write(
+    source: sqlite3.Connection, info: SessionInfo, target: Path, keep: Keep, redaction: Redaction, shown: Path
+) -> list[str]:
     notes = [NO_SOURCE] * (not keep.source) + [NO_OUTPUT] * (not keep.output)
     # Or a viewer on this host would follow the recorder's own file, which has everything.
     ending: dict[str, Any] = {"live_folder": None, "status": info.status}

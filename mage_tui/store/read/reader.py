@@ -148,11 +148,13 @@ class SessionReader:
             if pattern is not None and not self.source.header().is_live:
                 require_ranges(self.source.state(), pattern)
 
-    def analysis(self, query: Query = Query()) -> Analysis:
+    def analysis(self, query: Query = Query(), most: int = MOST_TRACED) -> Analysis:
+        """Analyses about the latest `most` launches."""
         from mage_tui.analysis.findings.analyze import analyze
 
         with self.reading() as state:
-            return analyze(self._trace(state, query)[0], step=query.step)
+            traced, _ = self._trace(state, query) if most == MOST_TRACED else trace(state, query, most)
+            return analyze(traced, step=query.step)
 
     def trace_and_totals(self, query: Query, most: int = MOST_TRACED) -> tuple[Trace, Mapping[int, Totals] | None]:
         """About the latest `most` launches and, if the query counts the whole run, its exact totals by variant."""

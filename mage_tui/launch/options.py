@@ -1,0 +1,19 @@
+"""What `run` is asked to record besides the kernels."""
+
+from dataclasses import dataclass
+
+from mage_tui.errors import MageError
+
+
+@dataclass(frozen=True)
+class Options:
+    ops: bool = False
+    """Survey every step."""
+    survey: bool = True
+    memory: bool = False
+    """Record the lines that hold memory, even if it neither grows nor runs out."""
+    items_per_step: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.ops and not self.survey:
+            raise MageError("--ops surveys every step, and --no-survey none.", "Choose one.")
