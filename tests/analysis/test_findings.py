@@ -30,7 +30,11 @@ UPLOAD = kernel("Memcpy HtoD (Pageable -> Device)", "memcpy", cost=Cost(None, 1e
 PINNED = kernel("Memcpy HtoD (Pinned -> Device)", "memcpy", cost=Cost(None, 1e7, "exact"))
 ALL_REDUCE = kernel("ncclDevKernel_AllReduce_Sum_f32_RING_LL", "communication", grid=(16, 1, 1))
 ADD, MUL, GELU = (
-    kernel(f"void at::native::vectorized_elementwise_kernel<4, at::native::{name}<float> >(int)", "library")
+    kernel(
+        f"void at::native::vectorized_elementwise_kernel<4, at::native::{name}<float> >(int)",
+        "library",
+        cost=moving(0.9, MS),
+    )
     for name in ("CUDAFunctor_add", "MulFunctor", "GeluFunctor")
 )
 

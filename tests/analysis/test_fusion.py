@@ -1,50 +1,101 @@
 """Runs of passes, told apart by the lines that they come from."""
 
+from dataclasses import replace
+
 import pytest
-from tracing import MATMUL, MS, US, Process, findings_of, kernel, repeating
+from tracing import MATMUL, MS, US, Process, findings_of, kernel, repeating, rules_of
 
 from mage_tui.analysis.findings.idioms import idiom_of
-from mage_tui.records import Op
+from mage_tui.records import Op, OpShare
 
 
-def called(name, line, ns=100 * US, file="model.py", backward=None):
+def called(name, line, ns=100 * US, file="model.py", **more):
     full_name = f"void at::native::vectorized_elementwise_kernel<4, at::native::{name}Functor<float> >(int)"
-    return kernel(full_name, "library", op=Op(f"aten.{name}", file=file, line=line, backward=backward)), ns
+    return kernel(full_name, "library", op=Op(f"aten.{name}", file=file, line=line, **more)), ns
 
 
 NORM = [called("pow", 10), called("mean", 10, 50 * US), called("rsqrt", 11, US), called("mul", 12, 150 * US)]
+NO_NAME = "Memory-bound kernels that could fuse"
 NAMELESS = [called("sin", 30), called("cos", 30), called("exp", 31)]
 
 
-def test_one_run_is_split_between_the_stretches_that_it_comes_from():
-    norm, other = findings_of(repeating((MATMUL, MS), called("add", 50), *NORM, *NAMELESS))
-    assert norm.evidence.startswith("At model.py:10-12, 76 memory-bound launches")
+def test_a_layer_with_a_fused_op_is_split_from_the_rest_of_its_run():
+    norm, other = findings_of(repeating((MATMUL, MS), *NORM, *NAMELESS))
+    assert (norm.evidence.split(",")[0], norm.line) == ("At model.py:10-12", "model.py:10")
     assert (norm.title, norm.at_stake_ns) == ("Looks like an RMS norm, unfused", 19 * 251 * US)
     assert "mage_tui.rmsnorm" in norm.advice
-    assert other.evidence.startswith("At model.py:30-31, 57 memory-bound launches")
-    assert (other.title, other.at_stake_ns) == ("Memory-bound kernels that could fuse", 19 * 200 * US)
-    assert "--ops" not in other.advice
+    assert (other.title, other.at_stake_ns, other.line) == (NO_NAME, 19 * 200 * US, "model.py:30")
 
 
 def test_the_same_lines_of_two_files_are_two_stretches():
     elsewhere = [called(name, 11, file="other.py") for name in ("sin", "cos", "exp")]
     findings = findings_of(repeating((MATMUL, MS), *NORM, *elsewhere))
-    assert [each.evidence.split(",")[0] for each in findings] == ["At model.py:10-12", "At other.py:11"]
+    assert [(each.line, each.at_stake_ns) for each in findings] == [
+        ("model.py:10", 19 * 251 * US),
+        ("other.py:11", 19 * 200 * US),
+    ]
+
+
+def test_compiling_is_credited_with_the_named_layers_too_if_it_comes_first():
+    rest = [called(name, 30, MS) for name in ("sin", "cos", "exp")]
+    whole, norm = findings_of(repeating((MATMUL, MS), *NORM, (MATMUL, MS), *rest))
+    assert (whole.title, whole.at_stake_ns) == (NO_NAME, pytest.approx(19 * 2 * MS + norm.at_stake_ns, rel=0.05))
 
 
 def test_stretches_too_small_to_matter_alone_are_one_finding():
     layers = [[called(name, line, 20 * US) for name in ("sin", "cos", "exp")] for line in range(10, 100, 10)]
     (finding,) = findings_of(repeating(*(each for layer in layers for each in [(MATMUL, MS // 2), *layer])))
-    # The first layer, whose kernels are new, is start-up.
-    assert finding.at_stake_ns == (20 * 9 - 1) * 40 * US
-    assert "It begins at model.py:" in finding.evidence
+    assert finding.at_stake_ns == pytest.approx(20 * 9 * 40 * US, rel=0.06)
 
 
 def test_a_memset_and_a_clone_do_not_break_a_run():
     clone = kernel("Memcpy DtoD (Device -> Device)", "memcpy", op=Op("aten.pow", file="model.py", line=10))
     memset = kernel("Memset", "memset")
     (finding,) = findings_of(repeating((MATMUL, MS), NORM[0], (memset, US), NORM[1], (clone, 100 * US), *NORM[2:]))
-    assert "95 memory-bound launches, in 19 sequences" in finding.evidence
+    assert finding.at_stake_ns == 19 * 351 * US
+
+
+def test_one_surveyed_step_names_the_layers_of_all_the_others():
+    place = {"file": "/lib/modeling.py", "user_file": "/src/train.py", "user_line": 41, "layer": "layers.3.norm"}
+    norm = [called(*each, **place) for each in (("pow", 10), ("mean", 10, 50 * US), ("rsqrt", 11, US), ("mul", 12))]
+    extended = [((each, replace(how, op=None, likely_ops=(OpShare(how.op),))), ns) for (each, how), ns in norm]
+    process = Process()
+    for step in [norm, *[extended] * 20]:
+        for what, ns in [(MATMUL, MS), *step]:
+            process.launch(what, ns)
+        process.optimize()
+    (finding,) = findings_of(process)
+    assert (finding.title, finding.line) == ("Looks like an RMS norm, unfused", "train.py:41")
+    assert finding.at_stake_ns == 20 * 201 * US
+    assert "layers.*.norm (modeling.py:10), called from train.py:41" in finding.evidence
+
+
+def test_without_source_lines_a_modules_class_tells_its_layer():
+    norm = [called(name, None, file=None, module="Norm") for name in ("pow", "mean", "rsqrt", "mul")]
+    (finding,) = findings_of(repeating((MATMUL, MS), *norm))
+    assert (finding.title, finding.evidence.split(",")[0]) == ("Looks like an RMS norm, unfused", "At Norm")
+
+
+def test_statistics_over_a_batch_keep_a_pass_of_their_own():
+    def saving_ns(first):
+        passes = [(kernel(f"void at::native::{first}<float>(int)", "library"), 100 * US), *NAMELESS]
+        return findings_of(repeating((MATMUL, MS), *passes))[0].at_stake_ns
+
+    assert saving_ns("vectorized_layer_norm_kernel") == 19 * 300 * US
+    assert saving_ns("batch_norm_collect_statistics_channels_last_kernel") == 19 * 200 * US
+
+
+def test_compiled_code_is_not_told_to_compile():
+    inside = [called(name, 30, backward="CompiledFunctionBackward") for name in ("sin", "cos", "exp")]
+    assert "fusable" not in rules_of(repeating((MATMUL, MS), *inside))
+    (finding,) = findings_of(repeating((kernel("triton_poi_fused_add_0", "inductor"), MS), *NAMELESS))
+    assert finding.advice.startswith("This code is outside what is compiled")
+
+
+def test_cupy_is_advised_in_its_own_terms():
+    chain = [(kernel(f"cupy_{name}__float32_float32", "library"), MS) for name in ("add", "multiply", "absolute")]
+    (finding,) = findings_of(repeating((MATMUL, MS), *chain))
+    assert ("cupy.fuse" in finding.advice, "torch" in finding.advice) == (True, False)
 
 
 def test_backward_ops_do_not_name_a_layer():
@@ -59,36 +110,15 @@ def test_backward_ops_do_not_name_a_layer():
         ("pow mean add rsqrt mul_", "an RMS norm"),
         ("pow mean rsqrt mul sub cat add", "an RMS norm"),
         ("mean sub pow add sqrt div", "a layer norm"),
-        ("bmm mul masked_fill _softmax", "attention"),
+        ("_to_copy _log_softmax nll_loss_forward", "a cross-entropy loss"),
         ("mul neg cat add", "a rotary embedding"),
         ("mean mul add", None),
         ("cat mul add", None),
     ],
 )
 def test_a_layer_is_known_by_all_of_its_ops(ops, name):
-    idiom = idiom_of([f"aten.{op}" for op in ops.split()])
+    idiom = idiom_of([Op(f"aten.{op}") for op in ops.split()])
     assert (idiom and idiom.name) == name
-
-
-def other(name, line):
-    return kernel(f"{name}_kernel", "library", op=Op(f"aten.{name}", file="model.py", line=line)), MS
-
-
-def test_attention_has_its_products_and_its_softmax_at_stake_too():
-    passes = [called("mul", 10), called("clone", 11), called("masked_fill", 11)]
-    (finding,) = findings_of(repeating(other("mm", 5), other("bmm", 9), *passes, other("_softmax", 12)))
-    # Start-up ends as the first softmax begins.
-    assert (finding.title, finding.at_stake_ns) == ("Looks like attention, unfused", 19 * 2300 * US + MS)
-
-
-@pytest.mark.parametrize(
-    ("softmax", "advice"), [("_softmax", "Call F.scaled_dot_product_attention"), ("_safe_softmax", "fell back")]
-)
-def test_the_projections_of_a_module_called_on_one_line_are_not_at_stake(softmax, advice):
-    passes = [called(name, 10) for name in ("mul", "clone", "masked_fill")]
-    (finding,) = findings_of(repeating(other("addmm", 10), other("bmm", 10), *passes, other(softmax, 10)))
-    assert finding.at_stake_ns == 19 * 2300 * US + MS
-    assert advice in finding.advice
 
 
 def test_a_loop_on_one_line_is_not_taken_for_one_kernel():

@@ -4,10 +4,11 @@ from dataclasses import replace
 import pytest
 from tracing import H100, MATMUL, MS, US, Process, findings_of, kernel, moving, multiplying, repeating, rules_of
 
-from mage_tui.records import Cost, Device, Op, Strided
+from mage_tui.records import Argument, Cost, Device, Op, Source, Strided
 
 SGEMM = "sm80_xmma_gemm_f32f32_f32f32_f32_nn_n_tilesize128x128x8_stage3_warpsize2x2x1_ffma_aligna4_alignc4_execute"
 TF32_GEMM = "sm90_xmma_gemm_f32f32_tf32f32_f32_nn_n_tilesize128x128x32_warpgroupsize1x1x1_execute_segment_k_off"
+BATCH_NORM = "void at::native::batch_norm_backward_kernel<c10::BFloat16, float>(int)"
 ONE_BLOCK_AN_SM = {"block": (384, 1, 1), "registers": 168, "shared_bytes": 213_188}
 
 
@@ -19,16 +20,21 @@ def strided(share, of_the_bytes=0.5):
 @pytest.mark.parametrize(
     ("what", "rule", "stake_share", "evidence"),
     [
-        (kernel("slow", cost=moving(0.2, MS)), "below-roof", 0.8, "670 GB/s, 20% of the DRAM peak"),
-        (kernel("slow", cost=multiplying(0.1, MS)), "below-roof", 0.9, "10% of the bf16 tensor peak"),
-        (kernel("spills", cost=moving(0.2, MS), spills=300, registers=255), "spills", 0.8, "300 words"),
+        (kernel("slow", cost=moving(0.2, MS)), "below-roof", 1 - 0.2 / 0.9, "670 GB/s, 20% of the DRAM peak"),
+        (kernel("slow", cost=multiplying(0.1, MS)), "below-roof", 1 - 0.1 / 0.6375, "10% of the bf16 tensor peak"),
+        (kernel("spills", cost=moving(0.2, MS), spills=300, registers=255), "spills", 1 - 0.2 / 0.9, "300 words"),
         (kernel("few", cost=moving(0.05, MS), grid=(4, 2, 1)), "small-grid", 124 / 132, "124 of the GPU's 132 SMs"),
         (kernel("few", "library", grid=(33, 1, 1)), "small-grid", 0.75, "A grid of 33"),
         (kernel("tail", grid=(136, 1, 1), **ONE_BLOCK_AN_SM), "last-wave", 1 - 136 / 264, "last of 2 waves has 4"),
         (kernel("columns", cost=strided(0.1)), "strided", 3.5 / 4.5, "x_ptr lie 4.10 kB apart"),
         (kernel("both", cost=strided(0.1), spills=300), "strided", 3.5 / 4.5, "x_ptr"),
-        (kernel("worse", cost=moving(0.1, MS), grid=(400, 1, 1), **ONE_BLOCK_AN_SM), "below-roof", 0.9, "10%"),
-        (kernel("ieee", cost=multiplying(0.7, MS, "fp32")), "f32-matmul", 1 - 67 / 494.5, "494 TFLOP/s"),
+        (
+            kernel("worse", cost=moving(0.1, MS), grid=(400, 1, 1), **ONE_BLOCK_AN_SM),
+            "below-roof",
+            1 - 0.1 / 0.9,
+            "10%",
+        ),
+        (kernel("ieee", cost=multiplying(0.6, MS, "fp32")), "f32-matmul", 1 - 67 / 494.5, "494 TFLOP/s"),
         (kernel(SGEMM, "library"), "f32-matmul", 1 - 67 / 494.5, "Its name"),
         (kernel("ampere_sgemm_128x64_nn", "library"), "f32-matmul", 1 - 67 / 494.5, "Its name"),
     ],
@@ -40,10 +46,42 @@ def test_one_cause_gives_one_finding(what, rule, stake_share, evidence):
     assert evidence in finding.evidence
 
 
+def called(name, op, share, shape):
+    arguments = (Argument("self", "bf16", shape),)
+    return kernel(name, "library", cost=multiplying(share, MS), op=Op(f"aten.{op}", arguments))
+
+
+@pytest.mark.parametrize(
+    ("what", "advice"),
+    [
+        (called("cutlass_gemm_align1", "mm", 0.1, (4096, 50257)), "Pad the size 50257"),
+        (called("fmha_cutlassF", "_scaled_dot_product_efficient_attention", 0.1, (4, 8, 64, 64)), "is_causal=True"),
+    ],
+)
+def test_a_librarys_kernel_gets_advice_that_its_caller_can_follow(what, advice):
+    (finding,) = findings_of(repeating((what, MS)))
+    assert (finding.rule, advice in finding.advice) == ("below-roof", True)
+
+
+def test_ones_own_matmul_is_sent_to_tune_with_its_block_sizes():
+    own, variant = kernel("gated", cost=multiplying(0.3, MS), constexprs=(("BM", "64"), ("EVEN", "True")))
+    own = replace(own, source=Source("/src/my kernel.py", 9, "tl.dot"))
+    (finding,) = findings_of(repeating(((own, variant), MS)))
+    assert finding.advice.endswith("mage-tui tune TASK 'my kernel.py' --set BM=32,64,128,256")
+    assert finding.line == "my kernel.py:9"
+
+
 WELL_TUNED = {
     "cuBLAS": kernel(MATMUL[0].name, "library", cost=multiplying(0.6, MS), grid=(2, 66, 1), **ONE_BLOCK_AN_SM),
     "cuBLAS on 128 SMs, without a cost": kernel(MATMUL[0].name, "library", grid=(2, 64, 1), **ONE_BLOCK_AN_SM),
     "flash attention": kernel("attention", cost=multiplying(0.35, MS), spills=40, grid=(2048, 1, 1)),
+    "a Triton matmul close to cuBLAS": kernel("matmul", cost=multiplying(0.5, MS)),
+    "batch norm, with a block for each channel": kernel(BATCH_NORM, "library", cost=moving(0.4, MS), grid=(64, 1, 1)),
+    "the last wave of a library's kernel": kernel(MATMUL[0].name, "library", grid=(136, 1, 1), **ONE_BLOCK_AN_SM),
+    "cuDNN's attention": called(
+        "cudnn_sdpa_bprop", "_scaled_dot_product_cudnn_attention_backward", 0.1, (4, 8, 64, 64)
+    ),
+    "a convolution of RGB images": called("cutlass_fprop", "convolution", 0.05, (8, 3, 224, 224)),
     "a copy": kernel("copy", cost=moving(0.85, MS)),
     "a persistent kernel": kernel("persistent", cost=multiplying(0.5, MS), grid=(132, 1, 1), **ONE_BLOCK_AN_SM),
     "a last wave that is mostly full": kernel("tail", grid=(240, 1, 1), **ONE_BLOCK_AN_SM),
@@ -111,7 +149,7 @@ def test_library_f32_matmuls_are_one_finding_with_their_place():
 def test_only_the_slow_shapes_of_a_kernel_are_at_stake():
     fast, slow = kernel("add", cost=moving(0.9, MS)), kernel("add", cost=moving(0.1, MS))
     (finding,) = findings_of(repeating((fast, MS), (slow, MS)))
-    assert finding.at_stake_ns == pytest.approx(18 * MS)
+    assert finding.at_stake_ns == pytest.approx(20 * MS * (1 - 0.1 / 0.9))
 
 
 def test_one_rule_does_not_flood_the_list():

@@ -2,20 +2,17 @@
 
 import math
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from mage_tui import text
-from mage_tui.analysis.roofline.placement import DRAM
-from mage_tui.records import Device, Kernel, Roofs, Variant, clocks
-from mage_tui.snapshot import Row
+from mage_tui.analysis.findings.kernel_advice import MAX_AUTOTUNE, library_advice, precision_advice, tuning_advice
+from mage_tui.analysis.findings.precision import tensor_types
+from mage_tui.analysis.findings.suspect import Suspect
+from mage_tui.analysis.roofline.attainable import DRAM, attainable_ns
 from mage_tui.snapshot.estimate_marks import AT_MOST, roof_mark
 
 GOOD_SHARE = 0.6
 """Of the roof. Whatever is odd about a kernel that reaches this does it little harm."""
-POOR_MEMORY_SHARE = 0.4
-POOR_COMPUTE_SHARE = 0.25
 LEAST_SPILLS = 32
 LEAST_WASTED_SHARE = 1 / 3
 MOST_LAST_WAVE = 0.25
@@ -23,49 +20,6 @@ MOST_FULL_WAVES = 3
 
 _ON_ORDINARY_CORES = re.compile(r"sgemm|f32f32_f32f32.*ffma")
 _NOT_PLAIN_F32 = re.compile(r"tf32|tensorop|half|f16|fp16|bfloat|double", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Suspect:
-    kernel: Kernel
-    variant: Variant
-    row: Row
-    roofs: Roofs | None
-    device: Device
-    runs_alone: Callable[[], bool]
-    """Whether other streams mostly leave the GPU to it."""
-
-    @property
-    def mean_ns(self) -> float:
-        return self.row.total_ns / self.row.calls
-
-    @property
-    def is_timed(self) -> bool:
-        clock = clocks.traits(self.kernel.clock)
-        return clock.on_gpu and self.mean_ns >= clock.least_trusted_ns
-
-    @property
-    def is_editable(self) -> bool:
-        return self.kernel.kind == "triton"
-
-    @property
-    def speed(self) -> str:
-        """A sentence to add, or nothing."""
-        if self.row.roof_share is None:
-            return f" A call takes {text.duration(self.mean_ns)}." if self.is_timed else ""
-        share = text.percent(self.row.roof_share, 0)
-        if roof_mark(self.row) == AT_MOST:
-            share = f"most {share}"
-        if self.variant.cost.is_shared:
-            return f" A call takes {text.duration(self.mean_ns)}; its op is at {share} of the {self.row.roof} peak."
-        return f" A call takes {text.duration(self.mean_ns)}, at {share} of the {self.row.roof} peak."
-
-    def saving(self, share: float) -> float | None:
-        """Returns that share of the kernel's time, capped at what reaching peak would save."""
-        if not self.is_timed:
-            return None
-        win_back_ns = self.row.win_back_ns
-        return min(share * self.row.total_ns, math.inf if win_back_ns is None else win_back_ns)
 
 
 class Cause(NamedTuple):
@@ -95,7 +49,7 @@ def cause_of(suspect: Suspect) -> Cause | None:
 
 def _off_tensor_cores(suspect: Suspect) -> Cause | None:
     cost, name, roofs = suspect.variant.cost, suspect.kernel.full_name, suspect.roofs
-    is_library, types = suspect.kernel.kind == "library", _tensor_types(suspect)
+    is_library, types = suspect.kernel.kind == "library", tensor_types(roofs, suspect.device)
     if not types or (is_library and _NOT_PLAIN_F32.search(name)):
         return None
     # AMD's matrix cores take f32 too, at a lower rate.
@@ -124,35 +78,11 @@ def _off_tensor_cores(suspect: Suspect) -> Cause | None:
         unit = f"{types[0]} tensor"
         evidence += f" Their peak is {text.flop_rate(rates['fp32'])}, against {text.flop_rate(rates[unit])} for {unit}."
         if suspect.is_timed:
-            best_ns = max(suspect.mean_ns * rates["fp32"] / rates[unit], memory_ns)
+            floor_ns = attainable_ns(suspect.kernel, cost.bytes or 0, cost.matmul_flops or 0, unit, roofs)
+            best_ns = max(suspect.mean_ns * rates["fp32"] / rates[unit], floor_ns)
             saving_ns = max(suspect.mean_ns - best_ns, 0) * suspect.row.calls
     title = "f32 matmul" if is_amd else "f32 matmul without tensor cores"
-    return Cause("f32-matmul", title, evidence + suspect.speed, _precision_advice(suspect, types), saving_ns)
-
-
-def _tensor_types(suspect: Suspect) -> list[str]:
-    """The types that the GPU's tensor cores are known to take, most precise first. All that have any take fp16."""
-    capability = suspect.device.compute_capability
-    if suspect.roofs and suspect.roofs.compute:
-        return [each for each in ("tf32", "fp16", "bf16") if f"{each} tensor" in dict(suspect.roofs.compute)]
-    if (capability and capability < (7, 0)) or "GTX" in (suspect.device.name or ""):
-        return []
-    return ["tf32", "fp16", "bf16"] if capability and capability >= (8, 0) else ["fp16"]
-
-
-def _precision_advice(suspect: Suspect, types: list[str]) -> str:
-    if "tf32" in types:
-        switch = (
-            'Drop input_precision="ieee" (or allow_tf32=False) from tl.dot'
-            if suspect.is_editable
-            else 'Call torch.set_float32_matmul_precision("high")'
-        )
-        return f"{switch} to use TF32, or compute in bf16, if the result can tolerate 10 bits of mantissa or fewer."
-    if "bf16" in types:
-        return "Compute in fp16 or bf16, as torch.autocast does: this GPU gains little or nothing from TF32."
-    if suspect.is_editable:
-        return "Give tl.dot fp16 operands, if the result can tolerate 10 bits of mantissa and fp16's range."
-    return 'Compute in fp16, under torch.autocast("cuda", dtype=torch.float16). To train, add torch.amp.GradScaler.'
+    return Cause("f32-matmul", title, evidence + suspect.speed, precision_advice(suspect, types), saving_ns)
 
 
 def _strided(suspect: Suspect) -> Cause | None:
@@ -182,7 +112,7 @@ def _spills(suspect: Suspect) -> Cause | None:
     if variant.spills is None or variant.spills < LEAST_SPILLS:
         return None
     # Attention at its usual share spills a little and is none the worse.
-    if variant.spills < 4 * LEAST_SPILLS and (suspect.row.roof_share or 0) >= _poor_share(suspect):
+    if variant.spills < 4 * LEAST_SPILLS and not suspect.is_poor:
         return None
     evidence = f"Each thread keeps {text.count(variant.spills)} words in local memory"
     evidence += f", in addition to its {variant.registers} registers." if variant.registers else "."
@@ -190,9 +120,9 @@ def _spills(suspect: Suspect) -> Cause | None:
     advice = (
         f"Reduce register pressure: shrink the block sizes, raise num_warps{warps}, or loop over the long axis."
         if suspect.is_editable
-        else 'Let Inductor search for other block sizes: torch.compile(mode="max-autotune").'
+        else MAX_AUTOTUNE
     )
-    return Cause("spills", "Register spills", evidence + suspect.speed, advice, suspect.row.win_back_ns)
+    return Cause("spills", "Register spills", evidence + suspect.speed, advice, suspect.winnable_ns)
 
 
 def _small_grid(suspect: Suspect) -> Cause | None:
@@ -200,13 +130,13 @@ def _small_grid(suspect: Suspect) -> Cause | None:
     if not (grid and sm_count and suspect.is_timed) or (blocks := math.prod(grid)) > sm_count / 2:
         return None
     # torch.cuda._sleep is meant to do nothing.
-    if "spin_kernel" in suspect.kernel.full_name or not suspect.runs_alone():
+    if not suspect.is_users_own or "spin_kernel" in suspect.kernel.full_name or not suspect.runs_alone():
         return None
     evidence = f"A grid of {text.count(blocks)} leaves {sm_count - blocks} of the GPU's {sm_count} SMs idle."
     advice = (
         f"Launch at least {sm_count} programs: use smaller blocks, or split the inner loop across programs."
         if suspect.is_editable
-        else "Give it more rows at once, by batching calls, or run other work concurrently on a second stream."
+        else f"If it is your kernel, launch at least {sm_count} blocks, with less work in each."
     )
     saving_ns = suspect.saving(1 - blocks / sm_count)
     return Cause("small-grid", "Grid too small for the GPU", evidence + suspect.speed, advice, saving_ns)
@@ -214,7 +144,7 @@ def _small_grid(suspect: Suspect) -> Cause | None:
 
 def _last_wave(suspect: Suspect) -> Cause | None:
     occupancy, grid = suspect.row.occupancy, suspect.variant.grid
-    if not (occupancy and occupancy.waves and grid and suspect.is_timed):
+    if not (occupancy and occupancy.waves and grid and suspect.is_timed and suspect.is_users_own):
         return None
     full, rest = divmod(occupancy.waves, 1)
     if not (1 <= full <= MOST_FULL_WAVES and 0 < rest <= MOST_LAST_WAVE):
@@ -228,41 +158,14 @@ def _last_wave(suspect: Suspect) -> Cause | None:
         f"The GPU runs {text.count(at_once)} of its {text.count(blocks)} blocks at once, so the last of "
         f"{full + 1:.0f} waves has {text.count(blocks % at_once)} and is {text.percent(rest, 0)} full."
     )
-    advice = (
-        f"Choose block sizes that make the grid a multiple of {at_once}, or just under one, or far larger."
-        if suspect.is_editable
-        else f"Change the sizes so that its grid is at most {text.count(int(full) * at_once)}, or far larger."
-    )
+    advice = f"Choose block sizes that make the grid a multiple of {at_once}, or just under one, or far larger."
     saving_ns = suspect.saving(1 - occupancy.waves / (full + 1))
     return Cause("last-wave", "Nearly empty last wave", evidence + suspect.speed, advice, saving_ns)
 
 
-def _poor_share(suspect: Suspect) -> float:
-    is_streaming = suspect.row.roof == DRAM and not suspect.variant.cost.matmul_flops
-    return POOR_MEMORY_SHARE if is_streaming else POOR_COMPUTE_SHARE
-
-
-def _library_advice(variant: Variant) -> str:
-    name = variant.op.name if variant.op else ""
-    shapes = [each.shape for each in (variant.op.arguments if variant.op else ()) if each.shape]
-    if variant.cost.is_shared and not variant.cost.matmul_flops:
-        return "Each kernel reads the data again. Let torch.compile fuse the op, or write it as one kernel."
-    if not variant.cost.matmul_flops:
-        return "Keep its inputs contiguous and of one dtype, or let torch.compile generate a kernel for it."
-    if "attention" in name:
-        return "Try the other backends of torch.nn.attention.sdpa_kernel. Longer sequences and wider heads run faster."
-    if "conv" in name:
-        if odd := sorted({shape[1] for shape in shapes if len(shape) > 2 and shape[1] > 1 and shape[1] % 8}):
-            return f"Pad its {odd[0]} channels to a multiple of 8, as tensor cores require."
-        return "Set torch.backends.cudnn.benchmark, and keep its tensors channels_last."
-    if odd := sorted({side for shape in shapes for side in shape[-2:] if side > 1 and side % 8}):
-        return f"Pad the size{'s' * (len(odd) > 1)} {', '.join(map(str, odd))} to a multiple of 8, or better of 64."
-    return 'Batch small matmuls into a larger one, or let torch.compile(mode="max-autotune") look for a better kernel.'
-
-
 def _below_roof(suspect: Suspect) -> Cause | None:
     row, cost = suspect.row, suspect.variant.cost
-    if row.roof_share is None or row.roof_share >= _poor_share(suspect) or not suspect.runs_alone():
+    if row.roof_share is None or not suspect.is_poor or not suspect.runs_alone():
         return None
     rate = text.byte_rate(row.bytes_per_s) if row.roof == DRAM else text.flop_rate(row.flops_per_s)
     evidence = (
@@ -275,13 +178,16 @@ def _below_roof(suspect: Suspect) -> Cause | None:
             f"Its op launches several kernels, which together reach {rate}, "
             f"{text.percent(row.roof_share, 0)} of the {row.roof} peak."
         )
+    advice: str | None
     repeats = (cost.requested_bytes or 0) / cost.bytes if cost.bytes else 0
     if suspect.kernel.kind == "inductor":
-        advice = 'Let Inductor search for other block sizes: torch.compile(mode="max-autotune").'
+        advice = MAX_AUTOTUNE
+    elif not suspect.is_users_own:
+        advice = library_advice(suspect)
     elif not suspect.is_editable:
-        advice = _library_advice(suspect.variant)
+        advice = "If it is your kernel, have neighbouring threads access neighbouring addresses, 16 bytes at a time."
     elif cost.matmul_flops:
-        advice = "Autotune over larger tiles, num_warps and num_stages; 128×128×64 with 3 stages is a good start."
+        advice = tuning_advice(suspect)
     elif repeats >= 3:
         evidence += f" It requests each byte {repeats:.0f} times."
         advice = "Load each value once: keep it in the block across the loop, or reuse it more within one program."
@@ -289,7 +195,7 @@ def _below_roof(suspect: Suspect) -> Cause | None:
         evidence += f" Its {row.occupancy.limiter} allow {text.percent(row.occupancy.share, 0)} occupancy."
         advice = "Shrink the block sizes or num_stages, so that an SM holds more programs to hide memory latency."
     else:
-        advice = "Load 16 bytes or more per thread at once: try larger blocks or fewer warps, and check the PTX."
+        advice = f"Load 16 bytes or more per thread at once. {tuning_advice(suspect)}"
         if suspect.kernel.source and "atomic_" in suspect.kernel.source.text:
             advice = "Its atomics contend: reduce within a program first, or in a second kernel."
-    return Cause("below-roof", "Far below peak", evidence, advice, row.win_back_ns)
+    return Cause("below-roof", "Far below peak", evidence, advice, suspect.winnable_ns) if advice else None

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from mage_tui.analysis.findings.op_times import plain_name
+from mage_tui.records import Op
+
 
 class Idiom(NamedTuple):
     name: str
     needs: tuple[str, ...]
     """ATen's ops in the forward pass. Any one of the words of each will do."""
     advice: str
-    also_replaces: str = ""
-    """Ops that are no pass over memory, and that the one kernel does too."""
     ends_with: str = ""
     """An op that it needs counts only up to the last of these."""
 
@@ -24,22 +25,13 @@ def _call(ready_made: str) -> str:
     return f"Call {ready_made} instead, if it computes the same. Otherwise put torch.compile around it."
 
 
-_OF_ATTENTION = "bmm baddbmm _softmax _safe_softmax _softmax_backward_data native_dropout"
-
 # Each comes before those whose ops it also has.
 IDIOMS = (
     Idiom(
-        "attention",
-        ("bmm baddbmm", "_safe_softmax"),
-        "F.scaled_dot_product_attention fell back to its math backend. To see why, call it under "
-        "torch.nn.attention.sdpa_kernel with only a fused backend.",
-        _OF_ATTENTION,
-    ),
-    Idiom(
-        "attention",
-        ("bmm baddbmm", "_softmax"),
-        _call("F.scaled_dot_product_attention or mage_tui.flash_attention"),
-        _OF_ATTENTION,
+        "a cross-entropy loss",
+        ("_log_softmax log_softmax", "nll_loss_forward nll_loss"),
+        "Put torch.compile around the loss, with any cast of the logits, or use a fused linear cross-entropy such as "
+        "Liger's, which never stores the logits.",
     ),
     Idiom(
         "a layer norm",
@@ -54,12 +46,7 @@ IDIOMS = (
 )
 
 
-def plain_name(op: str) -> str:
-    """`mul` for `aten.mul_`."""
-    return op.removeprefix("aten.").removesuffix("_")
-
-
-def idiom_of(ops: Sequence[str]) -> Idiom | None:
+def idiom_of(ops: Sequence[Op]) -> Idiom | None:
     """`ops` are in the order of their lines."""
     names = list(map(plain_name, ops))
     return next((each for each in IDIOMS if each.is_in(names)), None)

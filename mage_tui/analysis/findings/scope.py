@@ -6,12 +6,17 @@ from functools import cached_property
 import numpy as np
 
 from mage_tui import text
+from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.aggregate.start_up import start_up_end_ns
+from mage_tui.analysis.findings.kernel_roles import Framework, framework_of
+from mage_tui.analysis.findings.op_times import OpTime, op_times, totals
+from mage_tui.analysis.findings.streams import Streams
 from mage_tui.analysis.launches.arrays import OPEN, Array, grouped
 from mage_tui.analysis.launches.intervals import Intervals, clipped, covered, length, without
 from mage_tui.analysis.steps.find_steps import Measured, is_missing_from
 from mage_tui.analysis.trace.window import Columns, Trace, by_variant, distinct, has_true_clock
-from mage_tui.snapshot import Gpu, Steps
+from mage_tui.records import Roofs
+from mage_tui.snapshot import Finding, Gpu, Steps
 
 EARLY_SHARE = 0.1
 EARLY_TRITON_SHARE = 0.02
@@ -22,6 +27,8 @@ LEAST_KERNEL_SHARE = 0.03
 """Of the GPU's busy time: a smaller saving is not worth reporting."""
 LEAST_GPU_SHARE = 0.1
 """Of the compute of the busiest: GPUs with less are only along for the ride."""
+HOST_PACED_NS = (3_000, 1_000_000)
+"""A shorter gap is usual between queued kernels, and a longer one is not the cost of calling one op."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +74,40 @@ class Scope:
     def summed_ns(self) -> int:
         return int(self.launches.duration[~self.launches.is_communication].sum())
 
+    @cached_property
+    def streams(self) -> Streams:
+        return Streams.of(self.trace, self.everything, self.launches)
+
+    @cached_property
+    def op_times(self) -> list[OpTime]:
+        """Returns the analysed time by op and kernel, with the short idle gaps before each."""
+        launches = self.launches
+        waits_ns = np.zeros(len(launches))
+        if self.has_true_clock and not self.trace.has_gaps:
+            before, after = launches.gaps(HOST_PACED_NS[0])
+            gaps_ns = launches.start[after] - launches.end[before]
+            waits_ns[after] = np.where(gaps_ns < HOST_PACED_NS[1], gaps_ns, 0)
+        return op_times(self.trace, launches, waits_ns)
+
+    @cached_property
+    def kernel_times(self) -> Array:
+        """Indexed by kernel id."""
+        return np.bincount(self.launches.kernel, self.launches.duration, max(self.trace.kernels, default=0) + 1)
+
+    @cached_property
+    def framework(self) -> Framework:
+        """The one whose own kernels take the most time, or else PyTorch."""
+        times = totals((framework_of(kernel), self.kernel_times[key]) for key, kernel in self.trace.kernels.items())
+        return next((name for name, time_ns in times.items() if name and time_ns), "pytorch")
+
+    @cached_property
+    def main_gpu(self) -> Gpu | None:
+        return self.gpu(self.launches.busiest_device())
+
+    @property
+    def roofs(self) -> Roofs | None:
+        return self.main_gpu.roofs if self.main_gpu else None
+
     def on_the_clock(self, kernel_ns: float) -> int:
         """Kernels that run side by side, on streams or GPUs, save less of the run than the sum of their times."""
         return round(kernel_ns * min(self.busy_ns / max(self.summed_ns, 1), 1.0))
@@ -79,6 +120,32 @@ class Scope:
 
     def name_at(self, launches: Columns, position: int) -> str:
         return self.trace.kernels[int(launches.kernel[position])].name
+
+    def gpu_time(self, kernel_ns: float) -> str:
+        """Formats a sum of kernels' times, per step where there are steps, with its share of all kernels' time."""
+        each = f"{text.duration(kernel_ns / self.steps.count)} per step" if self.steps else text.duration(kernel_ns)
+        return f"{each}: {text.percent(kernel_ns / max(self.summed_ns, 1), 0)} of GPU time"
+
+    def finding(
+        self,
+        rule: str,
+        title: str,
+        evidence: str,
+        advice: str,
+        saved_ns: float | None,
+        kernel_id: int,
+        line: str | None,
+        *,
+        variant_id: int | None = None,
+    ) -> Finding:
+        """Makes a finding that saves that much of kernels' time, and shows one launch of that kernel or variant."""
+        own = np.flatnonzero(
+            self.launches.kernel == kernel_id if variant_id is None else self.launches.variant == variant_id
+        )
+        start_ns, end_ns = int(self.launches.start[own[len(own) // 2]]), int(self.launches.end[own[len(own) // 2]])
+        saving_ns = None if saved_ns is None else self.on_the_clock(saved_ns)
+        name, window_ns = self.trace.kernels[kernel_id].name, (2 * start_ns - end_ns, 2 * end_ns - start_ns)
+        return Finding(rule, title, evidence, advice, saving_ns, name, row_key(kernel_id), window_ns, line)
 
     def share_of_time(self, time_ns: float) -> str:
         """Formats a time as a share of the analysed time."""

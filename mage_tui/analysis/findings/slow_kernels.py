@@ -8,10 +8,12 @@ import numpy as np
 
 from mage_tui import text
 from mage_tui.analysis.aggregate.accumulator import summarize
-from mage_tui.analysis.aggregate.grouping import Groups, row_key
+from mage_tui.analysis.aggregate.grouping import Groups
 from mage_tui.analysis.aggregate.rows import Table
-from mage_tui.analysis.findings.causes import Cause, Suspect, cause_of
+from mage_tui.analysis.findings.causes import Cause, cause_of
+from mage_tui.analysis.findings.op_times import place_of
 from mage_tui.analysis.findings.scope import Scope
+from mage_tui.analysis.findings.suspect import Suspect
 from mage_tui.analysis.launches.arrays import OPEN, Array, grouped
 from mage_tui.analysis.trace.window import distinct
 from mage_tui.records import Counters, Device, clocks
@@ -34,9 +36,9 @@ class _Case(NamedTuple):
     cause: Cause
 
 
-def kernel_findings(scope: Scope, fusable: set[int]) -> Iterator[Finding]:
-    """`fusable` are the kernels that another finding would do away with."""
-    wanted = (case for case in _cases(scope) if case.cause.rule != "below-roof" or case.kernel_id not in fusable)
+def kernel_findings(scope: Scope, replaced: set[int]) -> Iterator[Finding]:
+    """`replaced` are the kernels that another finding would do away with."""
+    wanted = (case for case in _cases(scope) if case.kernel_id not in replaced)
     groups = grouped(wanted, lambda case: (case.cause.rule, _subject(case)))
     groups = {key: cases for key, cases in groups.items() if _matters(scope, cases)}
     explained = {case.kernel_id for (rule, _), cases in groups.items() if rule != "below-roof" for case in cases}
@@ -47,24 +49,22 @@ def kernel_findings(scope: Scope, fusable: set[int]) -> Iterator[Finding]:
 
 def _subject(case: _Case) -> object:
     """What its finding is about: a setting, an op or a kernel."""
-    variant = case.suspect.variant
-    if case.cause.rule == ONE_FOR_ALL_KERNELS and not case.suspect.is_editable:
+    suspect = case.suspect
+    if case.cause.rule == ONE_FOR_ALL_KERNELS and not suspect.is_editable:
         return None
-    return (
-        variant.op.name if case.cause.rule == "below-roof" and variant.op and variant.cost.is_shared else case.kernel_id
-    )
+    is_of_op = case.cause.rule == "below-roof" and suspect.variant.cost.is_shared
+    return suspect.op.name if is_of_op and suspect.op else case.kernel_id
 
 
 def _suspected_variants(scope: Scope) -> Array:
     """Whether each is worth a row, which is too expensive to build for all."""
     launches, trace = scope.launches, scope.trace
-    kernel_times = np.bincount(launches.kernel, launches.duration)
     times, calls = np.bincount(launches.variant, launches.duration), np.bincount(launches.variant)
     suspected = []
     for variant_id in np.argsort(-times, kind="stable")[: np.count_nonzero(times)].tolist():
         kernel_id, kernel, _ = trace.variants[variant_id]
         clock = clocks.traits(kernel.clock)
-        is_significant = not clock.on_gpu or kernel_times[kernel_id] >= LEAST_SHARE * scope.summed_ns
+        is_significant = not clock.on_gpu or scope.kernel_times[kernel_id] >= LEAST_SHARE * scope.summed_ns
         is_long = times[variant_id] >= LEAST_CALL_NS * calls[variant_id] or not clock.on_gpu or clock.overhead_ns
         if is_significant and is_long and kernel.kind in ("triton", "inductor", "library"):
             suspected.append(variant_id)
@@ -86,7 +86,7 @@ def _cases(scope: Scope) -> Iterator[_Case]:
         gpu = scope.gpu(variant.device)
         roofs, device = (gpu.roofs, gpu.device) if gpu else (None, Device())
         runs_alone = functools.partial(lambda each: bool(alone()[each]), variant_id)
-        suspect = Suspect(kernel, variant, row, roofs, device, runs_alone)
+        suspect = Suspect(kernel, variant, row, roofs, device, runs_alone, scope.framework)
         if cause := cause_of(suspect):
             yield _Case(kernel_id, variant_id, suspect, cause)
 
@@ -130,11 +130,15 @@ def _matters(scope: Scope, cases: list[_Case]) -> bool:
 def _finding(scope: Scope, cases: list[_Case]) -> Finding:
     kernel_id, variant_id, suspect, cause = max(cases, key=lambda case: case.cause.saving_ns or 0)
     sentences = [cause.evidence]
-    if (op := suspect.variant.op) and op.file and op.line:
-        sentences.append(f"It is {op.name}, called at {op.file}:{op.line}.")
+    place = place_of(
+        (share.op, share.time * case.suspect.row.total_ns) for case in cases for share in case.suspect.variant.op_shares
+    )
+    if suspect.op and place.words:
+        sentences.append(f"It is {suspect.op.name}, in {place.words}.")
+    source = suspect.kernel.source if suspect.is_editable else None
     if len(others := {case.kernel_id for case in cases} - {kernel_id}):
         sentences.append(f"This covers {len(others) + 1} kernels.")
-    elif len(cases) > 1:
+    elif len(cases) > 1 and suspect.is_editable:
         sentences.append(f"That is the top one of {text.count(len(cases))} such variants.")
     if suspect.is_timed:
         total_ns, calls = (sum(getattr(case.suspect.row, name) for case in cases) for name in ("total_ns", "calls"))
@@ -143,20 +147,9 @@ def _finding(scope: Scope, cases: list[_Case]) -> Finding:
             f"{text.percent(total_ns / scope.summed_ns, 0)} of GPU time."
         )
     sentences += _measured(suspect.variant.counters)
-    launches = scope.launches
-    own = np.flatnonzero(launches.variant == variant_id)
-    start_ns, end_ns = int(launches.start[own[len(own) // 2]]), int(launches.end[own[len(own) // 2]])
-    saving_ns = _saving_ns(cases)
-    return Finding(
-        rule=cause.rule,
-        title=cause.title,
-        evidence=" ".join(sentences),
-        advice=cause.advice,
-        at_stake_ns=None if saving_ns is None else scope.on_the_clock(saving_ns),
-        kernel=suspect.kernel.name,
-        row_key=row_key(kernel_id),
-        window_ns=(2 * start_ns - end_ns, 2 * end_ns - start_ns),
-    )
+    line = text.source_line(source.file, source.line) if source else place.line
+    words = (cause.rule, cause.title, " ".join(sentences), cause.advice)
+    return scope.finding(*words, _saving_ns(cases), kernel_id, line, variant_id=variant_id)
 
 
 def _measured(counters: Counters | None) -> list[str]:

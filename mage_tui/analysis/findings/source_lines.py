@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mage_tui.analysis.findings.op_times import is_backward
 from mage_tui.analysis.launches.arrays import Array
 from mage_tui.analysis.trace.window import Trace
 from mage_tui.records import Op
@@ -12,30 +13,39 @@ MOST_LINES_APART = 3
 """Farther lines are taken for another function, such as the one that adds the residual before a norm."""
 
 
+def _site(op: Op | None) -> tuple[str, int] | None:
+    """Returns an op's file and line. Where those were not recorded, its module's class stands in, at line 0."""
+    if op and op.file and op.line:
+        return op.file, op.line
+    return (op.module, 0) if op and op.module else None
+
+
 class SourceSpan(NamedTuple):
     file: str
     first_line: int
     last_line: int
 
     def __str__(self) -> str:
-        return f"{self.file}:{self.first_line}" + f"-{self.last_line}" * (self.last_line > self.first_line)
+        lines = f":{self.first_line}" + f"-{self.last_line}" * (self.last_line > self.first_line)
+        return self.file.rpartition("/")[2] + lines if self.first_line else self.file
 
-    def has_near(self, op: Op | None) -> bool:
+    def has_near(self, op: Op) -> bool:
         """A layer's first or last line may make no pass, as where it is a matrix product."""
-        return op is not None and op.file == self.file and op.line in range(self.first_line - 1, self.last_line + 2)
+        site = _site(op)
+        return site is not None and site[0] == self.file and self.first_line - 1 <= site[1] <= self.last_line + 1
 
-    def forward_ops(self, trace: Trace) -> list[str]:
+    def forward_ops(self, trace: Trace) -> list[Op]:
         """Lists the forward ops by line, and within a line in order of first launch."""
         ops = (trace.variants[each][2].op for each in sorted(trace.variants))
-        near = [op for op in ops if op and not op.backward and self.has_near(op)]
-        return [op.name for op in sorted(near, key=lambda op: op.line or 0)]
+        return sorted(
+            (op for op in ops if op and self.has_near(op) and not is_backward(op)), key=lambda op: op.line or 0
+        )
 
 
 def source_spans(trace: Trace, variants: Array, runs: Array) -> tuple[list[SourceSpan], Array]:
     """Returns the spans, and each launch's index in them, or -1 if unknown. `runs` numbers the launches' sequences."""
     present, variant_of = np.unique(variants, return_inverse=True)
-    ops = [trace.variants[each][2].op for each in present.tolist()]
-    known = [(op.file, op.line) if op and op.file and op.line else None for op in ops]
+    known = [_site(trace.variants[each][2].op) for each in present.tolist()]
     lines = sorted(set(filter(None, known)))
     numbers: dict[tuple[str, int] | None, int] = {line: number for number, line in enumerate(lines)}
     line_of = np.array([numbers.get(each, -1) for each in known])[variant_of]

@@ -9,6 +9,7 @@ import numpy as np
 
 from mage_tui import text
 from mage_tui.analysis.aggregate.grouping import row_key
+from mage_tui.analysis.findings.op_times import Place, op_times, place_of_parts
 from mage_tui.analysis.findings.scope import Scope
 from mage_tui.analysis.launches.intervals import covered, length
 from mage_tui.analysis.names.short_names import is_all_to_all
@@ -30,6 +31,11 @@ CLEARLY_LONGER = 1.25
 LEAST_CLEAR_WAIT_SHARE = 0.05
 """Of the waiting rank's compute and exposed communication."""
 
+_PINNING_ELSEWHERE = {
+    "cupy": "Keep the data on the GPU, or in arrays from cupyx.empty_pinned, and copy on a second stream.",
+    "jax": "Keep the data on the GPU, or call jax.device_put on the next batch while this one computes.",
+}
+
 
 class _Copies(NamedTuple):
     calls: int
@@ -41,6 +47,7 @@ class _Copies(NamedTuple):
     kernel_id: int
     """The one with the most time."""
     window_ns: tuple[int, int]
+    place: Place
 
     @property
     def in_words(self) -> str:
@@ -53,8 +60,9 @@ class _Copies(NamedTuple):
 
     def finding(self, scope: Scope, rule: str, title: str, cause: str, advice: str) -> Finding:
         name, saving_ns = scope.trace.kernels[self.kernel_id].name, scope.on_the_clock(self.exposed_ns)
-        evidence = f"{self.in_words} {cause}"
-        return Finding(rule, title, evidence, advice, saving_ns, name, row_key(self.kernel_id), self.window_ns)
+        evidence = f"{self.in_words} {cause}{self.place.sentence('Most is at')}"
+        key = row_key(self.kernel_id)
+        return Finding(rule, title, evidence, advice, saving_ns, name, key, self.window_ns, self.place.line)
 
 
 def pageable_copies(scope: Scope) -> Iterator[Finding]:
@@ -67,6 +75,7 @@ def pageable_copies(scope: Scope) -> Iterator[Finding]:
         else "Keep the source in pinned memory (pin_memory=True, on the tensor or the DataLoader) and copy with "
         "non_blocking=True; on a second stream it also overlaps compute."
     )
+    advice = _PINNING_ELSEWHERE.get(scope.framework, advice)
     exposed = text.percent(copies.exposed_ns / copies.total_ns, 0)
     cause = f"The host waits for them, and for {exposed} of that time no kernel runs."
     yield copies.finding(scope, "pageable-copy", "Copies through pageable memory", cause, advice)
@@ -81,7 +90,8 @@ def exposed_copies(scope: Scope) -> Iterator[Finding]:
         return
     advice = "The memory is pinned already. Copy less: keep reused data on the GPU, or use a smaller dtype."
     if 2 * scope.launches.duration[scope.launches.is_compute].sum() >= copies.exposed_ns:
-        advice += " Or overlap them with kernels: non_blocking=True, on a second stream."
+        how = "non_blocking=True, on a second stream" if scope.framework == "pytorch" else "start them a step ahead"
+        advice += f" Or overlap them with kernels: {how}."
     cause = f"For {text.percent(copies.exposed_ns / copies.total_ns, 0)} of that time no kernel runs on their GPU."
     yield copies.finding(scope, "exposed-copy", "Copies that no kernel overlaps", cause, advice)
 
@@ -118,6 +128,7 @@ def _repeated_copies(scope: Scope, *memories: str) -> _Copies | None:
         exposed_ns,
         int(np.bincount(copies.kernel, copies.duration).argmax()),
         (2 * start_ns - end_ns, 2 * end_ns - start_ns),
+        place_of_parts(op_times(scope.trace, copies)),
     )
 
 
@@ -143,7 +154,7 @@ def _exposed_communication(scope: Scope, rank: Rank, *, is_only_rank: bool) -> F
     own = scope.launches.where(scope.launches.is_communication & (scope.launches.pid == rank.pid))
     kernel_id = int(np.bincount(own.kernel, own.duration).argmax())
     name = scope.trace.kernels[kernel_id].name
-    overlap, send_less = _remedies(name)
+    overlap, send_less = _remedies(name, scope.framework)
     advice = f"Overlap it: {overlap}. Or send less: {send_less}."
     free_compute_ns = rank.compute_ns - (rank.communication_ns - rank.exposed_ns)
     if free_compute_ns < rank.exposed_ns:
@@ -153,17 +164,20 @@ def _exposed_communication(scope: Scope, rank: Rank, *, is_only_rank: bool) -> F
     if is_only_rank:
         advice += " One rank cannot tell transfer from waiting for a slower peer: record or import all ranks together."
     title = "Communication that no compute overlaps"
-    return Finding("exposed-communication", title, evidence, advice, rank.exposed_ns, name, row_key(kernel_id))
+    line = place_of_parts(op_times(scope.trace, own)).line
+    return Finding(
+        "exposed-communication", title, evidence, advice, rank.exposed_ns, name, row_key(kernel_id), line=line
+    )
 
 
-def _remedies(kernel_name: str) -> tuple[str, str]:
+def _remedies(kernel_name: str, framework: str) -> tuple[str, str]:
     """How to overlap this kernel's kind of communication, and how to send less of it."""
     if is_all_to_all(kernel_name):
         return (
             "split the batch in two, so that one half computes while the other's tokens are sent",
             "keep expert parallelism within a node, send a smaller dtype, and balance the experts' load",
         )
-    if "ccl" not in kernel_name:
+    if "ccl" not in kernel_name or framework != "pytorch":
         return (
             "split the batch in two, or fuse the collective with the preceding matmul",
             "use fewer tensor-parallel ranks, and more replicas or pipeline stages",

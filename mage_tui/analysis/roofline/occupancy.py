@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from mage_tui.records import Device, Dim3, Variant
 from mage_tui.snapshot import Occupancy
 
-_WARP_THREADS = 32
+WARP_THREADS = 32
 _MOST_BLOCK_THREADS = 1024
 _MOST_THREAD_REGISTERS = 256
 # An SM's 65,536 registers are split between its four schedulers, and handed to warps in units.
@@ -63,11 +63,11 @@ def _occupancy(
     sm = SM_LIMITS.get(capability) if capability else None
     if sm is None or not 0 < threads <= _MOST_BLOCK_THREADS or registers > _MOST_THREAD_REGISTERS:
         return None
-    warps = math.ceil(threads / _WARP_THREADS)
+    warps = math.ceil(threads / WARP_THREADS)
     # Of equal limits the first is named, so that a resource is blamed only where less of it could help.
     blocks: dict[Literal["warps", "blocks", "registers", "shared memory"], int]
     blocks = {"warps": sm.warps // warps, "blocks": sm.blocks}
-    if warp_registers := _round_up(registers * _WARP_THREADS, _REGISTER_UNIT):
+    if warp_registers := _round_up(registers * WARP_THREADS, _REGISTER_UNIT):
         blocks["registers"] = _SCHEDULER_REGISTERS // warp_registers * _SCHEDULERS // warps
     if block_bytes := _round_up(shared_bytes + sm.reserved_shared_bytes, sm.shared_unit):
         blocks["shared memory"] = sm.shared_kib * 1024 // block_bytes

@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mage_tui import text
+from mage_tui.analysis.roofline.attainable import DRAM
 from mage_tui.devices.peaks import bound_of
 from mage_tui.records import Bound, Cost, Kernel, Rates, Roofs, Variant, clocks
 from mage_tui.snapshot.estimate_marks import LOWEST_ROOF
 
-DRAM = "DRAM"
 LATENCY_FLOOR_NS = 2_000
 """A kernel that does next to nothing takes a microsecond, and about as long again to get its first bytes from DRAM."""
 NEAR_THE_ROOF = 0.5

@@ -1,0 +1,70 @@
+"""What to do about a single slow kernel, by who can change it."""
+
+import shlex
+
+from mage_tui.analysis.findings.kernel_roles import PASSES, role_of
+from mage_tui.analysis.findings.op_times import shapes_of
+from mage_tui.analysis.findings.precision import autocast_advice
+from mage_tui.analysis.findings.suspect import Suspect
+from mage_tui.analysis.roofline.attainable import is_attention
+
+_TF32_SWITCHES = {
+    "triton": 'Drop input_precision="ieee" (or allow_tf32=False) from tl.dot',
+    "pytorch": 'Call torch.set_float32_matmul_precision("high")',
+    "jax": 'Set jax_default_matmul_precision to "tensorfloat32"',
+    "cupy": "Set CUPY_TF32=1",
+}
+MAX_AUTOTUNE = 'If it is not on yet, torch.compile(mode="max-autotune") lets Inductor search for other block sizes.'
+
+
+def precision_advice(suspect: Suspect, types: list[str]) -> str:
+    if not suspect.is_editable and suspect.framework != "pytorch":
+        switch = _TF32_SWITCHES[suspect.framework] + " to use TF32, or compute" if "tf32" in types else "Compute"
+        return f"{switch} in fp16, if the result can tolerate 10 bits of mantissa."
+    if "tf32" in types:
+        switch = _TF32_SWITCHES["triton" if suspect.is_editable else "pytorch"]
+        return f"{switch} to use TF32, or compute in bf16, if the result can tolerate 10 bits of mantissa or fewer."
+    if "bf16" in types:
+        return "Compute in fp16 or bf16, as torch.autocast does: this GPU gains little or nothing from TF32."
+    if suspect.is_editable:
+        return "Give tl.dot fp16 operands, if the result can tolerate 10 bits of mantissa and fp16's range."
+    return autocast_advice(types)
+
+
+def library_advice(suspect: Suspect) -> str | None:
+    """Returns None where nothing that the user controls is known to help."""
+    cost, op = suspect.variant.cost, suspect.op
+    name, shapes = (op.name, shapes_of(op)) if op else ("", [])
+    if is_attention(suspect.kernel) and "efficient" in name:
+        return (
+            "A mask or fp32 rules out FlashAttention, so the slower memory-efficient backend runs. Compute in 16 "
+            "bits, and replace the mask by is_causal=True, by packed sequences, or by flex_attention."
+        )
+    if "attention" in name or suspect.framework != "pytorch":
+        return None
+    if not cost.matmul_flops:
+        if suspect.kernel.name.endswith((" strided", " cast", " unrolled")):
+            return "Keep its inputs contiguous and of one dtype, or let torch.compile generate a kernel for it."
+        return "Let torch.compile generate a kernel for it." if role_of(suspect.kernel) in PASSES else None
+    if "conv" in name:
+        # An image's own channels are given, and cuDNN pads them.
+        odd = sorted({shape[1] for shape in shapes if len(shape) > 2 and shape[1] > 4 and shape[1] % 8})
+        return f"Pad its {odd[0]} channels to a multiple of 8, as tensor cores require." if odd else None
+    if odd := sorted({side for shape in shapes for side in shape[-2:] if side > 8 and side % 8}):
+        return f"Pad the size{'s' * (len(odd) > 1)} {', '.join(map(str, odd))} to a multiple of 8, or better of 64."
+    return None
+
+
+def tuning_advice(suspect: Suspect) -> str:
+    """Names the kernel's block sizes, with half, twice and four times the value that each has."""
+    sizes = [(name, int(value)) for name, value in suspect.variant.constexprs if _is_block_size(value)]
+    options = "".join(f" --set {name}={size // 2},{size},{2 * size},{4 * size}" for name, size in sizes[:3])
+    file = suspect.kernel.source.file.rpartition("/")[2] if suspect.kernel.source else "FILE"
+    return (
+        "Search its block sizes, num_warps and num_stages. With those as constants of its file, and a TASK that has "
+        f"a reference: mage-tui tune TASK {shlex.quote(file)}{options}"
+    )
+
+
+def _is_block_size(value: str) -> bool:
+    return value in ("32", "64", "128", "256", "512", "1024", "2048", "4096")
