@@ -8,12 +8,14 @@ import fcntl
 import itertools
 import json
 import os
+import signal
 import statistics
 import sys
 import time
 
 FIXED, TINY = "--fixed" in sys.argv, "--tiny" in sys.argv
 DEVICE = "cpu" if TINY else "cuda"
+LONGEST_S = 45
 
 
 def take_gpu():
@@ -25,6 +27,8 @@ def take_gpu():
         torch.manual_seed(0)
     if path := os.environ.get("BENCHMARK_GPU_LOCK"):
         fcntl.flock(os.open(path, os.O_RDONLY), fcntl.LOCK_EX)
+        # A job that hangs must not hold the others up.
+        signal.alarm(LONGEST_S)
 
 
 class Meter:
