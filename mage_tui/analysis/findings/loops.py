@@ -53,31 +53,35 @@ def python_loops(scope: Scope) -> Explained:
 
 
 def _over_tensors(scope: Scope) -> Iterator[tuple[Finding, list[OpTime]]]:
-    """Parameters are told from activations by their shapes: there are several, and both vectors and matrices."""
+    """Yields a finding for the optimizer's loops, and one for the program's own."""
     if scope.steps is None:
         return
     outside = (part for part in scope.op_times if not (part.op.module or part.op.layer or is_backward(part.op)))
-    for parts in grouped(outside, lambda part: (part.op.file, part.op.line, part.op.phase == "optimizer")).values():
-        body = [part for part in parts if role_of(part.kernel) in PASSES]
-        calls = totals((part.op.name, part.calls / scope.steps.count) for part in body)
-        passes = sum(count >= LEAST_TENSORS for count in calls.values())
-        shapes = {shape for part in body for shape in shapes_of(part.op)[:1] if shape}
-        is_optimizer = parts[0].op.phase == "optimizer"
-        is_parameters = len(shapes) >= LEAST_SHAPES and len({len(shape) == 1 for shape in shapes}) == 2
-        # A loop that reads each result back waits for that, which is a synchronisation's finding.
-        reads_back = (
-            sum(part.calls for part in parts if "DtoH" in part.kernel.name) >= LEAST_TENSORS * scope.steps.count
-        )
-        if not passes or reads_back or not (is_optimizer or is_parameters):
-            continue
+    lines = grouped(outside, lambda part: (part.op.file, part.op.line, part.op.phase == "optimizer"))
+    looped = [part for parts in lines.values() if _is_over_parameters(parts, scope.steps.count) for part in parts]
+    passes = (part for part in looped if role_of(part.kernel) in PASSES)
+    for is_optimizer, body in grouped(passes, lambda part: part.op.phase == "optimizer").items():
         left_ns = _batched_ns(scope, body)
         if is_optimizer:
             title, advice = "The optimizer updates one tensor at a time", fusing_advice(scope)
-            left_ns *= min(FUSED_PASSES / passes, 1)
+            left_ns *= min(FUSED_PASSES / len({(part.op.name, part.op.line) for part in body}), 1)
         else:
             title = "Python loop over parameters"
             advice = "Handle all the tensors in one call, with the torch._foreach_* ops, such as _foreach_lerp_."
         yield _finding(scope, title, "A loop over tensors makes", advice, body, left_ns, 1.0), body
+
+
+def _is_over_parameters(line: list[OpTime], steps: int) -> bool:
+    """Parameters are told from activations by their shapes: there are several, and both vectors and matrices."""
+    passes = [part for part in line if role_of(part.kernel) in PASSES]
+    if max(totals((part.op.name, part.calls) for part in passes).values(), default=0) < LEAST_TENSORS * steps:
+        return False
+    # A loop that reads each result back waits for that, which is a synchronisation's finding.
+    if sum(part.calls for part in line if "DtoH" in part.kernel.name) >= LEAST_TENSORS * steps:
+        return False
+    shapes = {shape for part in passes for shape in shapes_of(part.op)[:1] if shape}
+    is_mixed = len(shapes) >= LEAST_SHAPES and len({len(shape) == 1 for shape in shapes}) == 2
+    return is_mixed or line[0].op.phase == "optimizer"
 
 
 def _over_modules(scope: Scope) -> Iterator[tuple[Finding, list[OpTime]]]:
