@@ -37,7 +37,9 @@ def random(shape, scale):
 
 
 # Autotuning would take most of the job's time, and reserving most of the GPU some more.
-os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
+os.environ["XLA_FLAGS"] = (
+    os.environ.get("XLA_FLAGS", "") + " --xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false"
+)
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 generator = np.random.default_rng(0)
 blocks = [{name: random(shape, 0.02) for name, shape in SHAPES.items()} for _ in range(2)]
