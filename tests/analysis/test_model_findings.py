@@ -188,6 +188,12 @@ def test_a_loop_over_experts_costs_its_small_kernels_and_the_waits_for_them():
     assert "16 iterations in blocks.*.experts" in finding.evidence
 
 
+def test_the_gradients_of_a_loops_slices_go_with_the_loop():
+    gate, expert = product(20 * US, layer="moe.gate"), product(20 * US, layer="moe", line=12)
+    gradient = elementwise("fill", MS, layer="moe", line=12, backward="SelectBackward0", phase="backward")
+    assert found(gate, *[expert, gradient] * 8)["python-loop"].at_stake_ns == pytest.approx(7 * MS)
+
+
 def test_layers_that_feed_each_other_and_large_experts_are_left_alone():
     assert found(*listed("layers"), host_ns=50 * US) == {}
     assert found(*[product(MS, layer=f"experts.{index}") for index in range(16)]) == {}
@@ -265,6 +271,11 @@ def test_time_of_unknown_cost_is_said_to_be_so():
     assert ("--backend ncu --kernel loop_add_fusion_3" in finding.advice, "torch" in finding.advice) == (True, False)
     assert found(library("loop_add_fusion_3", MS, cost=Cost()), product(2 * MS)) == {}
     assert found(library("my_transpose", MS, cost=Cost()), product(2 * MS))["unknown-cost"].kernel == "my_transpose"
+
+
+def test_an_amd_gpu_is_not_sent_to_ncu():
+    findings = found(library("my_transpose", MS, cost=Cost()), device=Device(name="AMD Instinct MI250X"))
+    assert "ncu" not in findings["unknown-cost"].advice
 
 
 def test_xla_gets_no_pytorch_advice():

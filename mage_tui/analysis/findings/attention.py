@@ -20,7 +20,7 @@ FUSED_SHARE = 0.5
 """Of the products' time. A fused kernel does the same arithmetic, but neither writes nor reads the scores."""
 
 _COMPILED_SOFTMAX = re.compile(r"triton_(?:per|red)_.*(?<!_log)_softmax")
-_BATCHED = ("bmm", "baddbmm")
+_BATCHED = ("bmm", "baddbmm", "matmul", "einsum")
 
 
 def unfused_attention(scope: Scope) -> Explained:

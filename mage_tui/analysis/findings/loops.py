@@ -35,6 +35,7 @@ FUSED_PASSES = 3
 
 _MEMBER = re.compile(r"^(.*?(?:experts|heads|tables|embeddings|embs|emb_l|bags|branches|towers))\.(\d+)(?![^.])")
 """A list of modules with such a name runs them side by side, whereas other lists hold layers that feed each other."""
+_SLICING = re.compile(r"(?:Select|Slice|Index|IndexSelect)Backward")
 _BATCHABLE = re.compile(r"(?:add|b|badd)?b?mm|linear|matmul|_?embedding(?:_bag)?|index_select|_?scaled_dot_product\w+")
 
 
@@ -107,7 +108,10 @@ def _over_modules(scope: Scope) -> Iterator[tuple[Finding, list[OpTime]]]:
                 "F.scaled_dot_product_attention). Otherwise capture the loop in a CUDA graph."
             )
         subject = f"A loop of about {iterations:.0f} iterations in {name} makes"
-        yield _finding(scope, title, subject, advice, body, _batched_ns(scope, body), 1 - 1 / iterations), body
+        # The gradient of each iteration's slice is written out, and added up, at the size of the whole tensor.
+        slicing = [part for part in body if is_backward(part.op) and _SLICING.match(part.op.backward or "")]
+        left_ns = _batched_ns(scope, body) - _batched_ns(scope, slicing)
+        yield _finding(scope, title, subject, advice, body, left_ns, 1 - 1 / iterations), body
 
 
 def _listed_modules(layers: dict[str, list[OpTime]]) -> Iterator[tuple[str, float, list[OpTime]]]:

@@ -41,7 +41,8 @@ def dense_embeddings(scope: Scope) -> Iterator[Finding]:
     gradients = [part for part in scope.op_times if is_backward(part.op) and "embedding" in part.op.name]
     if not (scope.steps and scope.roofs and lookups and gradients):
         return
-    weights = {(part.op.layer, part.op.line, shapes_of(part.op)[-1]) for part in forward if part.op.cost.matmul_flops}
+    products = (part for part in forward if part.op.cost.matmul_flops and len(shapes_of(part.op)[-1]) != 3)
+    weights = {(part.op.layer, part.op.line, shapes_of(part.op)[-1]) for part in products}
     # A table that is also the output layer has a dense gradient anyway.
     tied = {tuple(sorted(shape)) for _, _, shape in weights}
     lookups = [part for part in lookups if tuple(sorted(shapes_of(part.op)[0])) not in tied]

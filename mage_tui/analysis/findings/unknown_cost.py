@@ -22,6 +22,8 @@ LEAST_OWN_SHARE = 0.25
 """A kernel of the user's own with this share of the time is worth measuring, whatever else was found."""
 MUCH_IDLE_SHARE = 0.1
 
+_OF_AMD = re.compile(r"Cijk_|__amd_rocclr|aiter|rccl|rocprim")
+"""A trace may lack its GPU's name."""
 _XLA_ADVICE = (
     ' XLA has fused what it can. For attention, pass implementation="cudnn" to jax.nn.dot_product_attention if the '
     "GPU and the dtype allow it."
@@ -65,6 +67,9 @@ def _is_unknown(kernel: Kernel, variant: Variant) -> bool:
 
 
 def _advice(scope: Scope, kernel: Kernel) -> str:
+    name = scope.main_gpu.device.name if scope.main_gpu else None
+    if (name or "").startswith("AMD") or any(_OF_AMD.search(each.full_name) for each in scope.trace.kernels.values()):
+        return "Measure its traffic and stalls with rocprof-compute."
     if kernel.kind == "triton":
         return "Declare its FLOPs and bytes with launch_metadata, or measure them with mage-tui run --backend ncu."
     symbol = re.split(r"[< ]", kernel.name)[0]
