@@ -17,6 +17,7 @@ from mage_tui.records import (
     Variant,
 )
 from mage_tui.snapshot import Analysis, Detail, Gpu, HistoryEntry, Output, Query, Row, Snapshot, Timeline, VariantDetail
+from mage_tui.snapshot.step import TreeNode
 
 SESSION = SessionInfo(
     "a1b2c3",
@@ -202,6 +203,9 @@ class FakeView:
 
     def timeline(self, query, span_ns, columns):
         return Timeline(0, 1, (0, 1), note="Nothing was launched in the time chosen.")
+
+    def tree(self, query, by):
+        return TreeNode(by, "all", "root", 0, 0)
 
     def listings(self, variant):
         return ()

@@ -62,14 +62,12 @@ async def test_without_findings_it_claims_no_more_than_that(start):
         assert view.queries == [Query()]
 
 
-async def test_a_live_run_is_analysed_only_while_that_shows_and_once_more_at_its_end(start):
+async def test_a_live_run_is_analysed_only_while_the_overview_shows_and_once_more_at_its_end(start):
     view = ExplainedView()
     async with start(view, poll_interval_s=0.1) as user:
-        await user.waits_for_polls(view)
-        assert not view.analysis_queries
         await user.press("5")
         await user.until(lambda: len(view.analysis_queries) >= 2)
-        for leave, come_back in (("2", "5"), ("T", "escape"), ("p", "p")):
+        for leave, come_back in (("T", "escape"), ("p", "p")):
             await user.press(leave)
             await user.waits_for_polls(view)
             reads = len(view.analysis_queries)
@@ -135,9 +133,9 @@ async def test_rows_do_not_outlive_their_query(start):
         assert "matmul_kernel" not in user.screen
 
 
-async def test_steps_show_in_their_pane_and_the_header(start):
+async def test_steps_show_in_their_pane_and_the_bar(start):
     async with start(ExplainedView().end(), size=(160, 44)) as user:
-        await user.sees("step 10.0 ms (25% idle)")
+        await user.sees("GPU busy 75%", "idle 25%", "step 10.2 ms")
         await user.press("6")
         await user.sees("median 10.0 ms  mean 10.2 ms  idle 2.55 ms (25%)", "18 steps after 2 of warm-up", "14.2 ms")
         assert user.line_with("40.50").split("elementwise<add>")[1].split()[:4] == ["40.50", "240", "µs", "2.4%"]

@@ -140,7 +140,7 @@ def test_a_file_from_windows_means_the_same(tmp_path):
 def test_every_binding_can_be_rebound_and_every_hint_names_its_own_key(make_app):
     source = "".join(path.read_text() for path in Path(mage_tui.ui.__file__).parent.rglob("*.py"))
     known, app = rebindable(), make_app()
-    fixed = {"app.repaint", "app.quit_anywhere", "pane.8", "prompt.cancel", "palette.first", "palette.last"}
+    fixed = {"app.repaint", "app.quit_anywhere", "pane.m", "prompt.cancel", "palette.first", "palette.last"}
     assert set(re.findall(r'\bid="(\w+\.\w+)"', source)) - fixed == known.keys()
     for name, usual in re.findall(r"""key_for\(["']([\w.]+)["'], ["'](.+?)["']\)""", source):
         shown = [app.get_key_display(Binding(key, "")) for key in known[name].key.split(",")]

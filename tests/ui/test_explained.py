@@ -22,7 +22,7 @@ def header_of(user):
 
 
 async def test_the_signature_columns_show_at_80_and_the_rates_come_next(start):
-    async with start(ExplainedView()) as user:
+    async with start(ExplainedView(rows=tuple(replace(item, op=None) for item in ROWS))) as user:
         assert header_of(user) == ["name", "share", "total", "roof", "bound", "winback"]
         assert user.line_with("transpose_scale").split()[-4:-1] == ["memory", "1.14", "s"]
         await user.pilot.resize_terminal(100, 24)
@@ -77,7 +77,7 @@ async def test_fix_first_says_when_it_has_nothing_to_go_by(start):
 
 async def test_op_columns(start):
     async with start(ExplainedView().end(), size=(140, 24), columns=("source", "op", "caller", "best")) as user:
-        assert user.line_with("nvjet").split()[2:7] == ["formula", "aten::mm", "blocks.3.mlp.up", "69.8", "µs"]
+        assert user.line_with("nvjet").split()[2:7] == ["formula", "mm", "blocks.3.mlp.up", "69.8", "µs"]
 
 
 async def test_a_prediction_says_so_and_changes_the_columns(start):
@@ -111,7 +111,7 @@ async def test_only_the_card_and_the_step_carry_over_to_the_history(start):
 
 async def test_only_the_roofs_in_use_are_drawn_and_the_kernels_own_is_stressed(start):
     measured = replace(ROOFS, origin="measured", l2_bytes_per_s=8e12)
-    async with start(ExplainedView(gpus=(replace(gpu(), roofs=measured),)).end(), size=(120, 30)) as user:
+    async with start(ExplainedView(gpus=(replace(gpu(), roofs=measured),)).end(), size=(120, 32)) as user:
         await user.press("3", "z")
         await user.sees("measured peaks", "L2 8.00 TB/s", "DRAM 3.35 TB/s", "69% of the bf16 tensor peak")
         assert not any(label in user.screen for label in ("fp64", "fp8", "tf32"))

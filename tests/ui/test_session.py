@@ -82,7 +82,7 @@ async def test_footer_keys_can_be_clicked_and_help_lists_the_keys(start):
     async with start(FakeView().end(), size=(140, 40)) as user:
         assert "pause" not in user.lines[-1]
         await user.click("help")
-        await user.sees("Group by name, variant or kind", "Next variant")
+        await user.sees("Group the table or the tree", "Next variant")
         await user.press("end")
         await user.sees("Read the history again")
         await user.press("escape")

@@ -3,6 +3,7 @@
 import pytest
 from ui.explained import ExplainedView
 from ui.fakes import FakeView
+from ui.surveyed import GROWING, SurveyedView
 from ui.user import User
 
 pytestmark = pytest.mark.slow
@@ -22,12 +23,18 @@ EXPLAINED_SCENES = {
     "timeline": (SMALL, "dark", ["5", "enter"], "░ 2.40 ms ░"),
     "code_light": (SMALL, "light", ["enter", "l", "j"], "2 from line 44"),
 }
+SURVEYED_SCENES = {
+    "step": (SMALL, "dark", [], "full in 40 steps"),
+    "tree": (SMALL, "dark", ["8", "enter"], "▸model"),
+    "memory_light": (SMALL, "light", ["m"], "step 20"),
+}
 
 
 def compare(snap_compare, make_app, size, theme, keys, landmark, view=FakeView):
     async def arrive(pilot):
         user = User(pilot)
         await user.waits_for_data()
+        await user.until(lambda: pilot.app.screen.poller.analysis_now)
         for key in keys:
             await user.press(key)
             await user.waits_for_data()
@@ -44,6 +51,11 @@ def test_scene(snap_compare, make_app, scene):
 @pytest.mark.parametrize("scene", EXPLAINED_SCENES)
 def test_explained_scene(snap_compare, make_app, scene):
     assert compare(snap_compare, make_app, *EXPLAINED_SCENES[scene], view=lambda: ExplainedView().end())
+
+
+@pytest.mark.parametrize("scene", SURVEYED_SCENES)
+def test_surveyed_scene(snap_compare, make_app, scene):
+    assert compare(snap_compare, make_app, *SURVEYED_SCENES[scene], view=lambda: SurveyedView(GROWING).end())
 
 
 def test_ascii(snap_compare, make_app, monkeypatch):

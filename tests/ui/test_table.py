@@ -16,7 +16,7 @@ MANY = with_shares(*(row(f"kernel_{at}", 5000 - at) for at in range(5000)))
 async def test_shows_figures_labels_and_marks(start):
     async with start(FakeView(), size=(140, 40)) as user:
         assert user.line_with("matmul_kernel").split()[1] == "39.5%"
-        assert "96,000   24.0 s   250 µs   compute   325 µs" in user.line_with("matmul_kernel")
+        assert "96,000    24.0 s   250 µs   compute   325 µs" in user.line_with("matmul_kernel")
         assert "32×32*" in user.line_with("matmul_kernel")
         assert "tuning only" in user.line_with("elementwise<fill>")
         await user.sees(

@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 from textual.events import MouseScrollUp
-from ui.explained import ANALYSIS, EXTENT_NS, FIRST_NS, MS, ExplainedView
+from ui.explained import EXTENT_NS, FIRST_NS, MS, ExplainedView
 from ui.fakes import FakeView
 
 from mage_tui.snapshot import Query
@@ -16,8 +16,9 @@ def timeline(start):
     @asynccontextmanager
     async def run(view, *keys, **options):
         async with start(view, **options) as user:
-            await user.press("T")
-            await user.sees("in view")
+            await user.sees("step 10.2 ms")
+            await user.press("T", "0")
+            await user.sees("200 ms in view")
             await user.press(*keys)
             await user.waits_for_data()
             yield user
@@ -30,7 +31,7 @@ async def test_zooms_at_the_cursor_pans_and_stops_at_the_ends(timeline):
     async with timeline(view, *"++++") as user:
         await user.sees("12.5 ms in view", "stream 21", "├forward", "░ 2.40 ms ░", "busy 70%")
         start_ns, end_ns = view.spans[-1]
-        assert start_ns < sum(ANALYSIS.steps.window_ns) / 2 < end_ns
+        assert start_ns < sum(EXTENT_NS) / 2 < end_ns
         await user.press("L", "L")
         await user.until(lambda: view.spans[-1] == (start_ns + 6_250_000, end_ns + 6_250_000))
         await user.press("g", "H")
@@ -101,10 +102,10 @@ async def test_a_marked_window_filters_every_pane(timeline):
     async with timeline(view, "m", *"l" * 12) as user:
         await user.sees("marked")
         await user.press("w")
-        await user.sees("report --from 1.108 --to 1.148", "40.0 ms in view")
+        await user.sees("report --from 1.098 --to 1.139", "41.0 ms in view")
         await user.press("escape")
         await user.sees("in the window", "Long idle gaps")
-        assert view.queries[-1] == view.analysis_queries[-1] == Query(window_ns=(1108 * MS, 1148 * MS))
+        assert view.queries[-1] == view.analysis_queries[-1] == Query(window_ns=(1098 * MS, 1139 * MS))
 
 
 async def test_the_wheel_zooms_at_the_pointer_and_a_click_points(timeline):

@@ -46,7 +46,9 @@ def _first_lower_pane(snapshot: Snapshot | None, explained: bool) -> str:
 class OverviewScreen(PolledScreen):
     BINDINGS: ClassVar[list[BindingType]] = [
         Binding("escape", "back", "Back", tooltip="Leave the zoom, clear the filter, or go back", id="session.back"),
-        Binding("enter", "details", "Details", tooltip="Details of the kernel, or go down the tree", id="session.details"),
+        Binding(
+            "enter", "details", "Details", tooltip="Details of the kernel, or go down the tree", id="session.details"
+        ),
         Binding("right", "tree(1)", "Down a level of the tree", False, id="tree.down"),
         Binding("left,backspace", "tree(-1)", "Up a level of the tree", False, id="tree.up"),
         Binding("m", "pane(9)", "Go to the memory pane", False, id="pane.m"),

@@ -15,7 +15,7 @@ from mage_tui.ui.widgets.canvas import Canvas, key_hints
 
 _IDLE = "░"
 _LEAST_SHARE = 0.002
-_WIDTH_FOR_TWO_LINES = 170
+_WIDTH_FOR_TWO_LINES = 180
 _LEAST_SCREEN_HEIGHT = 20
 """A lower screen has only the bar."""
 
@@ -64,8 +64,8 @@ def _with_share(part: Part, whole_ns: float) -> str:
     return f"{part.name} {with_mark(text.percent(part.time_ns / whole_ns, 0), part.mark)}"
 
 
-def _with_time(part: Part) -> str:
-    return f"{part.name} {with_mark(text.duration(part.time_ns), part.mark)}"
+def _in_full(part: Part, whole_ns: float) -> str:
+    return f"{_with_share(part, whole_ns)} ({with_mark(text.duration(part.time_ns), part.mark)})"
 
 
 def _bar(parts: list[Part], whole_ns: float, width: int) -> tuple[Line, list[Part]]:
@@ -75,12 +75,15 @@ def _bar(parts: list[Part], whole_ns: float, width: int) -> tuple[Line, list[Par
     for part, cells in zip(parts, apportion([part.time_ns for part in parts], width, least=1), strict=True):
         share = _with_share(part, whole_ns)
         room = cells - (4 if part.symbol == _IDLE else 1)
-        label = next((each for each in (share + part.remark, share, part.name) if len(each) <= room), "")
+        labels = _in_full(part, whole_ns) + part.remark, share + part.remark, share, part.name
+        label = next((each for each in labels if len(each) <= room), "")
         if not label.startswith(share):
             unlabelled.append(part)
         if part.symbol == _IDLE:
             line.append(((f" {label} " if label else "").center(cells, _IDLE), part.style))
         else:
+            # The space parts it from a symbol before it, where there are no colours to do that.
+            label = " " * (0 < len(label) < room) + label
             line += box(label or part.symbol, cells, part.style) if cells > 1 else [_chip(part)]
     return line, unlabelled
 
@@ -89,14 +92,13 @@ def _chip(part: Part) -> tuple[str, str]:
     return part.symbol, part.style if part.symbol == _IDLE else f"{part.style} reverse"
 
 
-def _legend(parts: list[Part], unlabelled: list[Part], whole_ns: float, width: int) -> Line:
-    """Gives every part's time, or where that is too long, the shares that the bar lacks."""
-    times = joined(([_chip(part), (f" {_with_time(part)}", "muted")] for part in parts), blank(2))
-    if width_of(times) <= width:
-        return times
-    shares: list[Line] = [[_chip(part), (f" {_with_share(part, whole_ns)}", "muted")] for part in unlabelled]
-    roomy = joined(shares, blank(2))
-    return roomy if width_of(roomy) <= width else elide(joined(shares, blank(1)), width)
+def _legend(parts: list[Part], whole_ns: float, width: int) -> Line:
+    forms = ((_in_full, 2), (_with_share, 2), (_with_share, 1))
+    lines = [
+        joined(([_chip(part), (f" {words(part, whole_ns)}", "muted")] for part in parts), blank(gap))
+        for words, gap in forms
+    ]
+    return next((line for line in lines if width_of(line) <= width), elide(lines[-1], width))
 
 
 def _figures(analysis: Analysis, steps: Steps, width: int) -> Line:
@@ -127,8 +129,9 @@ def _step_lines(analysis: Analysis, steps: Steps, width: int) -> list[Line]:
         return [figures]
     bar, unlabelled = _bar(parts, steps.mean_ns, width)
     if width < _WIDTH_FOR_TWO_LINES and len(parts) > 2:
-        return [bar, _legend(parts, unlabelled, steps.mean_ns, width), figures]
-    legend = _legend(parts, unlabelled, steps.mean_ns, width - width_of(figures) - 4)
+        # Where the bar names every part, the legend has them all, so that the height holds still.
+        return [bar, _legend(unlabelled or parts, steps.mean_ns, width), figures]
+    legend = _legend(unlabelled, steps.mean_ns, width - width_of(figures) - 4)
     return [bar, spread(figures, legend, width)]
 
 

@@ -183,7 +183,7 @@ class TreePane(Table[Path]):
         node = path[-1]
         hints = [(key_for("session.details", "enter"), "down" if node.children else "details")]
         hints += [(key_for("tree.up", "←"), "up")] if len(path) > 2 or self._is_open(path) else []
-        legend: Line = [(f"{ROUGH} extended from surveyed steps", "muted"), blank(2)] if node.is_extended else []
+        legend: Line = [(f"{ROUGH} estimate", "muted"), blank(2)] if node.is_extended else []
         right = [blank(2), *legend, *key_hints(*hints)]
         trail = tail(" / ".join(map(_label, path[1:])), max(1, width - width_of(right) - 2))
         return [spread(elide([("▸ ", "accent"), (trail, "muted")], width), right, width)]

@@ -121,7 +121,7 @@ def on_screen(column: KernelColumn) -> Column[Row]:
     return plain
 
 
-NAME = Column[Row]("name", 22, _name, lambda row: row.name.casefold(), numeric=False, stretch=22, elastic=True)
+NAME = Column[Row]("name", 21, _name, lambda row: row.name.casefold(), numeric=False, stretch=22, elastic=True)
 SCREEN_COLUMNS = {key: on_screen(column) for key, column in COLUMNS.items()}
 
 
