@@ -39,7 +39,8 @@ def library(name, ns, op=None, *shapes, cost=None, grid=(65536, 1, 1), block=(12
     cost = cost or moving(0.9, ns)
     arguments = tuple(Argument("self", "bf16", shape) for shape in shapes)
     shares = (OpShare(Op(f"aten.{op}", arguments, file="model.py", line=line, cost=cost, **place)),) if op else ()
-    return kernel(name, "library", cost=cost, likely_ops=shares, grid=grid, block=block), ns
+    # Variants that differ only in their likely ops are equal, so `code` keeps them apart.
+    return kernel(name, "library", cost=cost, likely_ops=shares, grid=grid, block=block, code=repr(shares)), ns
 
 
 def elementwise(name, ns, *shapes, dtype="c10::BFloat16", op=None, **more):
