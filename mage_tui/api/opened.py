@@ -13,7 +13,9 @@ from mage_tui.api.sessions import OpenSession
 from mage_tui.errors import MageError, NotFound
 from mage_tui.records import KernelMetric, SessionInfo
 from mage_tui.report.session_facts import reservations, window_of
-from mage_tui.snapshot import Detail, Finding, Grouping, Process, Query, Row, Snapshot, Steps
+from mage_tui.snapshot import Detail, Finding, Grouping, OpGrouping, Process, Query, Row, Snapshot, Steps
+from mage_tui.snapshot.memory import Memory
+from mage_tui.snapshot.step import IdleTime, TreeNode
 
 if TYPE_CHECKING:
     from mage_tui.api.export import Exported, ExportFormat
@@ -96,6 +98,20 @@ class Session:
         """`range` names the ranges that are the steps. Otherwise they are found, if anything repeats."""
         self._reader.check_ranges(query := replace(self._query, step=range))
         return self._reader.analysis(query).steps
+
+    def tree(self, by: OpGrouping = "layer") -> TreeNode:
+        """The GPU time by layer, phase, op or line, down through ops to kernels."""
+        if by not in get_args(OpGrouping):
+            raise MageError(f"There is no tree by {by!r}.", f"Choose from: {', '.join(get_args(OpGrouping))}.")
+        return self._reader.tree(self._query, by)
+
+    def idle(self) -> tuple[IdleTime, ...]:
+        """Why the GPU waited, by cause and line, longest first."""
+        return self._reader.analysis(self._query).idle
+
+    def memory(self) -> Memory | None:
+        """What PyTorch's allocator held."""
+        return self._reader.analysis(self._query).memory
 
     def notes(self) -> list[str]:
         """What you must know to trust the metrics."""

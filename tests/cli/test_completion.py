@@ -60,7 +60,7 @@ def test_tab_completes_in_a_real_shell(cli, history, shell):
     ("line", "expected"),
     [
         ("c", ["check", "compare", "capture", "config", "completion"]),
-        ("profile --no", ["--no-tui"]),
+        ("profile --no", ["--no-tui", "--no-survey"]),
         ("run train.py --no", ["<file>"]),
         ("run --name x -m mod --no", ["<file>"]),
         ("run --attach-to b", ["baseline"]),

@@ -53,8 +53,18 @@ def test_our_own_backticks_mark_code():
 def test_it_is_short_and_has_the_figures_and_findings(report, tmp_path):
     markdown, expected = report("compiled_model", "--format", "markdown"), json_report(tmp_path, "compiled_model")
     titles, *rows = cells(markdown)
-    assert titles == ["Kernel", "Share", "Calls", "Total", "Median", "% of peak", "Bound", "Saving"]
-    assert [(row[0][:30], row[2]) for row in rows] == [
+    assert [each for each in titles if each != "Layer"] == [
+        "Kernel",
+        "Op",
+        "Share",
+        "Calls",
+        "Total",
+        "Median",
+        "% of peak",
+        "Bound",
+        "Saving",
+    ]
+    assert [(row[0][:30], row[titles.index("Calls")]) for row in rows] == [
         (k["name"][:30], f"{k['calls']:,}") for k in expected["kernels"][:15]
     ]
     assert f"… {len(expected['kernels']) - 15} more" in markdown

@@ -39,6 +39,9 @@ class Page:
         script = "return [...document.querySelectorAll(arguments[0])].filter(e => e.checkVisibility())"
         return self.browser.execute_script(f"{script}.map(e => e.textContent)", selector)
 
+    def column(self, rows, title):
+        return self.texts(f"{rows} td:nth-child({self.texts('#table thead th').index(title) + 1})")
+
     def names(self):
         return self.texts("#table .name")
 
@@ -75,7 +78,7 @@ def test_it_has_the_figures_and_findings_of_the_json_report(page, tmp_path):
     page.open("three_mistakes")
     expected = json_report(tmp_path, "three_mistakes")
     assert page.names() == [each["name"] for each in expected["kernels"]]
-    assert page.texts(".main td:nth-child(3)") == [f"{each['calls']:,}" for each in expected["kernels"]]
+    assert page.column(".main", "Calls") == [f"{each['calls']:,}" for each in expected["kernels"]]
     assert page.texts(".findings h3 span") == [each["title"] for each in expected["findings"]] != []
     assert page.texts(".findings p:first-of-type") == [each["evidence"] for each in expected["findings"]]
 
@@ -147,7 +150,7 @@ def test_the_roofline_and_the_table_follow_each_other(page):
     assert page.readout()[0] == "vector_add"
     assert page.texts(".variant") == []
     page.click("#readout a")
-    assert page.texts("tbody.chosen .variant td:nth-child(3)") == ["2,501", "2,501"]
+    assert page.column("tbody.chosen .variant", "Calls") == ["2,501", "2,501"]
 
     page.click("#k0 .main td")
     assert [each.split("\n")[0].split()[0] for each in page.texts(".point.chosen")] == ["matmul"] * 3

@@ -130,4 +130,4 @@ def _back_ends(old: Profile, new: Profile) -> Iterator[Caution]:
     if one.clock and other.clock and one.clock != other.clock:
         yield Caution("back end", f"The backends differ: the clock was {one.clock}, and is now {other.clock}.")
     if one.provenance and other.provenance and one.provenance.ops != other.provenance.ops:
-        yield Caution("--ops", "Only one of the runs had --ops, which slows the host and so idles the GPU more.")
+        yield Caution("--ops", "Only one of the runs had --ops, which slows the host in every step.")
