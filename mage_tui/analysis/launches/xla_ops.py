@@ -87,7 +87,8 @@ class _ThunkRanges:
     def recorded(self, runs: Array) -> list[int]:
         """Returns a function's thunks in order. A graph is recorded in an early run, and again if its buffers move."""
         tried = (*runs[:RUNS_TRIED], *runs[-RUNS_TRIED:])
-        return list(max((dict.fromkeys(self.inside(run)["name"].tolist()) for run in tried), key=len))
+        found: list[list[int]] = [list(dict.fromkeys(self.inside(run)["name"].tolist())) for run in tried]
+        return max(found, key=len)
 
 
 def _owners(

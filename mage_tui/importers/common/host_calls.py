@@ -1,16 +1,14 @@
 """Finds what the host did behind each launch: the call that made it, and the ops that were running."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from mage_tui.analysis.launches.arrays import Array, run_starts
+from mage_tui.analysis.launches.arrays import Array
 from mage_tui.costs.recorded.ops import BACKWARD
 from mage_tui.costs.recorded.schemas import schema_of
+from mage_tui.importers.common.nesting import NONE, Nest, groups, or_else
 from mage_tui.importers.common.parsed_profile import Capture, Numbered
-
-NONE = -1
 
 
 class Behind(NamedTuple):
@@ -24,6 +22,8 @@ class Behind(NamedTuple):
     """A position in `Host.op_of_call`, or NONE."""
     backward: Array
     """The number of the RecordedOp that is the autograd node, or NONE."""
+    op_time: Array
+    """When the op began, or else `time`."""
 
 
 class Host:
@@ -44,7 +44,7 @@ class Host:
         names: Numbered[str] = Numbered()
         self._formulas = np.array([names[op.name] if schema_of(op.name) else NONE for op in capture.ops], np.int32)
         self._is_node = np.array([op.name.startswith(BACKWARD) for op in capture.ops], bool)
-        self._nests: dict[int, _Nest] = {}
+        self._nests: dict[int, _Ops] = {}
 
     def behind(self, launches: Array) -> Behind:
         count = len(launches)
@@ -59,17 +59,35 @@ class Host:
 
         op_call, backward = np.full(count, NONE), np.full(count, NONE)
         for own in groups(thread, is_known):
-            first, stop = (np.searchsorted(self._op_threads, thread[own[0]], side) for side in ("left", "right"))
-            if first == stop:
-                continue
-            if (nest := self._nests.get(int(first))) is None:
-                what = self.op_of_call[first:stop]
-                spans = self._begins[first:stop], self._ends[first:stop]
-                nest = self._nests[int(first)] = _Nest(*spans, self._formulas[what], self._is_node[what])
-            found, node = nest.around(time[own])
-            op_call[own] = np.where(found == NONE, NONE, first + found)
-            backward[own] = np.where(node == NONE, NONE, self.op_of_call[first + node].astype(np.int64))
-        return Behind(is_known, time, thread, api, op_call, backward)
+            op_call[own], backward[own] = self._around(int(thread[own[0]]), time[own])
+        op_time = np.where(op_call == NONE, time, or_else(self._begins, op_call, 0))
+        return Behind(is_known, time, thread, api, op_call, or_else(self.op_of_call, backward, NONE), op_time)
+
+    def ops_at(self, thread: int, times: Array) -> Array:
+        """Returns the number of the RecordedOp that ran at each moment, or NONE."""
+        return or_else(self.op_of_call, self._around(thread, times)[0], NONE)
+
+    def op_counts(self, threads: int) -> Array:
+        return np.bincount(self._op_threads, minlength=threads)
+
+    def op_begins(self, thread: int) -> Array:
+        begins: Array = self._begins[self._calls_in(thread)]
+        return begins
+
+    def _calls_in(self, thread: int) -> slice:
+        key = self._op_threads.dtype.type(thread)
+        return slice(int(np.searchsorted(self._op_threads, key)), int(np.searchsorted(self._op_threads, key, "right")))
+
+    def _around(self, thread: int, times: Array) -> tuple[Array, Array]:
+        """Returns the positions of the calls of the op and of the autograd node."""
+        own = self._calls_in(thread)
+        if own.start == own.stop:
+            return np.full(len(times), NONE), np.full(len(times), NONE)
+        if thread not in self._nests:
+            what = self.op_of_call[own]
+            self._nests[thread] = _Ops(self._begins[own], self._ends[own], self._formulas[what], self._is_node[what])
+        op, node = self._nests[thread].around(times)
+        return np.where(op == NONE, NONE, own.start + op), np.where(node == NONE, NONE, own.start + node)
 
     def _calls_of(self, launches: Array) -> tuple[Array, Array]:
         """Finds each launch's host call. If a key was reused, it is the last call before the launch ran."""
@@ -89,52 +107,33 @@ class Host:
         return named, self._by_external[low[named]]
 
 
-class _Nest:
+class _Ops(Nest):
     """One thread's calls of ops, by begin. `formulas` has a number for each name that has one, else NONE."""
 
     def __init__(self, begins: Array, ends: Array, formulas: Array, is_node: Array) -> None:
-        self._begins, self._ends = begins, ends
+        super().__init__(begins, ends)
         self._with_formula = self._outermost((formulas != NONE) & ~self._calls_itself(formulas))
         self._nodes = self._outermost(is_node)
-        self._closings = np.sort(ends)
-        positions = np.arange(len(begins))
-        depths = np.maximum(positions - np.searchsorted(self._closings, begins, "right"), 0)
-        self._by_depth = np.sort(depths * len(begins) + positions)
 
     def around(self, times: Array) -> tuple[Array, Array]:
         """The op, and the autograd node. As in a live run, an op with a formula owns all that runs inside it."""
         owner = self._among(self._with_formula, times)
-        return np.where(owner == NONE, self._innermost(times), owner), self._among(self._nodes, times)
+        return np.where(owner == NONE, self.innermost(times), owner), self._among(self._nodes, times)
 
     def _calls_itself(self, formulas: Array) -> Array:
         """Autocast and DTensor do, and only the inner call has the types and shapes that ran."""
         found = np.zeros(len(formulas), bool)
         for own in groups(formulas, formulas != NONE):
-            found[own[:-1]] = self._begins[own[1:]] < self._ends[own[:-1]]
+            found[own[:-1]] = self.begins[own[1:]] < self.ends[own[:-1]]
         return found
 
     def _outermost(self, is_wanted: Array) -> Array:
         positions = np.flatnonzero(is_wanted)
-        ends = self._ends[positions]
+        ends = self.ends[positions]
         return positions.compress(np.append(True, ends[1:] > np.maximum.accumulate(ends)[:-1])[: len(ends)])
 
     def _among(self, disjoint: Array, times: Array) -> Array:
         if not len(disjoint):
             return np.full(len(times), NONE)
-        return self._checked(disjoint[np.searchsorted(self._begins[disjoint], times, "right") - 1], times)
-
-    def _innermost(self, times: Array) -> Array:
-        """The last to begin of those that are as deep as the moment is."""
-        begun, count = np.searchsorted(self._begins, times, "right"), len(self._begins)
-        depths = begun - np.searchsorted(self._closings, times, "right") - 1
-        return self._checked(self._by_depth[np.searchsorted(self._by_depth, depths * count + begun) - 1] % count, times)
-
-    def _checked(self, found: Array, times: Array) -> Array:
-        return np.where((self._begins[found] <= times) & (times <= self._ends[found]), found, NONE)
-
-
-def groups(values: Array, is_wanted: Array | None = None) -> Iterator[Array]:
-    """The positions of each distinct value."""
-    positions = np.arange(len(values)) if is_wanted is None else np.flatnonzero(is_wanted)
-    positions = positions[np.argsort(values[positions], kind="stable")]
-    yield from np.split(positions, run_starts(values[positions]))[1:]
+        found = disjoint[np.searchsorted(self.begins[disjoint], times, "right") - 1]
+        return np.where((self.begins[found] <= times) & (times <= self.ends[found]), found, NONE)

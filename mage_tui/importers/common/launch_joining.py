@@ -9,8 +9,12 @@ import numpy as np
 
 from mage_tui.analysis.launches.arrays import OPEN, ORDERED_LAUNCH, Array, by_start, run_starts, union
 from mage_tui.analysis.steps.step_marks import REPLAY
-from mage_tui.importers.common.host_calls import NONE, Behind, Host, groups
+from mage_tui.importers.common.host_calls import Behind, Host
+from mage_tui.importers.common.host_events import host_samples, memory_samples
+from mage_tui.importers.common.nesting import NONE, groups
 from mage_tui.importers.common.parsed_profile import SPAN, Api, Capture, Numbered, Progress, Spool
+from mage_tui.importers.common.places import NOWHERE, Places
+from mage_tui.records import Event, clocks
 
 LONGEST_NS = 1 << 46
 """Of one launch: about 20 hours."""
@@ -29,6 +33,7 @@ class Use(NamedTuple):
     api: int
     op: int
     backward: int
+    place: int = NOWHERE
     is_overflow: bool = False
 
 
@@ -52,11 +57,17 @@ class Joined:
         self._gpu_of_config = np.array([gpus[each.card] for each in capture.configs], np.uint32)
         self._replayed: list[Array] = []
         self._tuning = self._tuning_spans()
-        host = Host(capture)
+        host, self.places = Host(capture), Places(capture)
         self._is_counted = np.zeros(len(host.op_of_call), bool)
         for launches in capture.launches.parts():
             self._add(launches, host)
             progress((len(self.launches) + self.dropped) / len(capture.launches))
+        self.events: list[Event] = list(memory_samples(capture))
+        """With the capture's times and pids."""
+        if len(self.launches) and clocks.traits(capture.clock).is_torch_profiler:
+            self.events += host_samples(
+                capture, host, self.places, (min(self.first_ns, self.first_call_ns), self.last_ns)
+            )
         self._mark_replays()
         del self._capture, self._is_counted, self._replayed
 
@@ -110,8 +121,11 @@ class Joined:
     def _uses_of(self, raw: Array, behind: Behind, host: Host) -> Array:
         ops, has_op = np.full(len(raw), NONE), behind.op_call != NONE
         ops[has_op] = host.op_of_call[behind.op_call[has_op]]
-        keys = np.stack([raw["config"], behind.api, ops, behind.backward], axis=1).astype(np.int32)
-        _, firsts, inverse = np.unique(keys.view("V16").ravel(), return_index=True, return_inverse=True)
+        places = np.full(len(raw), NOWHERE)
+        for own in groups(behind.thread, behind.is_known & (behind.api != Api.GRAPH)):
+            places[own] = self.places.at(int(behind.thread[own[0]]), behind.op_time[own])
+        keys = np.stack([raw["config"], behind.api, ops, behind.backward, places], axis=1).astype(np.int32)
+        _, firsts, inverse = np.unique(keys.view("V20").ravel(), return_index=True, return_inverse=True)
         numbers = np.empty(len(firsts), np.uint32)
         for position in np.argsort(firsts).tolist():
             use = Use(*keys[firsts[position]].tolist())

@@ -28,6 +28,10 @@ CALL = np.dtype([("key", "<i8"), ("time", "<i8"), ("thread", "<u4"), ("api", "u1
 """`time` is the middle of the call, which lies inside its range even where times are rounded."""
 SPAN = np.dtype([("begin", "<i8"), ("end", "<i8"), ("thread", "<u4"), ("what", "<u4"), ("external", "<u4")])
 """A range or a call of an op. `what` is the number of its name or of its RecordedOp."""
+ALLOCATION = np.dtype([("time", "<i8"), ("thread", "<u4"), ("gpu", "<u2"), ("allocated", "<i8"), ("reserved", "<i8")])
+"""The totals of PyTorch's allocator after it has allocated or freed."""
+FORWARD = 0
+NO_NUMBER = 0xFFFFFFFF
 
 MOST_CONFIGS = 100_000
 MOST_NAMES = 100_000
@@ -35,6 +39,7 @@ MOST_THREADS = 100_000
 MOST_NAME_BYTES = 32 << 20
 MOST_OP_BYTES = 24 << 20
 MOST_RANGE_NAMES = 20_000
+MOST_FRAME_NAMES = 50_000
 LONGEST_RANGE_NAME = 1024
 
 _IDLE_OPS = re.compile(
@@ -123,6 +128,12 @@ class Capture:
         """Where the profiler's own timeline begins."""
         self.launches, self.calls = Spool(RAW_LAUNCH), Spool(CALL)
         self.op_calls, self.ranges = Spool(SPAN), Spool(SPAN)
+        self.frames, self.waits, self.allocations = Spool(SPAN), Spool(SPAN), Spool(ALLOCATION)
+        """Python's frames, whose `what` is of `frame_names`, and the calls that wait for the GPU."""
+        self.numbered = Spool(SPAN)
+        """The ops that autograd recorded, with FORWARD as `what`, and its nodes, with an id of their forward op's
+        thread. `external` is the sequence number, or NO_NUMBER."""
+        self.frame_names: Numbered[str] = Numbered()
         self.configs: Numbered[Config] = Numbered()
         self.ops: Numbered[RecordedOp] = Numbered()
         self.range_names: Numbered[str] = Numbered()
@@ -141,8 +152,9 @@ class Capture:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for spool in (self.launches, self.calls, self.op_calls, self.ranges):
-            spool.close()
+        for spool in vars(self).values():
+            if isinstance(spool, Spool):
+                spool.close()
 
     def config_number(self, config: Config) -> int:
         if len(self.configs) >= MOST_CONFIGS and config not in self.configs:
@@ -161,6 +173,13 @@ class Capture:
         if len(self.range_names) < MOST_RANGE_NAMES or name in self.range_names:
             return self.range_names[name]
         self.note(f"Ranges with names beyond the first {MOST_RANGE_NAMES:,} are missing.")
+        return None
+
+    def frame_number(self, name: str) -> int | None:
+        name = name[:LONGEST_RANGE_NAME]
+        if len(self.frame_names) < MOST_FRAME_NAMES or name in self.frame_names:
+            return self.frame_names[name]
+        self.note(f"Python functions and modules beyond the first {MOST_FRAME_NAMES:,} are missing from the stacks.")
         return None
 
     def thread_number(self, pid: int, thread: Hashable) -> int:

@@ -14,12 +14,13 @@ from mage_tui.analysis.launches.overlap import with_followers
 from mage_tui.analysis.launches.range_edges import RANGE_EDGE
 from mage_tui.devices.calibration import measured_roofs
 from mage_tui.errors import MageError
-from mage_tui.importers.common.host_calls import groups
 from mage_tui.importers.common.launch_joining import INDEX_STEP, Joined
+from mage_tui.importers.common.nesting import groups
 from mage_tui.importers.common.parsed_profile import SPAN, Capture, Progress, Spool, part_of
 from mage_tui.importers.common.variants import Variants
 from mage_tui.importers.refusals import NoLaunches
 from mage_tui.records import Clock, Device, RecordedInterval
+from mage_tui.records.host import HostPlace, HostSamples
 from mage_tui.store.write.edge_writer import KEPT_RANGES
 from mage_tui.store.write.writer import SessionWriter
 
@@ -92,6 +93,7 @@ class Assembly:
             key = device.uuid or (owner, gpu)
             gpus[gpu] = self._gpus[key] = use_device(writer, device, self._gpus.get(key))
         variant_ids = Variants(capture, joined, writer, gpus).add_all()
+        del joined.places
         ranges, first_range_ns = self._named_ranges(capture, pids)
         begin_ns = min(joined.first_ns, joined.first_call_ns, first_range_ns)
         begin_ns = begin_ns if capture.begin_ns is None else min(begin_ns, capture.begin_ns)
@@ -115,8 +117,10 @@ class Assembly:
         writer.update(clock=self._clock)
         writer.describe(started_at=origin_ns / 1e9 if origin_ns > 1e18 else None)
         self._write_notes(origin_ns)
+        places = 0
         for piece in pieces:
             self._write_ranges(piece, piece.epoch_ns - origin_ns)
+            places += self._write_events(piece, piece.epoch_ns - origin_ns, places)
         written, count = 0, sum(len(each.joined.launches) for each in pieces)
         for launches in with_followers(self._in_time(origin_ns)):
             writer.add_launches(launches)
@@ -196,6 +200,16 @@ class Assembly:
             edges["order"] = ORDER_AT_ORIGIN + 2 * edges["time"] + (0, 2)
             self.writer.add_range_edges(edges[np.stack([np.ones(len(part), bool), has_ended], 1)])
             self.writer.commit()
+
+    def _write_events(self, piece: _Piece, shift_ns: int, first_place: int) -> int:
+        """Returns how many places it wrote. One process may have several files, so their numbers go on."""
+        for event in piece.joined.events:
+            if isinstance(event, HostPlace):
+                event = replace(event, number=first_place + event.number)
+            elif isinstance(event, HostSamples):
+                event = replace(event, places=tuple(first_place + each for each in event.places))
+            self.writer.add_event(replace(event, start_ns=event.start_ns + shift_ns, pid=piece.pids[event.pid]))
+        return sum(isinstance(event, HostPlace) for event in piece.joined.events)
 
     def _in_time(self, origin_ns: int) -> Iterator[Array]:
         """Yields all launches in time order, an interval at a time, so that the cap on launches drops the oldest."""

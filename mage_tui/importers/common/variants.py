@@ -12,9 +12,10 @@ from mage_tui.analysis.launches.arrays import Array
 from mage_tui.analysis.names.short_names import kind_of, short_name
 from mage_tui.analysis.names.symbols import demangle
 from mage_tui.costs.recorded.ops import BACKWARD, RecordedOp, op_from, triton_variant
-from mage_tui.importers.common.host_calls import NONE
 from mage_tui.importers.common.launch_joining import Joined, Use
+from mage_tui.importers.common.nesting import NONE
 from mage_tui.importers.common.parsed_profile import Api, Capture, Config
+from mage_tui.importers.common.places import NOWHERE
 from mage_tui.records import Cost, Kernel, Op, Variant, clocks
 from mage_tui.store.write.writer import SessionWriter
 
@@ -85,15 +86,21 @@ class Variants:
         config = self._configs[use.config]
         recorded = None if use.op == NONE else self._recorded[use.op]
         op = None if recorded is None or recorded.triton else self._op(use.op, use.backward)
+        is_triton = self._kernel(config.what, config.name).kind in ("triton", "inductor")
+        cost = self._cost(use, op)
+        if op is not None and is_triton:
+            cost = Cost(note="The file does not record its arguments.")
+        if use.place != NOWHERE and (op or is_triton):
+            op = self._joined.places.placed(op or Op(config.name), use.place)
+            is_upload = config.what == "memcpy" and "HtoD" in config.name and op.phase in ("forward", "other")
+            op = replace(op, phase="input") if is_upload and op.layer is None else op
         grid, block, device = config.grid, config.block, self._gpus[config.card]
         if use.api == Api.GRID_IN_THREADS and grid and block:
             fits = all(side and not threads % side for threads, side in zip(grid, block, strict=True))
             grid = (grid[0] // block[0], grid[1] // block[1], grid[2] // block[2]) if fits else grid
-        variant = Variant(device, grid, block, config.registers, config.shared_bytes, self._cost(use, op), op=op)
+        variant = Variant(device, grid, block, config.registers, config.shared_bytes, cost, op=op)
         if recorded is not None and recorded.triton and config.what == "kernel":
             return triton_variant(variant, recorded, config.name)
-        if op is not None and self._kernel(config.what, config.name).kind in ("triton", "inductor"):
-            return replace(variant, cost=Cost(note="The file does not record its arguments."))
         return variant
 
     def _cost(self, use: Use, op: Op | None) -> Cost:

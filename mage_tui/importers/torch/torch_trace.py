@@ -55,6 +55,8 @@ def read(path: Path, writer: SessionWriter, progress: Progress) -> None:
         _apply_header(header, capture)
         if not sorter.has_fractions:
             capture.note("The trace has whole microseconds only, so the times of short kernels are rough.")
+        if len(capture.frames):
+            capture.note("The trace has only the first line of each function, so lines are those of a `def`.")
         del trace, sorter
         deliver(capture, writer, part_of(progress, READING_SHARE, 1))
 

@@ -1,5 +1,6 @@
-"""Sorts a torch.profiler trace's events into launches, calls, ops and ranges. All that can be is done by columns."""
+"""Sorts a torch.profiler trace's events into launches, calls, ops, ranges and frames, by columns where it can."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -9,10 +10,21 @@ import numpy as np
 from msgspec import Raw, Struct, field
 
 from mage_tui.analysis.launches.arrays import NO_STREAM, Array
-from mage_tui.costs.recorded.ops import RecordedOp
+from mage_tui.costs.recorded.ops import BACKWARD, RecordedOp
 from mage_tui.costs.recorded.schemas import needs_values
 from mage_tui.errors import InvalidFile
-from mage_tui.importers.common.parsed_profile import CALL, RAW_LAUNCH, SPAN, Capture, Config, api_of, launches_nothing
+from mage_tui.importers.common.parsed_profile import (
+    ALLOCATION,
+    CALL,
+    FORWARD,
+    NO_NUMBER,
+    RAW_LAUNCH,
+    SPAN,
+    Capture,
+    Config,
+    api_of,
+    launches_nothing,
+)
 from mage_tui.records import Dim3
 
 LATEST_US = 4e15
@@ -27,6 +39,8 @@ _ON_THE_GPU: dict[str, Any] = {
 _CALLS = frozenset(("cuda_runtime", "cuda_driver", "Runtime"))
 _OPS = frozenset(("cpu_op", "Operator"))
 _WANTED = frozenset((*_ON_THE_GPU, *_CALLS, *_OPS, "user_annotation", "Trace"))
+_GPU_TYPES = (1, 6)
+"""CUDA and HIP, in c10::DeviceType."""
 _ANNOTATIONS_AMONG_OPS = ("ProfilerStep#", "Optimizer.", "enumerate(DataLoader)#")
 """Before torch 1.12 they had no category of their own."""
 
@@ -52,6 +66,12 @@ class Arguments(Struct, gc=False):
     num_warps: Any = None
     num_stages: Any = None
     kernel_kwargs: Any = None
+    sequence: Any = field(default=None, name="Sequence number")
+    forward_thread: Any = field(default=None, name="Fwd thread id")
+    device_type: Any = field(default=None, name="Device Type")
+    device_id: Any = field(default=None, name="Device Id")
+    allocated: Any = field(default=None, name="Total Allocated")
+    reserved: Any = field(default=None, name="Total Reserved")
 
 
 _NO_ARGUMENTS = Arguments()
@@ -89,23 +109,33 @@ class Sorter:
         self.has_fractions = False
         self._capture = capture
         self._configs, self._ops, self._threads = _Memo(self._config), _Memo(self._op), _Memo(self._thread)
-        self._roles = _Memo(_role_of)
+        self._roles, self._frames = _Memo(_role_of), _Memo(capture.frame_number)
 
     def add(self, events: list[Event]) -> None:
-        by_role: dict[str, list[Event]] = {role: [] for role in ("launch", "call", "op", "range", "whole")}
+        by_role: dict[str, list[Event]] = defaultdict(list)
         roles = self._roles
         for event in events:
             if event.ph == "X" and (category := event.cat) in _WANTED:
                 role = "launch" if category in _ON_THE_GPU else roles[category, event.name]
                 if role:
                     by_role[role].append(event)
+            elif event.cat == "python_function":
+                if event.ph == "X" and event.name and not event.name.startswith("<built-in"):
+                    by_role["frame"].append(event)
+            elif event.name == "[memory]" and event.args and event.args.device_type in _GPU_TYPES:
+                by_role["allocation"].append(event)
         try:
             self._add_launches(by_role["launch"])
-            self._add_op_calls(by_role["op"])
+            self._add_op_calls(by_role["node"] + by_role["op"])
         except TypeError as error:
             problem = "an event has a list or an object where a number belongs"
             raise InvalidFile(f"{self._capture.path} is damaged: {problem}.", "Export it again.") from error
         self._add_calls(by_role["call"])
+        self._add_numbered(by_role["op"] + by_role["view"], by_role["node"])
+        self._add_allocations(by_role["allocation"])
+        frames = _numbers([self._frames[event.name] for event in by_role["frame"]])
+        self._capture.frames.add(self._spans(by_role["frame"], frames))
+        self._capture.waits.add(self._spans(by_role["wait"], np.zeros(len(by_role["wait"]), np.int64)))
         names = [self._capture.range_number(event.name or "") for event in by_role["range"]]
         self._capture.ranges.add(self._spans(by_role["range"], _numbers(names)))
         starts, durations = _times(by_role["whole"])
@@ -145,11 +175,32 @@ class Sorter:
             numbers.append(ops[name, bytes(args.dims), bytes(args.types), bytes(args.strides), values, triton])
         self._capture.op_calls.add(self._spans(events, np.array(numbers, np.int64)))
 
-    def _spans(self, events: list[Event], what: Array) -> Array:
+    def _add_numbered(self, ops: list[Event], nodes: list[Event]) -> None:
+        # A node has an op of the same number inside it, which names the forward thread too.
+        ops = [each for each in ops if each.args and each.args.sequence is not None and not each.args.forward_thread]
+        args = [event.args or _NO_ARGUMENTS for event in ops + nodes]
+        what = np.clip(_numbers([each.forward_thread for each in args]), FORWARD + 1, 0xFFFF)
+        what[: len(ops)] = FORWARD
+        numbers = _numbers([each.sequence for each in args])
+        self._capture.numbered.add(self._spans(ops + nodes, what, np.where(numbers == UNKNOWN, NO_NUMBER, numbers)))
+
+    def _add_allocations(self, events: list[Event]) -> None:
+        found, args = np.zeros(len(events), ALLOCATION), [event.args or _NO_ARGUMENTS for event in events]
+        found["time"], durations = _times([Event(ts=event.ts, dur=0) for event in events])
+        found["thread"] = [self._threads[event.pid, event.tid] for event in events]
+        found["gpu"] = gpus = _numbers([each.device_id for each in args])
+        found["allocated"] = _numbers([each.allocated for each in args])
+        found["reserved"] = _numbers([each.reserved for each in args])
+        is_valid = np.minimum.reduce([durations, gpus, found["allocated"], found["reserved"]]) != UNKNOWN
+        self._capture.allocations.add(found[is_valid])
+
+    def _spans(self, events: list[Event], what: Array, externals: Array | None = None) -> Array:
         spans, (starts, durations), threads = np.zeros(len(events), SPAN), _times(events), self._threads
         spans["begin"], spans["end"], spans["what"] = starts, starts + durations, what
         spans["thread"] = [threads[event.pid, event.tid] for event in events]
-        spans["external"] = np.maximum(_numbers([(event.args or _NO_ARGUMENTS).external for event in events]), 0)
+        if externals is None:
+            externals = np.maximum(_numbers([(event.args or _NO_ARGUMENTS).external for event in events]), 0)
+        spans["external"] = externals
         return spans.compress((durations >= 0) & (what != UNKNOWN))
 
     def _config(self, key: tuple[Any, ...]) -> int:
@@ -173,9 +224,9 @@ def _role_of(key: tuple[str, str | None]) -> str | None:
     if not name:
         return None
     if category in _CALLS:
-        return "call" if api_of(name) else None
+        return "call" if api_of(name) else "wait" if name.endswith("Synchronize") else None
     if category in _OPS and not name.startswith(_ANNOTATIONS_AMONG_OPS):
-        return None if launches_nothing(name) else "op"
+        return "view" if launches_nothing(name) else "node" if name.startswith(BACKWARD) else "op"
     return "whole" if category == "Trace" else "range"
 
 
