@@ -12,8 +12,8 @@ from ui.surveyed import FRAGMENTED, GIB, GROWING, IDLE, ROWS, STEADY, SUMMARY, U
 from mage_tui.snapshot import Analysis, memory_words
 from mage_tui.snapshot.memory import HeldMemory
 from mage_tui.snapshot.step import StepSummary
+from mage_tui.snapshot.step_words import step_parts
 from mage_tui.ui.draw.charts import apportion
-from mage_tui.ui.overview.step_bar import step_parts
 from mage_tui.ui.timeline.timeline_screen import steady_span
 
 SHARES = ("input ~1%", "forward ~19%", "recompute ~12%", "backward ~32%", "optimizer ~4%", "other ~1%")

@@ -1,11 +1,10 @@
 """The pane that says why the GPU waits: each cause, at the program's line."""
 
-from collections import Counter
-
 from mage_tui import text
 from mage_tui.snapshot import Analysis
 from mage_tui.snapshot.step import IDLE_CAUSES, IdleTime
-from mage_tui.ui.draw.spans import Line, bare_op, clip, drop_parts, joined, labelled, shorten, wrap
+from mage_tui.snapshot.step_words import idle_by_cause
+from mage_tui.ui.draw.spans import Line, bare_op, clip, drop_parts, joined, labelled, shorten
 from mage_tui.ui.overview.analysis_panes import AnalysisTable, portion
 from mage_tui.ui.widgets.canvas import centered_message, key_for, key_hints
 from mage_tui.ui.widgets.table import Column
@@ -72,16 +71,11 @@ class IdlePane(AnalysisTable[IdleTime]):
     def above(self, width: int, height: int) -> list[Line]:
         """Sums the rows by cause, where some cause has several, and divides a step's idle time by phase."""
         lines: list[Line] = []
-        totals = Counter[str]()
-        for item in self.items:
-            totals[IDLE_CAUSES[item.cause]] += item.total_ns
-        if len(totals) < len(self.items) and self._total_ns:
-            shares = ((cause, text.percent(ns / self._total_ns, 0)) for cause, ns in totals.most_common())
-            lines += clip(
-                wrap(joined([(f"{cause} ", "muted"), (share, "")] for cause, share in shares), width),
-                1 + (height > 14),
-                width,
+        if len(causes := idle_by_cause(self.items)) < len(self.items):
+            sums = joined(
+                [(f"{IDLE_CAUSES[each.cause]} ", "muted"), (text.percent(share, 0), "")] for each, share in causes
             )
+            lines.append(drop_parts(sums, width))
         steps = self.analysis.steps if self.analysis else None
         phases = sorted(steps.summary.phases if steps else (), key=lambda phase: -(phase.idle_ns or 0))
         if height > 10 and any(phase.idle_ns and phase.name != "other" for phase in phases):

@@ -6,7 +6,7 @@ from mage_tui import text
 from mage_tui.snapshot import Analysis, memory_words
 from mage_tui.snapshot.memory import HeldMemory, Memory
 from mage_tui.ui.draw.charts import SCALE_WIDTH, stacked_columns, step_slices, with_scale
-from mage_tui.ui.draw.spans import Line, blank, clip, joined, paragraph, shorten, spread, wrap
+from mage_tui.ui.draw.spans import Line, blank, clip, joined, paragraph, shorten, spread, width_of
 from mage_tui.ui.overview.analysis_panes import AnalysisTable
 from mage_tui.ui.widgets.canvas import centered_message
 from mage_tui.ui.widgets.table import Column
@@ -39,7 +39,9 @@ def _figures(memory: Memory, width: int) -> list[Line]:
         (_PEAK, "peak", memory_words.peak_text(memory)),
         (_RESERVED, "reserved", text.capacity(latest.reserved_bytes if latest else memory.peak_reserved_bytes)),
     )
-    return wrap(joined(([key, (f" {name} ", "muted"), (size, "bold")] for key, name, size in figures), blank(2)), width)
+    parts: list[Line] = [[key, (f" {name} ", "muted"), (size, "bold")] for key, name, size in figures]
+    line = joined(parts, blank(2))
+    return [line] if width_of(line) <= width else [joined(parts[::2], blank(2)), parts[1]]
 
 
 def _chart(memory: Memory, width: int, rows: int) -> list[Line]:
