@@ -54,3 +54,4 @@ static void nap(void) { poll(NULL, 0, 1); }
 #include "collector_parts/entry_points.c"
 #include "collector_parts/marks.c"
 #include "collector_parts/nvtx.c"
+#include "collector_parts/op_observer.c"

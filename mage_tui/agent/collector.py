@@ -16,7 +16,7 @@ class Collector:
     """Every call does nothing until the CUDA driver, or `start`, has loaded the library."""
 
     def __init__(self, path: str | None) -> None:
-        self._path = path
+        self.file = self._path = path
         self._library: Any = None
 
     def start(self, path: str, socket_path: str, cupti_candidates: str) -> None:
@@ -33,6 +33,14 @@ class Collector:
     def mark_op(self, op_id: int) -> None:
         if self._library is not None or self._load_early():
             self._library.mage_mark_op(op_id)
+
+    def take_unsurveyed_ns(self) -> tuple[int, int]:
+        """Returns the time of the kernels outside graphs since the last call, and of those that no survey has seen."""
+        import ctypes
+
+        times = (ctypes.c_int64 * 2)()
+        self._library.mage_take_unsurveyed(times)
+        return times[0], times[1]
 
     def mute_ops(self, muted: bool) -> None:
         if self._library is not None:

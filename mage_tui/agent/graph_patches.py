@@ -159,6 +159,8 @@ def watch_graphs(agent: Agent, graphs: ModuleType) -> None:
             agent.captures.discard(id(graph))
         if not agent.captures:
             captures.forget()
+        if agent.surveyor is not None:
+            agent.surveyor.switch()
 
     def remember(graph: Any, graph_id: int | None) -> _Replays:
         known = replays[weakref.ref(graph, replays.pop)] = _Replays(agent, graph_id)

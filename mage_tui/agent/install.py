@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 SOCKET_VARIABLE = "MAGE_TUI_SOCKET"
 COLLECTOR_VARIABLE = "MAGE_TUI_COLLECTOR"
 OPS_VARIABLE = "MAGE_TUI_OPS"
+"""1 surveys every step, and 0 none."""
 EXIT_WAIT_S, SHORT_WAIT_S = 2.0, 0.3
 """For kernels that are still queued when the program ends."""
 
@@ -54,7 +55,14 @@ PATCHES = {
     "torch.profiler._cupti_monitor": ("other_profilers", "yield_to_cupti_monitor", "kernels after it are missing"),
     "torch.autograd.profiler": ("other_profilers", "yield_to_torch", "kernels after torch.profiler are missing"),
 }
-OPS_PATCHES = {"torch": ("ops", "watch_ops", "library kernels lack ops and costs")}
+# Only for a whole program, and not for a block of one.
+RUN_PATCHES = {
+    "torch": ("survey", "watch_ops", "library kernels lack ops and costs, and idle time lacks causes"),
+    "torch.cuda.memory": ("memory", "watch_memory", "memory is not shown"),
+    "torch._inductor.output_code": ("inductor_lines", "watch_graphs", "Inductor's kernels lack their lines"),
+    "jax": ("sampler", "watch_stack", "idle time lacks causes"),
+    "cupy": ("sampler", "watch_stack", "idle time lacks causes"),
+}
 
 
 class Installation:
@@ -62,7 +70,7 @@ class Installation:
         self.collector = Collector(collector_path)
         self._socket_path = socket_path
         self._agent: Agent | None = None
-        patches = {**PATCHES, **OPS_PATCHES} if os.environ.get(OPS_VARIABLE) else PATCHES
+        patches = {**PATCHES, **RUN_PATCHES} if socket_path else PATCHES
         self._watcher = ImportWatcher({name: self._patcher(*patch) for name, patch in patches.items()})
 
     @property

@@ -16,10 +16,11 @@ from . import wire
 from .cuda_event_timer import EventTimer, is_capturing
 from .describe import Description, Parameter, declared_cost, show
 from .forwarding import forwarded_call
+from .inductor_lines import line_of
 from .operands import operands_of
 from .process_state import Agent, Recording, ThreadState
 from .scalars import Scalars
-from .signals import interruption, pass_on
+from .signals import between, interruption, pass_on
 
 Args = tuple[Any, ...]
 """A launcher's arguments, which start with the three sides of the grid."""
@@ -117,6 +118,16 @@ class Site:
         call_id = self.call_id(args)
         if recording is None:
             return launcher(*args)
+        if agent.surveyor is not None and agent.surveyor.is_on and self._description is not None:
+            kernel = self._description.kernel
+            source_line = line_of((kernel.get("source") or {}).get("file"))
+            if op_id := agent.surveyor.op_of_launch(kernel["name"], source_line):
+                begin = functools.partial(agent.begin_op, op_id)
+                return between(begin, agent.end_op, self._launch, recording, call_id, launcher, args)
+        return self._launch(recording, call_id, launcher, args)
+
+    def _launch(self, recording: Recording, call_id: int, launcher: Callable[..., Any], args: Args) -> Any:
+        agent = self._agent
         if agent.captures and is_capturing():
             result = launcher(*args)
             agent.captured(call_id)
@@ -135,7 +146,7 @@ class Site:
 
     def _enable_fast_path(self, recording: Recording) -> None:
         agent = self._agent
-        if agent.recording() is recording and not agent.captures:
+        if agent.recording() is recording and not agent.captures and not agent.is_surveying:
             agent.plain = recording.thread
 
     def _start_events(self, recording: Recording) -> EventTimer:

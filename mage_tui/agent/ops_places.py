@@ -2,118 +2,161 @@
 
 from __future__ import annotations
 
-import os
-import sys
-from types import FrameType, ModuleType
-from typing import Optional
+import bisect
+from collections.abc import Iterator
+from types import CodeType, FrameType, ModuleType
+from typing import Any, NamedTuple
 
 from . import native
+from .ops_layers import Layers
+from .stacks import HIDDEN, USER, role_of
 
-Place = tuple[Optional[str], Optional[int], Optional[str]]
-"""File, line and the class of the innermost nn.Module."""
-
-NOWHERE: Place = (None, None, None)
-MOST_NODES = 1 << 16
-PROGRAM, LIBRARY, MODULE_CALL, INDUCTOR, ENGINE = range(5)
-TYPED_IN = ("<stdin>", "<string>", "<ipython", "<python-input")
-MADE_AFTER_THEIR_OP = ("torch::autograd::CopySlices", "AsStridedBackward0")
-"""Autograd makes these when a view has been written to, so their numbers would lead to a later line."""
+MOST_NODES = 1 << 17
+LIBRARY_LINE, USER_LINE, MODULE_CALL, ENGINE = range(4)
+SILENT = (None, None)
 
 
-class _Thread(native._local):
-    next_node = 0
+class Place(NamedTuple):
+    """As the fields of an Op."""
+
+    file: str | None = None
+    line: int | None = None
+    user_file: str | None = None
+    user_line: int | None = None
+    layer: str | None = None
+    module: str | None = None
+    phase: str = "other"
+    backward: str | None = None
+
+
+class _Thread:
+    """Each thread numbers its autograd nodes from 0. `places[i]` made those from `numbers[i]` up to the next."""
+
+    def __init__(self) -> None:
+        self.numbers: list[int] = []
+        self.places: list[Place] = []
+        self.latest = Place()
+        self.is_autograds = False
+
+    def place_of(self, number: int) -> Place | None:
+        at = bisect.bisect_right(self.numbers, number)
+        # An op makes only a few nodes.
+        return self.places[at - 1] if at and (at < len(self.numbers) or number - self.numbers[-1] < 64) else None
 
 
 class Places:
     def __init__(self, torch: ModuleType) -> None:
-        torch_folder = os.path.dirname(torch.__file__ or "") + os.sep
-        self._libraries = (torch_folder, os.path.dirname(__file__) + os.sep)
-        self._kinds = {
-            torch.nn.Module.__call__.__code__.co_filename: MODULE_CALL,
-            torch.autograd.graph.__file__: ENGINE,
-        }
         self._module_call = torch.nn.Module.__call__.__code__
         self._next_node = torch._C._autograd._get_sequence_nr
         self._running_node = torch._C._current_autograd_node
-        self._is_grad_enabled = torch.is_grad_enabled
-        self._thread = _Thread()
-        self._waiting: dict[int, Place] = {}
-        self._earlier: dict[int, Place] = {}
-        self._done: dict[int, Place] = {}
+        self.is_grad_enabled = torch.is_grad_enabled
+        self._layers = Layers()
+        self._roles: dict[int, tuple[int | None, str | None]] = {}
+        self._codes: list[CodeType] = []
+        """Held, since they are looked up by address."""
+        self._threads: dict[int, _Thread] = {}
+        self.has_seen_backward = False
+        self.forward_thread: int | None = None
 
-    def of_op(self) -> tuple[Place, str | None]:
-        """With the name of the autograd node that is running, if any."""
+    def forget(self) -> None:
+        """Nodes that were made unseen must not pass for those of the last op that was seen."""
+        self._threads, self._roles, self._codes, self.has_seen_backward = {}, {}, [], False
+
+    def of_op(self, frame: FrameType | None) -> Place:
+        identity = native.get_ident()
+        thread = self._threads.get(identity) or self._threads.setdefault(identity, _Thread())
+        place, has_own_engine = self._of_stack(frame)
         node = self._running_node()
-        if node is None:
-            name, place = None, self._of_caller()
+        if node is not None:
+            self.has_seen_backward = True
+            thread.is_autograds = identity != self.forward_thread
+            place = self._in_backward(thread, node, place, has_own_engine)
         else:
-            name = node.name()
-            # With gradients on, this may be a checkpoint's forward pass, which has frames of its own.
-            place = self._of_caller() if self._is_grad_enabled() else NOWHERE
-            if place[0] is None and name not in MADE_AFTER_THEIR_OP:
-                place = self._of_node(node._sequence_nr())
-        if self._next_node() != self._thread.next_node:
-            self._remember(place)
-        return place, name
-
-    def note_view(self) -> None:
-        """A view launches nothing, but its backward op may."""
-        if self._next_node() != self._thread.next_node:
-            self.of_op()
-
-    def _remember(self, place: Place) -> None:
-        """Autograd makes an op's node just before the op runs."""
-        self._thread.next_node = following = self._next_node()
-        if len(self._waiting) >= MOST_NODES:
-            self._earlier, self._waiting = self._waiting, {}
-        # Each thread numbers its nodes from 0, and a node does not say which thread made it.
-        if self._waiting.setdefault(following - 1, place) != place:
-            self._waiting[following - 1] = NOWHERE
-
-    def _of_node(self, number: int) -> Place:
-        place = self._waiting.pop(number, None)
-        if place is None:
-            return self._done.get(number) or self._earlier.get(number, NOWHERE)
-        if len(self._done) >= MOST_NODES:
-            self._done = {}
-        self._done[number] = place
+            self.forward_thread = identity
+            if place.phase == "other" and thread.latest.phase == "forward" and self.is_grad_enabled():
+                # The loss, between the model and the backward pass.
+                place = place._replace(phase="forward")
+        if place.phase == "backward" and node is not None and (making := self._threads.get(self.forward_thread or 0)):
+            making.latest = place
+        thread.latest = place
+        number = self._next_node()
+        if thread.numbers and thread.numbers[-1] == number:
+            thread.places[-1] = place
+        else:
+            if len(thread.numbers) > MOST_NODES:
+                del thread.numbers[: MOST_NODES // 2], thread.places[: MOST_NODES // 2]
+            thread.places.append(place)
+            thread.numbers.append(number)
         return place
 
-    def _of_caller(self) -> Place:
-        file = line = module = None
-        compiled = False
-        kinds = self._kinds
-        frame = sys._getframe(2).f_back
+    def _in_backward(self, thread: _Thread, node: Any, own: Place, has_own_engine: bool) -> Place:
+        name, number = node.name(), node._sequence_nr()
+        if number >> 63:
+            # A parameter's gradient is accumulated as soon as the node that computes it has run.
+            forward = thread.latest
+        else:
+            # A node does not say which thread made it. A pass that this thread began is of its own nodes.
+            others = [each for each in list(self._threads.values()) if not each.is_autograds]
+            found = {each.place_of(number) for each in ([thread] if has_own_engine else others)} - {None}
+            forward = (found.pop() if len(found) == 1 else None) or Place()
+        if own.phase == "forward" and (own.layer is not None or self.is_grad_enabled()):
+            user_line = own[2:4] if own.user_file else forward[2:4]
+            return Place(*own[:2], *user_line, *(own[4:6] if own.layer else forward[4:6]), "recompute", name)
+        return Place(*forward[:6], "backward", name)
+
+    def _of_stack(self, frame: FrameType | None) -> tuple[Place, bool]:
+        """Also tells whether the thread is inside a backward pass that it began. Frames beyond that do not count."""
+        file = line = user_file = user_line = layer = phase = None
+        roles, has_engine = self._roles, False
         while frame is not None:
             code = frame.f_code
-            kind = kinds.get(code.co_filename)
-            if kind is None:
-                kind = kinds[code.co_filename] = self._kind_of(frame)
-            if kind == PROGRAM:
-                if file is None:
-                    file, line = code.co_filename, frame.f_lineno
-                    if module is not None:
-                        break
-            elif kind == MODULE_CALL:
-                if module is None and code is self._module_call:
-                    # Reading f_locals keeps them until the frame ends. This frame's never change.
-                    module = type(frame.f_locals["self"]).__name__
-                    if file is not None:
-                        break
-            elif kind == INDUCTOR:
-                compiled = True
-            elif kind == ENGINE and code.co_name == "_engine_run_backward":
-                break
+            role = roles.get(id(code))
+            if role is None:
+                self._codes.append(code)
+                role = roles[id(code)] = self._role_of(code)
+            if role is not SILENT:
+                kind, own_phase = role
+                if kind == ENGINE:
+                    has_engine = True
+                    break
+                phase = phase or own_phase
+                if kind == MODULE_CALL:
+                    layer = layer or self._layer_at(frame)
+                elif kind is not None:
+                    if file is None:
+                        file, line = code.co_filename, frame.f_lineno
+                    if kind == USER_LINE and user_file is None:
+                        user_file, user_line = code.co_filename, frame.f_lineno
+                if layer and user_file:
+                    break
             frame = frame.f_back
-        if compiled:
-            module = "torch.compile" if module in (None, "OptimizedModule") else f"{module} (compiled)"
-        return file, line, module
+        return Place(file, line, user_file, user_line, *(layer or (None, None)), phase or "other"), has_engine
 
-    def _kind_of(self, frame: FrameType) -> int:
-        file = frame.f_code.co_filename
-        if file.startswith(self._libraries) or (file.startswith("<") and not file.startswith(TYPED_IN)):
-            return LIBRARY
-        if "extern_kernels" in frame.f_globals and "assert_size_stride" in frame.f_globals:
-            return INDUCTOR
-        is_standard = file.startswith(os.path.dirname(os.__file__) + os.sep) and "-packages" not in file
-        return LIBRARY if is_standard else PROGRAM
+    def _role_of(self, code: CodeType) -> tuple[int | None, str | None]:
+        owner, _, phase = role_of(code.co_filename, code.co_name)
+        if code is self._module_call:
+            return MODULE_CALL, phase
+        if code.co_name == "_engine_run_backward":
+            return ENGINE, phase
+        if owner == HIDDEN:
+            return (None, phase) if phase else SILENT
+        return USER_LINE if owner == USER else LIBRARY_LINE, phase
+
+    def _layer_at(self, frame: FrameType) -> tuple[str, str] | None:
+        # Reading f_locals keeps them until the frame ends. This frame's never change.
+        module = frame.f_locals["self"]
+        if (known := self._layers.of(module)) is None and not _is_generated(module):
+            self._layers.learn(reversed([each for each in self._modules_from(frame) if not _is_generated(each)]))
+            return self._layers.of(module)
+        return known
+
+    def _modules_from(self, frame: FrameType | None) -> Iterator[Any]:
+        while frame is not None:
+            if frame.f_code is self._module_call:
+                yield frame.f_locals["self"]
+            frame = frame.f_back
+
+
+def _is_generated(module: Any) -> bool:
+    """Whether it is a graph that torch.compile has made of part of the program."""
+    return type(module).__module__.startswith("torch.fx")

@@ -26,6 +26,8 @@ def _lend(
     has_borrowed = borrower in _borrowers
     try:
         _borrowers.add(borrower)
+        if agent.surveyor is not None:
+            agent.surveyor.give_way(True)
         if agent.collector.is_on():
             agent.synchronize()
         agent.collector.pause(f"the program used {profiler}, which needs CUPTI to itself")
@@ -40,6 +42,8 @@ def _take_back(agent: Agent, borrower: object) -> None:
     _borrowers.discard(borrower)
     if not _borrowers:
         agent.collector.resume()
+        if agent.surveyor is not None:
+            agent.surveyor.give_way(False)
 
 
 def _lend_between(agent: Agent, owner: Any, start_name: str, stop_name: str) -> None:

@@ -20,6 +20,7 @@ from .signals import after_fork, between, finish, suppress
 if TYPE_CHECKING:
     from .graph_patches import Captures
     from .launch_site import Site
+    from .survey import Surveyor
 
 RangeToken = list[int]
 """While a range is open: the moment that it began, and the collector's token. Otherwise empty."""
@@ -42,6 +43,8 @@ class Recording:
         self.link = link
         self.thread = ThreadState(self.link)
         self.ids = itertools.count(1)
+        self.place_numbers = itertools.count(1)
+        """For the places and schemas of ops."""
         self.events: EventTimer | None = None
         self.notes: set[str] = set()
         self.is_started = False
@@ -62,6 +65,8 @@ class Agent:
         self.graphs: Captures | None = None
         self.after_step: list[Callable[[], None]] = []
         """Called on the program's thread as each outermost optimizer step ends. They raise nothing of their own."""
+        self.before_drain: list[Callable[[], None]] = []
+        self.surveyor: Surveyor | None = None
         self._lasting_notes: list[str] = []
         self._reset(socket_path)
         after_fork(self._after_fork)
@@ -73,7 +78,7 @@ class Agent:
         self.captures: set[int] = set()
         """The addresses of the graphs that are being captured."""
         self.plain: ThreadState | None = None
-        """Set while a launch needs nothing but a log entry: CUPTI is timing it and no graph is being captured."""
+        """Set while a launch needs nothing but a log entry: CUPTI is timing it, and there is no capture or survey."""
         for reference in list(self.sites):
             if (site := reference()) is not None:
                 site.forget()
@@ -146,6 +151,8 @@ class Agent:
     def drain(self, wait_s: float) -> None:
         recording = self._recording
         if recording is not None:
+            for send in self.before_drain:
+                send()
             if recording.events is not None:
                 recording.events.finish(wait_s)
             recording.link.drain(wait_s=max(wait_s / 4, 0.05))
@@ -154,6 +161,10 @@ class Agent:
         """A Triton launch has just become a node of a graph."""
         if self.graphs is not None and call_id:
             self.graphs.bind_call(call_id)
+
+    @property
+    def is_surveying(self) -> bool:
+        return self.surveyor is not None and self.surveyor.is_on
 
     def begin_op(self, op_id: int) -> None:
         """All that this thread launches until `end_op` belongs to the op."""

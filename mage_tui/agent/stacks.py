@@ -31,6 +31,7 @@ _SIGNS = [
         ),
         (r" (synchronize|block_until_ready)$", "sync", None),
         (r"(^|/)torch/autograd/graph.py _engine_run_backward|(^|/)torch/_tensor.py backward", None, "backward"),
+        (r"(^|/)torch/utils/checkpoint.py (recompute_fn|backward)$", None, "forward"),
         # An optimizer may be handed the forward pass to call.
         (
             r"(^|/)torch/nn/(modules/module.py _wrapped_call_impl|functional.py)| (closure|training_step)$",

@@ -27,6 +27,18 @@ def watch_record_function(agent: Agent, autograd: ModuleType) -> None:
 
     thread = native.get_native_id
 
+    open_steps: list[int] = []
+    """An optimizer may wrap another."""
+
+    def is_step(scope: Any) -> bool:
+        return type(scope.name) is str and scope.name.startswith("Optimizer.step#")
+
+    def end_step() -> None:
+        del open_steps[-1:]
+        if not open_steps:
+            for callback in agent.after_step:
+                callback()
+
     def close(scope: Any, found: list[Any]) -> None:
         """Ends the scope's latest range. `found` keeps which that was, so that a second call ends no other."""
         by_thread = scope.__dict__.get("_mage_tokens", {})
@@ -51,6 +63,8 @@ def watch_record_function(agent: Agent, autograd: ModuleType) -> None:
             # As a decorator, one scope serves all threads and every level of a recursion.
             scope.__dict__.setdefault("_mage_tokens", {}).setdefault(owner, []).append(token)
             agent.begin_range(scope.name, token)
+            if is_step(scope):
+                open_steps.append(owner)
             return result
         except BaseException:
             close(scope, [owner, token])
@@ -65,7 +79,10 @@ def watch_record_function(agent: Agent, autograd: ModuleType) -> None:
         except BaseException:
             close(scope, found)
             raise
-        return leave(scope, *error)
+        result = leave(scope, *error)
+        if is_step(scope):
+            end_step()
+        return result
 
     record_function.__enter__ = _in_place_of(enter, enter_range)
     record_function.__exit__ = _in_place_of(leave, leave_range)

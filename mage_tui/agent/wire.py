@@ -47,6 +47,13 @@ TIMED = 24  # launches that the agent timed itself
 TIMED_FIELDS = struct.Struct("<qqqqq")  # call, start, duration, device ordinal (-1: the interpreter), whether tuning
 TUNING = 25
 TUNING_FIELDS = struct.Struct("<qqq")  # thread, moment, whether a trial begins or ends
+OP = 26  # OP_FIELDS, then the words of its arguments and of its results
+OP_FIELDS = struct.Struct("<IIIII")  # its id, those of its schema and its place, flags, and the size of its arguments
+ALLOWS_TF32, HAS_RAISED, TOO_MANY_SHAPES = 1, 2, 4
+WORD_NONE, WORD_INT, WORD_BOOL, WORD_DOUBLE, WORD_LIST, WORD_TENSOR = range(6)
+# Each value is one of these as a NUMBER, and then: an int or a bool; whether a double is not 0; a list's length and
+# items; or a tensor's ScalarType, whether it is on a GPU and dense, the first tensor of the call that starts at the
+# same address, its rank, sizes and strides.
 RANGE = 31  # where there is no collector: RANGE_FIELDS, then the name
 RANGE_FIELDS = struct.Struct("<qq")  # when it began and ended
 VERSIONS = 32  # lines of NAME=VERSION. It needs no HELLO before it.

@@ -13,7 +13,8 @@ import msgspec
 
 from mage_tui.recorder.catalog import Catalog
 from mage_tui.recorder.descriptions import Attribution, Descriptions
-from mage_tui.recorder.frames import CallMessage, GraphMessage, KernelMessage, OpMessage, Small, WireError
+from mage_tui.recorder.frames import CallMessage, GraphMessage, KernelMessage, Small, WireError
+from mage_tui.recorder.op_calls import PlaceMessage, SchemaMessage
 from mage_tui.records import Compilation, Tuning
 from mage_tui.records.host import HostPlace, HostSamples, Survey
 from mage_tui.records.memory import MemorySample, MemorySnapshot
@@ -40,7 +41,8 @@ def _store(sender: Sender, record: Any) -> None:
 EVENTS: dict[str, tuple[type, Callable[[Sender, Any], None]]] = {
     "kernel": (KernelMessage, lambda sender, kernel: sender.descriptions.add_kernel(kernel)),
     "call": (CallMessage, lambda sender, call: sender.descriptions.add_call(call)),
-    "op": (OpMessage, lambda sender, op: sender.attribution.add_op(op)),
+    "op schema": (SchemaMessage, lambda sender, schema: sender.attribution.ops.add_schema(schema)),
+    "op place": (PlaceMessage, lambda sender, place: sender.attribution.ops.add_place(place)),
     "graph": (GraphMessage, lambda sender, graph: sender.attribution.add_graph(graph)),
     "rank": (RankMessage, lambda sender, message: sender.catalog.add_rank(sender.pid, message.rank)),
     "tuning": (Tuning, _store),

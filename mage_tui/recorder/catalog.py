@@ -22,17 +22,21 @@ from mage_tui.records import Clock, Cost, Device, Kernel, Kind, Op, Unfinished, 
 from mage_tui.store.write.writer import SessionWriter
 
 MOST_VARIANTS = 2048
+MOST_OP_VARIANTS = 8192
+"""Those with an op, of which each layer has its own, are counted apart."""
 MOST_RANGE_NAMES = 20_000
 """Of each NVTX domain, in all processes together."""
 MOST_NAMED_DOMAINS_NAMES = 100_000
 
-LIBRARY = Cost(note="A library kernel does not show its shapes. `run --ops` finds them, if a PyTorch op launches it.")
+LIBRARY = Cost(note="A library kernel does not show its shapes, and no survey saw a PyTorch op launch it.")
 OF_ITS_OP = Cost(note="It has its share of its op's cost.")
 REPLAYED = Cost(note="It was replayed from a CUDA graph whose capture was not seen, so its arguments are unknown.")
 UNJOINED = Cost(note="Its arguments are unknown: its records could not be matched with launches from Python.")
 UNREAD = Cost(note="Its arguments could not be read, or took too many shapes to keep apart.")
-OVERFLOW = Cost(note=f"These are all its launches beyond the first {MOST_VARIANTS:,} variants.")
-PART_OVERFLOWED = f"Another kernel of its op has over {MOST_VARIANTS:,} variants, so the op's time is unknown."
+OVERFLOW = Cost(
+    note=f"These are all its launches beyond the first {MOST_VARIANTS:,} variants, or {MOST_OP_VARIANTS:,} with ops."
+)
+PART_OVERFLOWED = f"Another kernel of its op has over {MOST_OP_VARIANTS:,} variants, so the op's time is unknown."
 
 
 class Catalog:
@@ -155,7 +159,10 @@ class Catalog:
         return variant_id
 
     def _add(self, kernel: Kernel, variant: Variant) -> int:
-        if self._writer.variant_count(kernel) >= MOST_VARIANTS and not self._writer.find_variant(kernel, variant):
+        most = MOST_VARIANTS if variant.op is None else MOST_OP_VARIANTS
+        if self._writer.variant_count(kernel, variant.op is not None) >= most and not self._writer.find_variant(
+            kernel, variant
+        ):
             if variant.op is not None and kernel.kind == "library":
                 self._writer.withdraw_op_cost(variant.op, variant.device, PART_OVERFLOWED)
             variant = Variant(variant.device, cost=OVERFLOW)

@@ -10,7 +10,6 @@ import numpy as np
 
 from mage_tui.agent import wire
 from mage_tui.analysis.launches.arrays import Array
-from mage_tui.costs.formulas.op import op_of
 from mage_tui.recorder import join
 from mage_tui.recorder.buffer_marks import LOW_HALF
 from mage_tui.recorder.catalog import Catalog
@@ -20,9 +19,9 @@ from mage_tui.recorder.frames import (
     CallMessage,
     GraphMessage,
     KernelMessage,
-    OpMessage,
     WireError,
 )
+from mage_tui.recorder.op_calls import ObservedOps
 from mage_tui.recorder.thread_log import Calls, Joined
 from mage_tui.records import Device, Op
 
@@ -45,7 +44,7 @@ class Attribution:
     """Finds the PyTorch op behind each record, and the launch behind each record of a graph's replay."""
 
     def __init__(self) -> None:
-        self.ops: dict[int, Op] = {}
+        self.ops = ObservedOps()
         self._captures: dict[int, Array] = {}
         self._graphs: dict[int, Array] = {}
         """By CUPTI's id."""
@@ -54,10 +53,6 @@ class Attribution:
     @property
     def description_count(self) -> int:
         return len(self.ops) + len(self._captures)
-
-    def add_op(self, message: OpMessage) -> None:
-        place = {"backward": message.backward, "module": message.module, "file": message.file}
-        self.ops[message.id] = op_of(message.call, **place, line=message.line)
 
     def add_graph(self, message: GraphMessage) -> None:
         nodes, led = [], set()

@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from mage_tui.agent import wire
-from mage_tui.costs.call_records import OpCall, Operand
+from mage_tui.costs.call_records import Operand
 from mage_tui.records import Argument, Cost, Dim3, Source
 
 LONGEST_PAYLOAD = 64 << 20
@@ -99,17 +99,6 @@ class CallMessage(msgspec.Struct, frozen=True):
     def launched_grid(self, kernel: KernelMessage) -> Dim3 | None:
         """As the GPU sees it: a Triton program takes `ctas` blocks."""
         return self.grid and (self.grid[0] * kernel.ctas, self.grid[1], self.grid[2])
-
-
-class OpMessage(msgspec.Struct, frozen=True):
-    """A PyTorch op, sent when its first call has returned."""
-
-    id: Small
-    call: OpCall
-    backward: str | None = None
-    module: str | None = None
-    file: str | None = None
-    line: Small | None = None
 
 
 class GraphMessage(msgspec.Struct, frozen=True):

@@ -138,6 +138,8 @@ class Process:
             self._catalog.add_range_edges(edges if name else edges[:0])
         elif kind == wire.EVENT:
             handle_event(Sender(self.pid, self._catalog, self._described, self._attribution), payload)
+        elif kind == wire.OP:
+            self._attribution.ops.add(payload)
         elif kind == wire.STARTED:
             self._catalog.use_clock("cupti")
         else:
@@ -265,13 +267,12 @@ class Process:
         if not usable.all():
             self._set_aside(records, usable, columns[2], columns[3], bounds, now)
         records, tuning, calls, ops, leads = (array if usable.all() else array[usable] for array in columns)
-        known_ops = self._attribution.ops
         leads = leads & ~tuning
         for (op, ordinal), count in Counter(
             zip(ops[leads].tolist(), records["device"][leads].tolist(), strict=True)
         ).items():
-            if op in known_ops:
-                self._catalog.count_op_calls(known_ops[op], self._described.use_device(ordinal), count)
+            if (known := self._attribution.ops.get(op)) is not None:
+                self._catalog.count_op_calls(known, self._described.use_device(ordinal), count)
         launches = np.empty(len(records), ORDERED_LAUNCH)
         launches["order"] = self._orders.widen(records["correlation"])
         launches["start"], launches["duration"] = records["start"], records["end"] - records["start"]

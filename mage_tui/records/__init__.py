@@ -4,7 +4,7 @@ Times named `*_ns` that mark a moment count from the start of the session; `*_at
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from mage_tui.records.host import HostPlace, HostSamples, Phase, Survey
@@ -285,7 +285,7 @@ class Variant:
     op: Op | None = None
     """The op that was seen to launch it."""
     counters: Counters | None = None
-    likely_ops: tuple[OpShare, ...] = ()
+    likely_ops: tuple[OpShare, ...] = field(default=(), compare=False, repr=False)
     """Without an `op`: the ops of the surveyed launches that are like it, most time first. It is an estimate."""
 
     @property

@@ -190,6 +190,28 @@ static Buffer *take_back(const uint8_t *data) {
     return buffer;
 }
 
+/* How much of the GPU's time is in kernels that no survey has seen. The caller holds outbox_lock. */
+static int64_t eager_time, unsurveyed_time;
+static void tally_unsurveyed(const Record *records, size_t count) {
+    static uint8_t is_surveyed[1 << 16];
+    int has_op = 0;
+    for (size_t i = 0; i < count; i++)
+        has_op |= records[i].kind == OP_AT_REQUEST || (records[i].kind == MARK && records[i].bytes >> 62 == 1);
+    for (const Record *record = records; record < records + count; record++) {
+        if (record->kind != KERNEL || record->graph || !record->start) continue;
+        eager_time += record->end - record->start;
+        if (!(is_surveyed[(uint16_t)record->name] |= has_op)) unsurveyed_time += record->end - record->start;
+    }
+}
+
+/* Gives the two times above, and starts them again. */
+EXPORT void mage_take_unsurveyed(int64_t *times) {
+    pthread_mutex_lock(&outbox_lock);
+    times[0] = eager_time, times[1] = unsurveyed_time;
+    eager_time = unsurveyed_time = 0;
+    pthread_mutex_unlock(&outbox_lock);
+}
+
 static void buffer_completed(void *context, uint32_t stream, uint8_t *data, size_t size, size_t valid) {
     static Record records[MOST_RECORDS];
     Buffer *buffer = take_back(data);
@@ -206,6 +228,7 @@ static void buffer_completed(void *context, uint32_t stream, uint8_t *data, size
         else if (records[count].name) count++;
         else lost++;
     }
+    tally_unsurveyed(records, count);
     /* Even one that held nothing of use, since the recorder awaits each buffer that was asked for. */
     if (!count) records[count++] = (Record){.kind = OP_AT_REQUEST};
     if (!queue(ACTIVITY, &buffer->span, sizeof buffer->span, records, count * sizeof *records))

@@ -9,6 +9,7 @@ enum { MARK_OP = 1, MARK_BEGIN = 2, MARK_END = 3 }; /* the top two bits; recorde
 #define RANGE_SERIALS 4095
 #define UNSEEN_RANGE 1
 static __thread int ops_are_muted;
+static __thread uint64_t outer_op;
 static uint64_t late_ends[256];
 static _Atomic size_t late_end_count;
 
@@ -16,7 +17,7 @@ static void mark(uint64_t type, uint64_t bits) {
     static _Atomic int warned;
     if (state != ON) return;
     if (!can_mark) {
-        if (!warned++) note("This CUPTI is too old for ranges, steps, --ops and shapes in CUDA graphs.");
+        if (!warned++) note("This CUPTI is too old for ranges, steps, ops and shapes in CUDA graphs.");
         return;
     }
     if (cupti.ActivityPushExternalCorrelationId(OUR_EXTERNAL_IDS, type << 62 | bits)) return;
@@ -24,14 +25,22 @@ static void mark(uint64_t type, uint64_t bits) {
     cupti.ActivityPopExternalCorrelationId(OUR_EXTERNAL_IDS, &bits);
 }
 
-/* What this thread launches from now on belongs to the op, or with 0 to none. */
-EXPORT void mage_mark_op(uint32_t op) {
+static uint64_t numbered_op(uint32_t op) {
     static _Atomic uint32_t calls;
+    return (uint64_t)(++calls & 0x3FFFFFFF) << 32 | op;
+}
+
+static void mark_op(uint64_t call) {
     if (!per_thread_buffers || ops_are_muted) return;
     /* Before the mark, which is two records: the second may be the one that needs a new buffer. */
-    current_op = op ? (uint64_t)(++calls & 0x3FFFFFFF) << 32 | op : 0;
-    mark(MARK_OP, current_op);
+    current_op = call;
+    mark(MARK_OP, call);
 }
+
+static void set_outer_op(uint64_t call) { mark_op(outer_op = call); }
+
+/* What this thread launches from now on belongs to the op, or with 0 to the PyTorch op that is running, if any. */
+EXPORT void mage_mark_op(uint32_t op) { mark_op(op ? numbered_op(op) : outer_op); }
 
 /* For a launch that the agent logs itself. A mark between it and its log entry could part them by a buffer. */
 EXPORT void mage_mute_ops(int muted) { ops_are_muted = muted; }

@@ -35,6 +35,11 @@ def share_cost(cost: Cost, op_calls: int, kernels: Mapping[int, CallsAndTime]) -
 
 
 def _part_of(cost: Cost, part: float, *, is_shared: bool) -> Cost:
+    note = f"Its op launches several kernels, which split its cost by their time. {cost.note or ''}".strip()
+    return replace(scaled_cost(cost, part), note=note, is_shared=is_shared)
+
+
+def scaled_cost(cost: Cost, part: float) -> Cost:
     def scaled(value: float | None) -> float | None:
         return None if value is None else value * part
 
@@ -42,8 +47,6 @@ def _part_of(cost: Cost, part: float, *, is_shared: bool) -> Cost:
         cost,
         flops=scaled(cost.flops),
         bytes=scaled(cost.bytes),
-        note=f"Its op launches several kernels, which split its cost by their time. {cost.note or ''}".strip(),
-        is_shared=is_shared,
         flops_by_type=tuple((label, flops * part) for label, flops in cost.flops_by_type),
         matmul_flops=scaled(cost.matmul_flops),
         requested_bytes=scaled(cost.requested_bytes),

@@ -19,14 +19,7 @@ ONLY_IF_ZERO = ("beta", "dropout_p", "weight_decay", "momentum")
 UNREADABLE = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def op_of(
-    call: OpCall,
-    *,
-    backward: str | None = None,
-    module: str | None = None,
-    file: str | None = None,
-    line: int | None = None,
-) -> Op:
+def op_of(call: OpCall, *, backward: str | None = None) -> Op:
     """Never raises: an op without a formula has a cost that is unknown, with the reason."""
     name = ".".join(call.name.split(".")[:2])
     try:
@@ -39,7 +32,7 @@ def op_of(
         cost = Cost(note=f"{name}: {reason}")
     except UNREADABLE:
         cost = Cost(note=f"{name}: its arguments do not fit the formula")
-    return Op(name, arguments, backward and backward.rpartition("::")[2], module, file, line, cost)
+    return Op(name, arguments, backward and backward.rpartition("::")[2], cost=cost)
 
 
 @functools.lru_cache(maxsize=4096)

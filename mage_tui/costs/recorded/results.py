@@ -16,7 +16,7 @@ Rule = Callable[[str, dict[str, Any]], list[Tensor]]
 SCALAR_TYPES = {
     **dict(enumerate(("u8", "i8", "i16", "i32", "i64", "fp16", "fp32", "fp64"))),
     9: "complex64", 10: "complex128", 11: "i1", 15: "bf16", 23: "fp8e5", 24: "fp8e4nv",
-    25: "fp8_e5m2fnuz", 26: "fp8_e4m3fnuz",
+    25: "fp8_e5m2fnuz", 26: "fp8_e4m3fnuz", 27: "u16", 28: "u32", 29: "u64", 44: "fp8_e8m0fnu", 45: "fp4_e2m1fn_x2",
 }  # fmt: skip
 """By their numbers in c10::ScalarType."""
 _WIDENING = ("i1", "u8", "i8", "i16", "i32", "i64", "fp16", "bf16", "fp32", "fp64", "complex64", "complex128")

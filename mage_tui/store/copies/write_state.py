@@ -1,5 +1,6 @@
 """Writes part of a state, or a whole folder's, as a session of its own."""
 
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
@@ -97,13 +98,28 @@ class StateWriter:
         connection, state, variants = self.connection, self._state, self._merged.variants
         kernels = {kernel_id: kernel for kernel_id, kernel, _ in variants.values()}
         ops: dict[Op | None, int] = {}
-        for _, _, variant in variants.values():
+        shares: dict[int, str] = {}
+        first_with: dict[int, int] = {}
+        for key, (_, _, variant) in variants.items():
             if variant.op is not None:
                 ops.setdefault(variant.op, len(ops) + 1)
+            elif (first := first_with.setdefault(id(variant.likely_ops), key)) != key:
+                shares[key] = str(first)
+            else:
+                likely = variant.likely_ops
+                shares[key] = json.dumps(
+                    [(ops.setdefault(s.op, len(ops) + 1), s.time, s.calls, s.flops, s.bytes) for s in likely]
+                )
         insert_rows(connection, "kernels", ({"id": key, **to_row(each)} for key, each in kernels.items()))
         insert_rows(connection, "ops", ({"id": key, **to_row(each)} for each, key in ops.items()))
         rows = (
-            {"id": key, "kernel_id": kernel_id, "op_id": ops.get(variant.op), **to_row(variant)}
+            {
+                "id": key,
+                "kernel_id": kernel_id,
+                "op_id": ops.get(variant.op),
+                "op_shares": shares.get(key),
+                **to_row(variant),
+            }
             for key, (kernel_id, _, variant) in variants.items()
         )
         insert_rows(connection, "variants", rows)

@@ -83,7 +83,8 @@ CREATE TABLE variants (
     grid JSON_TEXT, block JSON_TEXT, registers INTEGER, shared_bytes INTEGER, warps INTEGER, stages INTEGER,
     spills INTEGER, constexprs JSON_TEXT NOT NULL, arguments JSON_TEXT, {_COST},
     code TEXT, op_id INTEGER REFERENCES ops, revision INTEGER NOT NULL DEFAULT 0, counters JSON_TEXT,
-    -- Only in a saved window, which may lack the surveyed launches: an op's id and its shares, for each OpShare.
+    -- Only in a saved window, which may lack the surveyed launches: an op's id and its shares, for each OpShare,
+    -- or the id of an earlier variant that has the same.
     op_shares JSON_TEXT
 );
 CREATE INDEX variants_by_revision ON variants (revision);

@@ -64,7 +64,7 @@ class FileSource:
         if connection is not self._connection:
             # The upgrade of a newer copy may have cut its launches into other chunks.
             self._connection, self._tables.chunks = connection, chunks.listed(connection)
-        self._tables.catch_up(connection, header.revision)
+        self._tables.catch_up(connection, header.revision, is_live=header.is_live)
         ranks, range_counts = by_key("SELECT pid, rank FROM ranks"), dict[str, int]()
         for name, count in connection.execute("SELECT name, count FROM range_names ORDER BY id"):
             # Two names may differ only in a secret.

@@ -39,6 +39,8 @@ TOTALS_BYTES_PER_S = 10e6
 LONGEST_REST_S = 0.3
 KEPT_EVENTS = 20_000
 """Of each kind."""
+KEPT_LATEST = {"host_samples": 4_000, "memory_samples": KEPT_EVENTS, "surveys": KEPT_EVENTS}
+"""Of these the oldest go, as with launches."""
 KEPT_OUTPUT_BYTES = 4 << 20
 
 
@@ -59,7 +61,7 @@ class SessionWriter:
         self._new_launches: list[Array] = []
         self._kernel_ids: dict[Kernel, int] = {}
         self._variant_ids: dict[tuple[int, Variant], int] = {}
-        self._variant_counts: Counter[int] = Counter()
+        self._variant_counts: Counter[tuple[int, bool]] = Counter()
         self._launches = LaunchWriter(self.connection, self._fields, kept_launches)
         self.rest_s = 0.0
         """How long the next commit should wait, since each one rewrites the totals of every variant that ran."""
@@ -109,8 +111,8 @@ class SessionWriter:
         self.session = replace(self.session, provenance=replace(known, versions=merged, **fields))
         self.update(provenance=to_row(self.session)["provenance"])
 
-    def variant_count(self, kernel: Kernel) -> int:
-        return self._variant_counts[self._kernel_ids.get(kernel, 0)]
+    def variant_count(self, kernel: Kernel, with_op: bool = False) -> int:
+        return self._variant_counts[self._kernel_ids.get(kernel, 0), with_op]
 
     def find_variant(self, kernel: Kernel, variant: Variant) -> int | None:
         return self._variant_ids.get((self._kernel_ids.get(kernel, 0), variant))
@@ -124,7 +126,7 @@ class SessionWriter:
             self._new_rows["kernels"].append({"id": self._kernel_ids[kernel], **to_row(kernel)})
         kernel_id, variant_id = self._kernel_ids[kernel], len(self._variant_ids) + 1
         self._variant_ids[kernel_id, variant] = variant_id
-        self._variant_counts[kernel_id] += 1
+        self._variant_counts[kernel_id, variant.op is not None] += 1
         self._launches.add_variant(kernel, variant)
         op_id = None if variant.op is None else self._op_id(variant.op, variant.device)
         ids = {"id": variant_id, "kernel_id": kernel_id, "op_id": op_id}
@@ -157,7 +159,7 @@ class SessionWriter:
     def add_event(self, event: Event) -> None:
         table = schema.EVENT_TABLES[type(event)]
         self._event_counts[table] += 1
-        if self._event_counts[table] <= KEPT_EVENTS:
+        if table in KEPT_LATEST or self._event_counts[table] <= KEPT_EVENTS:
             self._new_rows[table].append(to_row(event))
         elif self._event_counts[table] == KEPT_EVENTS + 1:
             self.add_note(f"Only the first {KEPT_EVENTS:,} {table} are kept.")
@@ -236,6 +238,9 @@ class SessionWriter:
         self._new_devices.clear()
         for table, rows in self._new_rows.items():
             insert_rows(connection, table, rows)
+            if table in KEPT_LATEST:
+                newest = f"(SELECT max(id) FROM {table})"
+                connection.execute(f"DELETE FROM {table} WHERE id <= {newest} - ?", [KEPT_LATEST[table]])
         self._write_costs()
         if self._new_edges:
             self._edges.write(connection, np.concatenate(self._new_edges))

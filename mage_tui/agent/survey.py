@@ -1,0 +1,242 @@
+"""Decides when ops are observed: after the warm-up, at each graph's capture, and when the mix of kernels changes."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from time import monotonic_ns
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from .install import OPS_VARIABLE
+from .ops import Ops
+from .sampler import start_sampler
+from .signals import after_fork, between, pass_on
+from .torch_layout import CPU, CUDA, META, Observer
+
+if TYPE_CHECKING:
+    from .process_state import Agent
+
+SECOND_NS = 10**9
+STEPS = 2
+MOST_NEW_SHARE = 0.1
+"""Of a step's ops. With more that are seen for the first time, it is part of the warm-up."""
+MOST_STEPS = 8
+LEAST_OPS, ROUNDS = 200, 3
+"""A loop with no optimizer is surveyed for so many ops and rounds, or for a second if that covers one round."""
+OPS_BEFORE_A_STEP = 40_000
+"""After a backward pass, an optimizer's step is awaited for so long."""
+MOST_OPS = 200_000
+MOST_GIL_WAIT_NS = SECOND_NS // 4
+PAUSE_NS = SECOND_NS // 4
+LEAST_UNSURVEYED_SHARE = 0.1
+OP_COST_NS, BUDGET_SHARE, FIRST_BUDGET_NS = 12_000, 0.002, SECOND_NS // 2
+"""Later surveys wait until all of them together have cost less than this share of the run, and a little."""
+
+
+class _Progress:
+    """Of one survey."""
+
+    def __init__(self) -> None:
+        self.ops = self.ops_at_step = self.new_in_step = self.steps = self.steady_steps = self.gil_wait_ns = 0
+        self.keys: set[object] = set()
+        self.round_key: object = None
+        """The first op after the last new one. A survey that ends as it comes again has seen whole rounds."""
+        self.round_ops = self.round_ns = 0
+
+
+class Surveyor:
+    """`tick` runs on the sampler's thread, and the rest on the program's."""
+
+    def __init__(self, agent: Agent, torch: ModuleType, collector_path: str, is_constant: bool) -> None:
+        self._agent, self._is_constant = agent, is_constant
+        self.ops = Ops(agent, torch, self._wants)
+        self._observer = Observer(torch, collector_path)
+        self._observer.prepare(self.ops.on_op, self._observer.layout)
+        self._set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
+        self._reset()
+        self.is_on = False
+
+    def _reset(self) -> None:
+        self._progress: _Progress | None = None
+        self._seen: set[object] = set()
+        self._has_begun = self._is_lent = self._has_surveyed_steps = False
+        self._began_ns = self._checked_ns = monotonic_ns()
+        self._cost_ns = self._step_ns = self._first_op_ns = self._last_op_ns = self._count = 0
+        self._due_ns: int | None = None
+
+    def begin(self) -> None:
+        """Is called as CUDA starts."""
+        if not self._has_begun and self._agent.collector.is_on():
+            self._has_begun, self._began_ns = True, monotonic_ns()
+            start_sampler(self._agent, self.tick)
+            self._start()
+
+    def watch_cpu(self) -> None:
+        """For tests without a GPU, whose stand-in launches on CPU tensors."""
+        self._observer.prepare(
+            self.ops.on_op, self._observer.layout._replace(gpu_types=1 << CUDA | 1 << CPU | 1 << META)
+        )
+        self.begin()
+
+    def in_child(self) -> None:
+        self._reset()
+        self.switch()
+
+    def end(self) -> None:
+        self._has_begun = False
+        self._finish()
+
+    def give_way(self, is_lent: bool) -> None:
+        """Stops while the program's own profiler runs. A survey that this cuts short goes on afterwards."""
+        self._is_lent = is_lent
+        self.switch()
+
+    def switch(self) -> None:
+        """Turns the observer on or off, as is due."""
+        self._agent.lock.run(self._switch)
+
+    def _switch(self) -> None:
+        is_wanted = self._is_constant or self._progress is not None or bool(self._agent.captures)
+        is_on = is_wanted and self._has_begun and not self._is_lent
+        if is_on and not self.is_on:
+            self.ops.places.forget()
+        self.is_on = is_on
+        self._observer.observe(is_on)
+        if is_on:
+            self._agent.plain = None
+        else:
+            self.report()
+
+    def _start(self) -> None:
+        self._progress, self._due_ns = None if self._is_constant else _Progress(), None
+        self._count += 1
+        self._observer.take_gil_wait_us()
+        self.switch()
+
+    def _finish(self) -> None:
+        if (progress := self._progress) is not None:
+            self._cost_ns += progress.ops * OP_COST_NS + progress.gil_wait_ns
+        self._progress, self._checked_ns = None, monotonic_ns()
+        self.switch()
+
+    def report(self) -> None:
+        """Sends the interval since the last, from its first op to its last."""
+        first_ns, self._first_op_ns = self._first_op_ns, 0
+        if first_ns:
+            self._agent.send_event("survey", start_ns=first_ns, duration_ns=max(self._last_op_ns - first_ns, 0))
+
+    def op_of_launch(self, kernel: str, source: tuple[str, int] | None) -> int:
+        """Returns the op to mark a Triton launch with, or 0."""
+        frame, callbacks = sys._getframe(), [None]
+        try:
+            # After a graph break, Dynamo looks at each frame that is called.
+            return between(
+                lambda: callbacks.extend(map(self._set_eval_frame, (None,))),
+                lambda: self._set_eval_frame(callbacks[-1]) if len(callbacks) > 1 else None,
+                self.ops.of_launch,
+                kernel,
+                frame.f_back,
+                source,
+            )
+        except Exception as error:
+            pass_on()
+            self._agent.note(f"Some Triton kernels lack layers and lines, as those could not be read ({error!r}).")
+            return 0
+        finally:
+            del frame
+
+    def _wants(self, key: object) -> bool:
+        """An op's first call is its warm-up, in which a library may benchmark algorithms, and is not marked."""
+        now_ns = self._last_op_ns = monotonic_ns()
+        self._first_op_ns = self._first_op_ns or now_ns
+        progress = self._progress
+        if progress is None or self._agent.captures:
+            return self.is_on
+        progress.ops += 1
+        if key not in progress.keys:
+            progress.keys.add(key)
+            progress.round_key = None
+        elif progress.round_key is None:
+            progress.round_key, progress.round_ops, progress.round_ns = key, progress.ops, now_ns
+        elif key == progress.round_key and self._has_enough_rounds(progress, now_ns):
+            self._finish()
+            return False
+        if key in self._seen:
+            return True
+        self._seen.add(key)
+        progress.new_in_step += 1
+        return False
+
+    def _has_enough_rounds(self, progress: _Progress, now_ns: int) -> bool:
+        if self.ops.places.has_seen_backward and progress.ops - progress.ops_at_step < OPS_BEFORE_A_STEP:
+            return False
+        ops, kinds = progress.ops - progress.round_ops, len(progress.keys)
+        return ops >= max(LEAST_OPS, ROUNDS * kinds) or (ops >= kinds and now_ns - progress.round_ns > SECOND_NS)
+
+    def after_step(self) -> None:
+        self._step_ns = monotonic_ns()
+        progress = self._progress
+        if progress is None:
+            if self._has_begun and not self._is_constant and (self._due_ns or not self._has_surveyed_steps):
+                self._start()
+            return
+        if not self.is_on or self._agent.captures:
+            return
+        self.report()
+        is_steady = progress.new_in_step <= MOST_NEW_SHARE * (progress.ops - progress.ops_at_step)
+        progress.steps, progress.steady_steps = progress.steps + 1, progress.steady_steps + 1 if is_steady else 0
+        progress.ops_at_step, progress.new_in_step = progress.ops, 0
+        self._has_surveyed_steps = True
+        if progress.steady_steps >= STEPS or progress.steps >= MOST_STEPS:
+            self._finish()
+
+    def tick(self, now_ns: int) -> int | None:
+        """Returns the thread that calls the ops, where that is known."""
+        if self._first_op_ns and (now_ns - self._last_op_ns > PAUSE_NS or now_ns - self._first_op_ns > 4 * SECOND_NS):
+            self.report()
+        if (progress := self._progress) is not None:
+            # Beside a thread that is busy in Python, each op would wait milliseconds for the GIL.
+            progress.gil_wait_ns += 1000 * self._observer.take_gil_wait_us()
+            if progress.ops > MOST_OPS or progress.gil_wait_ns > MOST_GIL_WAIT_NS:
+                self._has_surveyed_steps = True
+                self._finish()
+        elif self._has_begun and not self._is_constant:
+            self._look_for_news(now_ns)
+        return self.ops.places.forward_thread
+
+    def _look_for_news(self, now_ns: int) -> None:
+        if self._due_ns is None and now_ns - self._checked_ns > SECOND_NS // 4:
+            self._checked_ns = now_ns
+            eager_ns, unsurveyed_ns = self._agent.collector.take_unsurveyed_ns()
+            elapsed_ns = now_ns - self._began_ns
+            # Some kernels belong to no op, however often they are surveyed.
+            is_rested = elapsed_ns > (SECOND_NS << self._count) // 16
+            is_affordable = self._cost_ns < FIRST_BUDGET_NS + BUDGET_SHARE * elapsed_ns
+            if unsurveyed_ns > LEAST_UNSURVEYED_SHARE * eager_ns and is_rested and is_affordable:
+                # Where there are steps, it begins with one.
+                self._due_ns = now_ns + (2 * SECOND_NS if now_ns - self._step_ns < 2 * SECOND_NS else 0)
+        if self._due_ns is not None and now_ns >= self._due_ns:
+            self._start()
+
+
+def watch_ops(agent: Agent, torch: ModuleType) -> None:
+    """Is called as torch has been imported, when no mode of the program's can see the ops that probe its layout."""
+    setting, path = os.environ.get(OPS_VARIABLE), agent.collector.file
+    if path is None:
+        return
+    if setting != "0":
+        try:
+            surveyor = agent.surveyor = Surveyor(agent, torch, path, setting == "1")
+        except Exception as error:
+            pass_on()
+            text = f"Kernels lack ops and layers, since torch {torch.__version__} cannot be surveyed: {error}."
+            torch.cuda._lazy_call(lambda: agent.note_always(text))
+        else:
+            agent.after_step.append(surveyor.after_step)
+            agent.before_drain.append(surveyor.report)
+            after_fork(surveyor.in_child)
+            atexit.register(surveyor.end)
+            torch.cuda._lazy_call(surveyor.begin)
+    torch.cuda._lazy_call(lambda: start_sampler(agent))
