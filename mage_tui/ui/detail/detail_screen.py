@@ -33,7 +33,7 @@ class DetailScreen(PolledScreen):
         self._key, self._by_name = (row, True) if isinstance(row, str) else (row.key, False)
         self._is_op_group = not self._by_name and is_by_ops(poller.query.group)
         self._durations = DurationsPane(None if isinstance(row, str) else row, is_op_group=self._is_op_group)
-        self._variants = VariantsPane()
+        self._variants = VariantsPane(is_op_group=self._is_op_group)
         self._launch, self._source = LaunchPane(), SourcePane()
         self._cost, self._code, self._tuning = CostPane(), CodePane(), TuningPane()
         first = self._cost if isinstance(row, str) or row.best_ns is not None else self._launch
@@ -58,6 +58,10 @@ class DetailScreen(PolledScreen):
         if is_wanted and last is None and area.width >= 130 and area.height >= 28:
             visited.append("tuning")
         boxes = detail_layout(area, visited, max(1, len(self._variants.items)), has_source or is_wanted)
+        if self._is_op_group and (listed := boxes.get("variants")):
+            # A group has no histogram, so its kernels get that room.
+            both = boxes["durations"]._replace(height=boxes["durations"].height + listed.height)
+            boxes["durations"], boxes["variants"] = both.above(3)
         return {"counters" if is_wanted and pane == "tuning" else pane: box for pane, box in boxes.items()}
 
     @property

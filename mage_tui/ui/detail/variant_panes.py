@@ -56,9 +56,10 @@ class DurationsPane(Pane):
             gone = ("No calls to show", "It did not run in the selected window.")
             return centered_message(*(gone if self._is_read else ("Reading…", "")), width, height)
         row = self._detail.row
+        if self._is_op_group:
+            return centered_message("Its kernels are listed as its variants.", "", width, height, "muted")
         if not self._detail.durations:
             why = "It ran only in tuning trials or cache flushes, counted separately." if not row.calls else ""
-            why = why or ("Its kernels are listed as its variants." if self._is_op_group else "")
             return centered_message("No durations to show", why, width, height)
         times = (("min", row.min_ns), ("median", row.median_ns), ("p99", row.p99_ns), ("max", row.max_ns))
         bins, low, high = log_bins(self._detail.durations, width // _BIN_CELLS)
@@ -78,7 +79,7 @@ def _share_figure(row: Row, _: int) -> Line:
 
 
 class VariantsPane(Table[Row]):
-    def __init__(self) -> None:
+    def __init__(self, *, is_op_group: bool) -> None:
         # A number alone: the room is better spent on the labels, which often differ only at their ends.
         share = replace(SCREEN_COLUMNS["share"], width=6, stretch=0, cell=_share_figure)
         figures = [SCREEN_COLUMNS["calls"], replace(SCREEN_COLUMNS["total"], priority=SCREEN_COLUMNS["p99"].priority)]
@@ -87,6 +88,7 @@ class VariantsPane(Table[Row]):
             replace(SCREEN_COLUMNS["roof"], priority=SCREEN_COLUMNS["median"].priority, stretch=0),
         ]
         figures += [SCREEN_COLUMNS[name] for name in ("p99", "grid", "block", "regs")]
+        figures = [each for each in figures if not (is_op_group and each.name in ("median", "p99"))]
         super().__init__(
             "variants",
             [replace(NAME, width=38, cell=self._variant_name), share, *figures],
