@@ -23,7 +23,7 @@ def render_brief(analysis: Analysis, *, width: int = 120) -> str:
     for finding in analysis.findings[:1]:
         saving = None if finding.at_stake_ns is None else step_facts.saving_text(finding, analysis.span_ns)
         facts = filter(None, (finding.title, finding.line or finding.kernel, saving))
-        parts["Fix"] = wrap(" · ".join(facts), room)
+        parts["Finding"] = wrap(" · ".join(facts) + ". `report --analyze` has the fix.", room)
     return "\n".join(
         (label if number == 0 else "").ljust(_LABEL_WIDTH) + line
         for label, lines in parts.items()

@@ -86,6 +86,8 @@ def test_communication_stands_apart_by_rank(standin):
         (["report", "transformer", "--gpu", ""], "h100-pcie"),
         (["run", "--gpu", "cpu", "never.py"], "h100-pcie"),
         (["run", "--detach", "--analyze", "never.py"], "--detach shows nothing"),
+        (["run", "--ops", "--no-survey", "never.py"], "Choose one"),
+        (["run", "--items-per-step", "0", "never.py"], "not in the range"),
         (["report", "transformer", "--from", "3", "--to", "2"], "later than"),
         (["report", "transformer", "--from", "nan"], "seconds"),
         (["open", "transformer", "--to", "-1"], "seconds"),

@@ -32,6 +32,10 @@ async def test_an_agent_reads_the_reports_figures_page_by_page(cli):
             assert (ours["name"], ours["calls"]) == (theirs["name"], theirs["calls"])
             assert ours["total_us"] == pytest.approx(theirs["total_us"], rel=5e-4)
 
+        ops = (await agent("read_session", session="transformer", group="op", limit=99))["kernels"]
+        assert "aten.mm" in [each["name"] for each in ops]
+        assert sum(each["share"] for each in ops) == pytest.approx(1, rel=1e-3)
+
         found = await agent("findings", session="transformer")
         assert [each["evidence"] for each in found["findings"]] == [each["evidence"] for each in report["findings"]]
         idle = await agent("idle_gaps", session="transformer")

@@ -129,6 +129,9 @@ def _table(kernels: Sequence[KernelChange], comparison: Comparison) -> str:
         listed = [markdown_text(clip(each, MOST_CHARACTERS)) for each in changes[:MOST_CHANGES]]
         more = [f"{len(changes) - MOST_CHANGES} more"] if len(changes) > MOST_CHANGES else []
         rows.append([_code(kernel.name), *figures, "; ".join([*listed, *more])])
+    if is_ranked and comparison.query.group != "name":
+        # A group has no time per call.
+        rows = [[*row[:-2], row[-1]] for row in rows]
     return markdown_table(rows)
 
 
