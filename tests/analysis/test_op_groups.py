@@ -110,6 +110,16 @@ def test_a_group_whose_time_mostly_has_no_cost_has_none():
     assert row.cost.note == "Only 50.0% of its time has a cost."
 
 
+def test_like_variants_of_other_sizes_add_up():
+    sizes = [
+        (GEMM, Variant(0, cost=work(size, "estimate", fp32=6 * size), likely_ops=LIKELY), 1000 * size, 3)
+        for size in (1, 4)
+    ]
+    head = rows("layer", sizes)["model.head"]
+    assert (head.calls, head.total_ns, head.trend) == (2, 7_500, (7_500,))
+    assert (head.cost.flops * 2, head.cost.bytes * 2) == pytest.approx((90e6 * 2 / 3, 15e6 / 2))
+
+
 def test_time_that_the_shares_leave_has_no_op():
     found = rows("op", [(GEMM, Variant(0, likely_ops=(OpShare(HEAD, 0.75, 0.5, 1, 1),)), 1_000, 4)])
     assert [(row.name, row.total_ns, row.calls) for row in found.values()] == [

@@ -12,7 +12,7 @@ from mage_tui.analysis.aggregate.means import RoofMetrics, roof_metrics
 from mage_tui.analysis.aggregate.op_groups import Level, group_of, top_op
 from mage_tui.analysis.aggregate.portions import Portion, Work, portions_of, whole_calls
 from mage_tui.analysis.aggregate.rows import Table
-from mage_tui.analysis.launches.arrays import grouped
+from mage_tui.analysis.launches.arrays import Array, grouped
 from mage_tui.analysis.roofline.placement import OF_ITS_OP, Placement
 from mage_tui.records import Overlap
 from mage_tui.snapshot import Detail, OpGrouping, Row, VariantDetail
@@ -29,6 +29,7 @@ class OpTable:
     def __init__(self, kernels: Table, by: OpGrouping) -> None:
         self._kernels, self._by = kernels, by
         self._groups: dict[str, tuple[Level, list[Portion]]] = {}
+        self._courses: dict[int, Array | None] = {}
         of_op: dict[int, list[Portion]] = {}
         for portion in portions_of(kernels.variants, kernels.totals):
             if (own := of_op.get(id(portion.op))) is None:
@@ -60,7 +61,7 @@ class OpTable:
             top = max(own, key=lambda portion: portion.total_ns)
             sums = self._sums(f"{key} kernel {top.kernel_id}", top.kernel.name, top.kernel.full_name, own)
             row = self._row(sums | {"label": top.kernel.name}, own, is_kernel=True)
-            kernels.append(VariantDetail(top.kernel, top.variant, row, top.variant_id))
+            kernels.append(VariantDetail(top.kernel, top.variant, row, top.variant_ids[0]))
         kernels.sort(key=lambda each: (-each.row.total_ns, each.id))
         return Detail(self._row(self._sums(key, level.name, level.full_name, portions), portions), tuple(kernels), ())
 
@@ -122,10 +123,14 @@ class OpTable:
         return placed
 
     def _trend(self, portions: Sequence[Portion]) -> tuple[int, ...]:
-        totals = self._kernels.totals
-        trends = [
-            trend * (each.total_ns / totals[each.variant_id].total_ns)
-            for each in portions
-            if each.total_ns and (trend := self._kernels.trend_of(each.kernel, totals[each.variant_id])) is not None
-        ]
+        trends = [each.total_ns * course for each in portions if (course := self._course(each)) is not None]
         return tuple(np.rint(np.sum(trends, axis=0)).astype(np.int64).tolist()) if trends else ()
+
+    def _course(self, portion: Portion) -> Array | None:
+        """The share of its variants' time that is in each slice of the trend."""
+        if (first := portion.variant_ids[0]) not in self._courses:
+            totals = [self._kernels.totals[each] for each in portion.variant_ids]
+            trends = [trend for each in totals if (trend := self._kernels.trend_of(portion.kernel, each)) is not None]
+            whole_ns = sum(each.total_ns for each in totals)
+            self._courses[first] = np.sum(trends, axis=0) / whole_ns if trends and whole_ns else None
+        return self._courses[first]

@@ -1,11 +1,12 @@
 """Splits each variant's totals among its ops, and adds such portions up."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from mage_tui import text
-from mage_tui.analysis.aggregate.means import LEAST_TIME_SHARE, MOST_TRUSTED_FIRST
+from mage_tui.analysis.aggregate.means import LEAST_TIME_SHARE, MOST_TRUSTED_FIRST, mean_cost
 from mage_tui.analysis.aggregate.totals import TotalsByVariant
 from mage_tui.records import Cost, CostSource, Kernel, Op, Variant, Variants
 
@@ -37,7 +38,8 @@ class Portion(NamedTuple):
     flop_calls: float
     byte_calls: float
     """How many of the variant's mean calls have its FLOPs, and its bytes."""
-    variant_id: int
+    variant_ids: tuple[int, ...]
+    """Like variants that were not surveyed count as one. `variant` is then the first, with their mean cost."""
     kernel_id: int
     kernel: Kernel
     variant: Variant
@@ -49,17 +51,43 @@ class Portion(NamedTuple):
 
 def portions_of(variants: Variants, totals: TotalsByVariant) -> Iterator[Portion]:
     """Yields the portions of all variants that ran. A variant's tuning trials go with its first."""
+    alike: defaultdict[Hashable, list[Portion]] = defaultdict(list)
     for variant_id, calls, total_ns, trials, trials_ns in zip(totals.ids.tolist(), *totals.sums.tolist(), strict=True):
-        whose = variant_id, *variants[variant_id]
-        shares, reached, given_ns = shares_of(whose[-1]), 0.0, 0
-        shares = shares if calls else shares[:1]
-        whole = sum(share.time for share in shares)
-        for number, (op, time, count, flops, moved) in enumerate(shares, 1):
-            reached += time
-            until_ns = total_ns if number == len(shares) else round(total_ns * reached / whole)
-            own_ns = until_ns - given_ns
-            yield Portion(op, own_ns, calls * count, trials, trials_ns, calls * flops, calls * moved, *whose)
-            given_ns, trials, trials_ns = until_ns, 0, 0
+        kernel_id, _, variant = variants[variant_id]
+        whole = Portion(
+            variant.op, total_ns, calls, trials, trials_ns, calls, calls, (variant_id,), *variants[variant_id]
+        )
+        if variant.op or not variant.likely_ops:
+            yield whole
+        else:
+            # Where shapes vary, thousands of variants have the same hundreds of likely ops.
+            cost = variant.cost
+            alike[kernel_id, id(variant.likely_ops), cost.source, cost.flops is None, cost.bytes is None].append(whole)
+    for wholes in alike.values():
+        yield from _split(_pooled(wholes))
+
+
+def _pooled(wholes: list[Portion]) -> Portion:
+    if len(wholes) == 1:
+        return wholes[0]
+    wholes.sort(key=lambda each: -each.total_ns)
+    top, sums = wholes[0], [sum(column) for column in zip(*(each[1:7] for each in wholes), strict=True)]
+    variant = replace(top.variant, cost=mean_cost([(each.variant.cost, each) for each in wholes]))
+    ids = tuple(each.variant_ids[0] for each in wholes)
+    return Portion._make((None, *sums, ids, top.kernel_id, top.kernel, variant))
+
+
+def _split(whole: Portion) -> Iterator[Portion]:
+    _, total_ns, calls, trials, trials_ns = whole[:5]
+    shares, reached, given_ns = shares_of(whole.variant)[: None if calls else 1], 0.0, 0
+    all_time = sum(share.time for share in shares)
+    for number, (op, time, count, flops, moved) in enumerate(shares, 1):
+        reached += time
+        until_ns = total_ns if number == len(shares) else round(total_ns * reached / all_time)
+        yield Portion(
+            op, until_ns - given_ns, calls * count, trials, trials_ns, calls * flops, calls * moved, *whole[7:]
+        )
+        given_ns, trials, trials_ns = until_ns, 0, 0
 
 
 def shares_of(variant: Variant) -> list[Share]:

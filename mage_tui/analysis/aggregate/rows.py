@@ -56,6 +56,7 @@ class Table:
         self._roofs = {gpu.device.id: gpu.roofs for gpu in gpus}
         self._devices = {gpu.device.id: gpu.device for gpu in gpus}
         self._variant_labels: dict[int, str] = {}
+        self._top_ops: dict[int, TopOp] = {}
         self.total_ns = sum(totals.sums[1].tolist())
         groups.catch_up(variants, self._devices)
 
@@ -238,14 +239,21 @@ class Table:
         }
 
     def _top_op(self, variant_ids: Sequence[int]) -> TopOp:
-        """Reads only the sums, since a filter asks this of every row."""
-        ran = [(each, self.variants[each][2]) for each in sorted(variant_ids) if each in self._times_ns]
-        ran = [(each, variant) for each, variant in ran if self._times_ns[each]] or ran
-        return top_op(
-            (share.op, share.time * self._times_ns[each], share.op is not variant.op)
-            for each, variant in ran
+        """Reads only the sums, since a filter asks this of every row. Many variants may share their likely ops."""
+        ran = sorted(each for each in variant_ids if each in self._times_ns)
+        alike: dict[int, tuple[Variant, int]] = {}
+        for variant_id in [each for each in ran if self._times_ns[each]] or ran:
+            variant = self.variants[variant_id][2]
+            key = id(variant.op or variant.likely_ops)
+            alike[key] = variant, self._times_ns[variant_id] + (alike[key][1] if key in alike else 0)
+        if len(alike) == 1 and key in self._top_ops:
+            return self._top_ops[key]
+        top = top_op(
+            (share.op, share.time * (time_ns or 1), share.op is not variant.op)
+            for variant, time_ns in alike.values()
             for share in shares_of(variant)
         )
+        return self._top_ops.setdefault(key, top) if len(alike) == 1 else top
 
     def _label(self, member: Member, group: KernelGrouping) -> str:
         parts = []

@@ -11,12 +11,16 @@ from mage_tui.analysis.aggregate.portions import shares_of
 from mage_tui.analysis.diff.noise import difference
 from mage_tui.analysis.diff.samples import Sample
 from mage_tui.analysis.diff.shape_pairs import Part
-from mage_tui.snapshot import Grouping
+from mage_tui.records import Variant
+from mage_tui.snapshot import Grouping, OpGrouping
 from mage_tui.snapshot.comparison import Change, KernelChange, Verdict
 
 SHARE_NOISE = 0.05
 """How far off a group's share of a kernel's time may be, where a few surveyed calls gave it."""
 MOST_KERNELS_NAMED = 2
+
+_Shares = dict[str, list[float]]
+"""By group, its share of a variant's calls and time, and the part of that time that is extended."""
 
 
 class _Piece(NamedTuple):
@@ -31,32 +35,43 @@ class _Piece(NamedTuple):
 def group_changes(parts: Sequence[Part], by: Grouping, total_ns: float, *, by_step: bool) -> list[KernelChange]:
     """`total_ns` is the old run's, in the comparison's unit."""
     groups: defaultdict[str, list[tuple[Part, _Piece | None, _Piece | None]]] = defaultdict(list)
+    known: dict[int, _Shares] = {}
     for part in parts:
-        olds = dict(_pieces(part, part.old, part.old_weight, by)) if part.old else {}
-        news = dict(_pieces(part, part.new, part.new_weight, by)) if part.new else {}
+        olds = dict(_pieces(part, part.old, part.old_weight, by, known)) if part.old else {}
+        news = dict(_pieces(part, part.new, part.new_weight, by, known)) if part.new else {}
         for name in olds | news:
             groups[name].append((part, olds.get(name), news.get(name)))
     return [_change(f"{by} {name}", name, own, total_ns, by_step) for name, own in groups.items()]
 
 
-def _pieces(part: Part, sample: Sample, weight: float, by: Grouping) -> Iterator[tuple[str, _Piece]]:
+def _pieces(
+    part: Part, sample: Sample, weight: float, by: Grouping, known: dict[int, _Shares]
+) -> Iterator[tuple[str, _Piece]]:
     if by in ("name", "variant", "kind"):
         kernel = part.either.kernel
         yield kernel.kind if by == "kind" else f"{kernel.name} {part.label}", _Piece(sample, weight, 0, False)
         return
     sums: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
     for variant, calls, total_ns in sample.members:
-        for share in shares_of(variant):
-            own = sums[group_of(share.op, by).name]
-            own[0] += calls * share.calls
-            own[1] += total_ns * share.time
-            own[2] += total_ns * share.time * (share.op is not variant.op)
+        if (key := id(variant.op or variant.likely_ops)) not in known:
+            known[key] = _shares_by_group(variant, by)
+        for name, (count, time, extended) in known[key].items():
+            own = sums[name]
+            own[:] = own[0] + calls * count, own[1] + total_ns * time, own[2] + total_ns * extended
     for name, (count, time_ns, extended_ns) in sums.items():
         calls, scale = max(round(count), 1), time_ns / (sample.total_ns or 1)
         residuals = {"call_residuals": sample.call_residuals * scale, "step_residuals": sample.step_residuals * scale}
         piece = replace(sample, calls=calls, total_ns=round(time_ns), **residuals)  # type: ignore[arg-type]
         doubt_ns = SHARE_NOISE * (1 - scale) * extended_ns * weight / sample.calls
         yield name, _Piece(piece, weight * calls / sample.calls, doubt_ns, extended_ns > 0)
+
+
+def _shares_by_group(variant: Variant, by: OpGrouping) -> _Shares:
+    sums: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0, 0.0])
+    for share in shares_of(variant):
+        own = sums[group_of(share.op, by).name]
+        own[:] = own[0] + share.calls, own[1] + share.time, own[2] + share.time * (share.op is not variant.op)
+    return sums
 
 
 def _change(
