@@ -3,9 +3,8 @@
 import os
 from pathlib import Path
 
-from mage_tui.agent.install import COLLECTOR_VARIABLE, SOCKET_VARIABLE
+from mage_tui.agent.install import COLLECTOR_VARIABLE, OPS_VARIABLE, SOCKET_VARIABLE
 from mage_tui.agent.memory import MEMORY_VARIABLE
-from mage_tui.agent.survey import OPS_VARIABLE
 from mage_tui.launch import build, cupti_libraries
 from mage_tui.launch.options import Options
 from mage_tui.launch.program import Program
