@@ -41,7 +41,7 @@ class _Gpu:
         self.latest = Statistics(0, 0, 0, 0, 0)
         self.points: deque[tuple[int, int]] = deque(maxlen=256)
         self.step_samples = 0
-        self.is_urgent = False
+        self.is_growing = self.is_urgent = False
         self.watched: int | None = None
         """While growth is being explained: the samples since it was seen."""
         self.baseline: tuple[Held, dict[int, memory_keepers.Container]] = {}, {}
@@ -139,7 +139,8 @@ class MemoryWatch:
             self._history.switch(False)
         elif not self._agent.captures:
             for gpu in self._read(now):
-                if gpu.step_samples % 128 == 1:
+                # Other processes come and go, which matters most to a forecast.
+                if gpu.step_samples % (4 if gpu.is_growing else 64) == 1:
                     gpu.capacity = self._allocator.capacity(gpu.ordinal, gpu.latest.reserved_bytes) or gpu.capacity
                 gpu.failed_at = None
                 self._send_sample(gpu, now, self._steps)
@@ -227,6 +228,7 @@ class MemoryWatch:
                 gpu.watched, gpu.baseline, gpu.explained_bytes = None, ({}, {}), gpu.latest.allocated_bytes
         elif gpu.step_samples <= UNTHROTTLED_STEPS or gpu.step_samples % 16 == 0:
             growth = growth_per_step(list(gpu.points)) or 0
+            gpu.is_growing = growth > 0
             gpu.is_urgent = growth > 0 and growth * URGENT_STEPS > gpu.capacity - gpu.latest.peak_allocated_bytes
             if growth and gpu.latest.allocated_bytes > 1.5 * gpu.explained_bytes and not self._history.is_programs:
                 gpu.watched = 0

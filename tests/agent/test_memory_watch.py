@@ -100,6 +100,15 @@ def test_growth_is_found_with_what_grows_and_what_keeps_it(job):
     assert "_inductor" not in vars(sys.modules["torch"])
 
 
+def test_the_forecast_follows_what_other_processes_leave(job):
+    kept = []
+    for step in range(20):
+        job.allocator.capacity = (60 if step < 12 else 80) * GIB
+        kept.append(job.tensor(GIB))
+        job.step()
+    assert job.memory().steps_until_full == 60
+
+
 def test_an_error_says_what_held_the_memory(job):
     with pytest.raises(OutOfMemoryError) as raised:
         leak(job, 100)
