@@ -36,10 +36,11 @@ async def test_the_flags_in_the_header_give_the_same_report(start, cli, path, ke
 async def test_the_tree_and_the_table_agree_on_an_op_and_both_lead_to_its_kernels(start, path):
     with open_session(path) as session:
         top = session.tree(Query(), "op").children[0]
+        name = top.name.removeprefix("aten.")
         async with start(session, size=(120, 30), columns=("total",)) as user:
             await user.press("8", "v", "v")
-            await user.sees("[op]", f"▸{top.name}")
-            assert text.duration(top.total_ns) in user.line_with(f"+ {top.name}")
+            await user.sees("[op]", f"▸{name}")
+            assert text.duration(top.total_ns) in user.line_with(f"+ {name}")
             await user.press("escape", *"vvvv")
             await user.sees("by op")
             assert text.duration(top.total_ns) in user.line_with(f"│▸{top.name}")

@@ -11,7 +11,7 @@ from mage_tui.snapshot.estimate_marks import ROUGH, marked, with_mark
 from mage_tui.snapshot.step import TreeNode
 from mage_tui.ui.draw.charts import RAMP_STEPS, box
 from mage_tui.ui.draw.icicle import Block, Path, icicle, icicle_root
-from mage_tui.ui.draw.spans import PHASE_STYLES, Line, blank, elide, joined, shorten, spread, tail, width_of
+from mage_tui.ui.draw.spans import PHASE_STYLES, Line, bare_op, blank, elide, joined, shorten, spread, tail, width_of
 from mage_tui.ui.overview.analysis_panes import portion
 from mage_tui.ui.session.background_read import Answer
 from mage_tui.ui.widgets.canvas import centered_message, key_for, key_hints
@@ -28,8 +28,15 @@ def _key(path: Path) -> str:
     return "\0".join(node.key for node in path[1:])
 
 
-def _label(node: TreeNode) -> str:
-    return text.printable(node.name) + (f" ×{node.repeats}" if node.repeats > 1 else "")
+def _label(path: Path) -> str:
+    """Repeats are counted where they begin, and not again at each layer inside them."""
+    node = path[-1]
+    name = bare_op(node.name) if node.what == "op" else text.printable(node.name)
+    return name + (f" ×{node.repeats}" if len(path) > 1 and node.repeats > path[-2].repeats else "")
+
+
+def _trail(path: Path) -> str:
+    return " / ".join(_label(path[:length]) for length in range(2, len(path) + 1))
 
 
 def _time(path: Path, _: int) -> Line:
@@ -62,7 +69,7 @@ class TreePane(Table[Path]):
     def __init__(self) -> None:
         columns = [
             Column[Path]("name", 30, self._name_cell, numeric=False, elastic=True, stretch=40),
-            Column[Path]("share", 11, _share, priority=5, stretch=12),
+            Column[Path]("share", 11, _share, priority=5, stretch=36),
             Column[Path]("time", 8, _time, priority=4),
             Column[Path]("calls", 9, lambda path, _: [(text.count(path[-1].calls), "")], priority=2),
             Column[Path]("throughput", 13, _throughput, priority=3),
@@ -132,7 +139,7 @@ class TreePane(Table[Path]):
         return [
             blank(indent),
             (f"{fold:2}", "muted"),
-            (shorten(_label(node), width - indent - 2), _NAME_STYLES[node.what]),
+            (shorten(_label(path), width - indent - 2), _NAME_STYLES[node.what]),
         ]
 
     def heading(self) -> Line:
@@ -167,9 +174,9 @@ class TreePane(Table[Path]):
             # Levels take turns at the two ends of the ramp, so that a box differs from those above and beside it.
             style = f"ramp{len(path) % 2 * (RAMP_STEPS - 2) + at % 2}"
             style = PHASE_STYLES.get(node.name, "muted") if node.what == "phase" else style
-            label, share = _label(node), text.percent(node.total_ns / (path[0].total_ns or 1), 0)
+            label, share = _label(path), text.percent(node.total_ns / (path[0].total_ns or 1), 0)
             if level is self._levels[0]:
-                style, label = "muted", tail(" / ".join(map(_label, path[1:])) or "all", width - 6)
+                style, label = "muted", tail(_trail(path) or "all", width - 6)
             if node is chosen[-1]:
                 style, label = "foreground bold", "▸" + label
             label = f"{label} {share}" if len(label) + len(share) + 2 <= width else label
@@ -185,5 +192,5 @@ class TreePane(Table[Path]):
         hints += [(key_for("tree.up", "←"), "up")] if len(path) > 2 or self._is_open(path) else []
         legend: Line = [(f"{ROUGH} estimate", "muted"), blank(2)] if node.is_extended else []
         right = [blank(2), *legend, *key_hints(*hints)]
-        trail = tail(" / ".join(map(_label, path[1:])), max(1, width - width_of(right) - 2))
+        trail = tail(_trail(path), max(1, width - width_of(right) - 2))
         return [spread(elide([("▸ ", "accent"), (trail, "muted")], width), right, width)]
