@@ -349,6 +349,6 @@ def test_steps_that_are_all_surveyed_are_counted():
 def test_steps_that_are_slow_for_long_are_no_warm_up():
     process = Process()
     for number in range(90):
-        process.pause(900 * MS if number < 2 else 30 * MS if number < 30 else 0)
+        process.pause(900 * MS if number < 2 else 30 * MS if number < 30 and number != 6 else 0)
         train(process, 1)
     assert (steps_in(process).warm_up, steps_in(process).count) == (2, 88)

@@ -14,7 +14,10 @@ THUNKS = [
     ("jvp(mlp1)/dot_general", "custom-call.2", ("Memset", "nvjet_a")),
     ("jvp(mlp1)", "loop_tanh_fusion.2", ("loop_tanh_fusion_3",)),
     ("transpose(jvp(mlp1))/dot_general", "custom-call.3", ("nvjet_b", "splitKreduce_kernel")),
+    ("", "fusion.7", ("fusion_7",)),
     ("transpose(jvp(mlp0))/mul", "fusion.201", ("fusion_201",)),
+    ("", "fusion.8", ("fusion_8",)),
+    ("transpose(jvp(mlp0))/neg", "fusion.9", ("fusion_9",)),
 ]
 
 
@@ -30,7 +33,8 @@ def training(steps, *, in_graph=True):
     for step in range(steps):
         with process.range(STEP):
             for path, hlo_op, names in THUNKS if step == 0 or not in_graph else ():
-                with process.range(f"Thunk:#name=jit(step)/{path},hlo_op={hlo_op},unique_hlo_op_id=4294967297#"):
+                name = f"name=jit(step)/{path}," if path else ""
+                with process.range(f"Thunk:#{name}hlo_op={hlo_op},unique_hlo_op_id=4294967297#"):
                     for name in () if in_graph else names:
                         process.launch(*launch_of(name))
             if in_graph:
@@ -43,7 +47,7 @@ def training(steps, *, in_graph=True):
 
 def test_a_step_is_a_run_of_the_main_function():
     steps = analyze(training(4)).steps
-    assert (steps.origin, steps.warm_up, steps.durations_ns) == ("a run of jit_step", 1, (MS,) * 3)
+    assert (steps.origin, steps.warm_up, steps.durations_ns) == ("a run of jit_step", 1, (1300 * US,) * 3)
 
 
 def test_the_ops_of_a_program_without_jit_are_no_steps():
@@ -72,6 +76,9 @@ def test_kernels_get_the_scopes_of_their_thunks(in_graph):
         "nvjet_b": {("dot_general", "mlp1", "backward", 1)},
         "splitKreduce_kernel": {("dot_general", "mlp1", "backward", 1)},
         "fusion_201": {("mul", "mlp0", "backward", 1)},
+        "fusion_7": {("fusion", None, "backward", 1)},
+        "fusion_8": {("fusion", "mlp0", "backward", 1)},
+        "fusion_9": {("neg", "mlp0", "backward", 1)},
     }
 
 
@@ -88,6 +95,7 @@ def test_kernels_get_the_scopes_of_their_thunks(in_graph):
         ("jit(f)/vmap(attn)/BTNH,BSNH->BNTS/dot_general", ("attn", "dot_general", None)),
         ("jit(f)/jvp(model)/head/longlo...", ("model.head", None, "forward")),
         ("jit(_normal)/jit(_normal_real)/jit(_uniform)", (None, None, None)),
+        ("args[0]", (None, None, None)),
         ("", (None, None, None)),
     ],
 )

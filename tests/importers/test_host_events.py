@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from importers.traces import PID, event, launch, write_trace
+from importers.traces import PID, TRACE, event, launch, write_trace
 
 from mage_tui.api.importing import import_files
 from mage_tui.importers.common.nesting import NONE, Nest
@@ -82,6 +82,36 @@ def test_backward_and_recomputed_work_land_on_the_forward_ops_layer(tmp_path):
         "update": ("optimizer", None, 20, 20),
         "outside": ("other", None, None, None),
     }
+
+
+@pytest.mark.parametrize("name", ["stacks", "plain"])
+def test_a_real_training_trace(tmp_path, name):
+    """Three steps of two blocks of two Linears, the second block checkpointed. Each step keeps its 1 MiB output."""
+    trace = read(tmp_path, TRACE.with_name(f"training_{name}.trace.json.gz"))
+    calls = Counter[tuple[str, str]]()
+    for key in trace.launches["variant"].tolist():
+        _, kernel, variant = trace.variants[key]
+        if "gemm" in kernel.name and "split_k" not in kernel.full_name:
+            calls[variant.op.phase, variant.op.layer] += 1
+    # The first layer's input needs no gradient, and a checkpoint stops recomputing before its last product.
+    expected = Counter[tuple[str, str]]()
+    for layer, forward, again, backward in [
+        ("0.Linear#1", 1, 0, 1),
+        ("0.Linear#2", 1, 0, 2),
+        ("1.Linear#1", 1, 1, 2),
+        ("1.Linear#2", 1, 0, 2),
+    ]:
+        for phase, count in (("forward", forward), ("recompute", again), ("backward", backward)):
+            expected[phase, f"Model.Block.{layer}" if name == "stacks" else None] += 3 * count
+    assert calls == +expected
+
+    places = {each.number: each for each in trace.host_places}
+    seen = [places[number] for each in trace.host_samples for number in each.places]
+    assert Counter((each.activity, each.phase) for each in seen).most_common(1)[0][0] == ("data", "input")
+    assert any(each.user_line == 8 and each.activity == "data" for each in seen) == (name == "stacks")
+    at_steps = [each.allocated_bytes for each in trace.memory_samples if each.step]
+    assert np.diff(at_steps).tolist() == [1 << 20] * 2
+    assert trace.memory_samples[-1].peak_allocated_bytes == 115_344_384
 
 
 def test_files_of_one_process_keep_their_host_places_apart(tmp_path):

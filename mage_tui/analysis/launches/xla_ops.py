@@ -8,6 +8,8 @@ the graph's kernels are aligned with the thunks, which are in the same order.
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import pairwise, takewhile
 
 import numpy as np
 
@@ -40,7 +42,7 @@ def xla_ops(
         own = own[np.lexsort((own["start"], own["order"]))]
         orders = np.ascontiguousarray(own["order"])
         marked = ranges[np.isin(ranges["name"], list(thunks)) & (ranges["pid"] == pid)]
-        thunk_ranges = _ThunkRanges(marked, thunks)
+        thunk_ranges = _ThunkRanges(marked)
         for key in np.unique(all_runs["name"][all_runs["pid"] == pid]).tolist():
             runs = all_runs[(all_runs["name"] == key) & (all_runs["pid"] == pid)]
             firsts, stops = np.searchsorted(orders, runs["begin_order"]), np.searchsorted(orders, runs["end_order"])
@@ -50,9 +52,10 @@ def xla_ops(
             # The launches of the very latest may not all have come.
             best = max(seen[::-1][:RUNS_TRIED], key=lambda each: stops[each] - firsts[each])
             held = own[firsts[best] : stops[best]]
-            ops: dict[Thunk, Op] = {}
-            for position, thunk in _owners(held, runs[best], runs, thunk_ranges, variants):
-                op = ops[thunk] = ops.get(thunk) or _op_of(thunk, modules[key])
+            recorded = thunk_ranges.recorded(runs)
+            ops = _ops_of([thunks[name] for name in recorded], modules[key])
+            for position, thunk in _owners(held, thunk_ranges.inside(runs[best]), recorded, thunks, variants):
+                op = ops.get(thunk) or _op_of(thunk, modules[key])
                 variant = int(held["variant"][position])
                 times[variant][op] += len(seen) * max(int(held["duration"][position]), 1)
                 calls[variant][op] += len(seen)
@@ -62,6 +65,19 @@ def xla_ops(
 def _shares(times: Counter[Op], calls: Counter[Op]) -> tuple[OpShare, ...]:
     total_ns, count = times.total(), calls.total()
     return tuple(OpShare(op, ns / total_ns, *[calls[op] / count] * 3) for op, ns in times.most_common())
+
+
+def _ops_of(thunks: list[Thunk], module: Module) -> dict[Thunk, Op]:
+    """XLA loses the names of some fusions. Those get what the named thunks before and after them have in common."""
+    ops = [_op_of(thunk, module) for thunk in thunks]
+    for before, after in pairwise([at for at, op in enumerate(ops) if op.layer or op.phase]):
+        first, last = ops[before], ops[after]
+        pairs = zip((first.layer or "").split("."), (last.layer or "").split("."), strict=False)
+        layer = ".".join(name for name, _ in takewhile(lambda pair: pair[0] == pair[1], pairs)) or None
+        for at in range(before + 1, after):
+            if not thunks[at].path:
+                ops[at] = replace(ops[at], layer=layer, phase=first.phase if first.phase == last.phase else None)
+    return dict(zip(thunks, ops, strict=True))
 
 
 def _op_of(thunk: Thunk, module: Module) -> Op:
@@ -75,8 +91,7 @@ def _stem(name: str) -> str:
 
 
 class _ThunkRanges:
-    def __init__(self, ranges: Array, thunks: Mapping[int, Thunk]) -> None:
-        self.thunks = thunks
+    def __init__(self, ranges: Array) -> None:
         self._ranges = ranges[np.argsort(ranges["begin_order"], kind="stable")]
         self._begins = np.ascontiguousarray(self._ranges["begin_order"])
 
@@ -92,10 +107,10 @@ class _ThunkRanges:
 
 
 def _owners(
-    held: Array, run: np.void, runs: Array, ranges: _ThunkRanges, variants: Variants
+    held: Array, inside: Array, recorded: list[int], thunks: Mapping[int, Thunk], variants: Variants
 ) -> Iterator[tuple[int, Thunk]]:
     """Yields the position of each launch of a run whose thunk is found, and that thunk."""
-    orders, inside = np.ascontiguousarray(held["order"]), ranges.inside(run)
+    orders = np.ascontiguousarray(held["order"])
     firsts, stops = np.searchsorted(orders, inside["begin_order"]), np.searchsorted(orders, inside["end_order"])
     innermost, holds = np.full(len(held), NONE), stops > firsts
     for name, first, stop in zip(*(each[holds].tolist() for each in (inside["name"], firsts, stops)), strict=True):
@@ -106,14 +121,14 @@ def _owners(
         name = int(innermost[first])
         if stop - first > 1:
             graphs[name, held["variant"][first:stop].tobytes()].append(range(first, stop))
-        elif name != NONE and not ranges.thunks[name].hlo_op.startswith("command_buffer"):
-            yield first, ranges.thunks[name]
+        elif name != NONE and not thunks[name].hlo_op.startswith("command_buffer"):
+            yield first, thunks[name]
     launching = set(inside["name"][holds].tolist())
-    recorded = [ranges.thunks[name] for name in ranges.recorded(runs) if name not in launching]
+    in_graphs = [thunks[name] for name in recorded if name not in launching]
     # A loop launches one graph many times.
     nodes = [same for launched in graphs.values() for same in zip(*launched, strict=True)]
     kernels = [variants[int(held["variant"][same[0]])][1] for same in nodes]
-    for same, thunk in zip(nodes, _aligned(kernels, recorded), strict=True):
+    for same, thunk in zip(nodes, _aligned(kernels, in_graphs), strict=True):
         if thunk is not None:
             yield from ((position, thunk) for position in same)
 

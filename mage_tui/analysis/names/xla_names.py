@@ -11,9 +11,9 @@ _WRAPPED = re.compile(r"(\w+)\((.*)\)")
 _CALLS = ("jit", "pjit", "pmap", "xla_pmap")
 _CONTROL_FLOW = re.compile(
     r"while|body|body_pred|cond|scan|branch_\d+_fun|closed_call|core_call|checkpoint|remat2?|rematted_computation"
-    r"|shard_map|custom_[jv]+p_call\w*|.*->.*|.*\.\.\."
+    r"|eval_jaxpr|shard_map|custom_[jv]+p_call\w*|.*->.*|.*\[.*\]|.*\.\.\."
 )
-"""With einsum's scopes, and what is left of a name that was too long."""
+"""With einsum's scopes, arguments' names, and what is left of a name that was too long."""
 _PRIMITIVES = re.compile(
     r"dot_general|conv_general_dilated|convert_element_type|broadcast_in_dim|transpose|reshape|squeeze|concatenate"
     r"|(reduce|scatter|cum|select|dynamic|random|shift|all)[-_]\w+|cumsum|scatter|gather|slice|split|pad|rev|iota|copy"

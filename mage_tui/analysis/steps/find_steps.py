@@ -222,7 +222,9 @@ def _stands_out(launched: Launched, ranges: Array, durations: Array) -> Array:
     is_usual = np.zeros(kernels.max() + 1, bool)
     is_usual[kernels[launched.by_order[firsts[later] :]]] = True
     counts = stops - firsts
-    sets_up = (launched.sums(~is_usual[kernels], ranges) > 0) & (counts > np.quantile(counts[later:], 0.9))
+    sets_up = (launched.sums(~is_usual[kernels], ranges) > 0) & (
+        counts > np.quantile(counts[later:], 0.9, method="higher")
+    )
     sets_up[max(EARLY_STEPS, len(ranges) // 10) :] = False
     low, median, high, top = np.quantile(durations[later:], (0.25, 0.5, 0.75, 0.9), method="lower")
     stands_out: Array = sets_up | (durations > max(FAR_SLOWER * median, median + FAR_OUT * (high - low), top))
@@ -242,10 +244,11 @@ def _compiling(prepares: Array, least: int) -> int:
 def _settling(launched: Launched, ranges: Array, durations: Array, least: int) -> int:
     """Counts the leading steps that stand out. More than a few are slow for a lasting reason, such as new lengths."""
     stands_out, count = _stands_out(launched, ranges, durations), least
+    few = max(EARLY_STEPS, len(ranges) // 10)
+    if (stop := least + 2 * few) < len(ranges) and stands_out[least:stop].sum() > few:
+        return _settling(launched, ranges[:stop], durations[:stop], least)
     while count < len(ranges) // 2 and stands_out[count]:
         count += 1
-    if count - least > max(EARLY_STEPS, len(ranges) // 10):
-        return _settling(launched, ranges[:count], durations[:count], least)
     return count
 
 

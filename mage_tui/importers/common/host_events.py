@@ -9,7 +9,7 @@ from mage_tui.analysis.launches.arrays import Array
 from mage_tui.analysis.steps.step_marks import OPTIMIZER, PROFILER_STEP
 from mage_tui.importers.common.host_calls import Host
 from mage_tui.importers.common.nesting import NO_SPANS, NONE, by_thread, groups, or_else
-from mage_tui.importers.common.parsed_profile import Capture
+from mage_tui.importers.common.parsed_profile import READS_BACK, Capture
 from mage_tui.importers.common.places import PHASES, Places, is_inside
 from mage_tui.records.host import Activity, HostPlace, HostSamples
 from mage_tui.records.memory import MemorySample
@@ -22,7 +22,6 @@ MOST_MEMORY_SAMPLES = 240
 """Besides those at the ends of steps."""
 _ACTIVITIES: tuple[Activity | None, ...] = (None, "compile", "sync", "data")
 """What events other than frames show. None leaves it to the stack."""
-_READS_BACK = ("aten::item", "aten::_local_scalar_dense")
 
 
 def host_samples(
@@ -48,7 +47,7 @@ def host_samples(
             phases[works] = places.phases_at(helper, times[works], places.stacks.at(helper, times[works]))
             ops[works], is_waiting[works] = host.ops_at(helper, times[works]), is_inside(waits, helper, times[works])
         ops = or_else(name_of_op, ops, NONE)
-        is_waiting |= np.isin(ops, np.flatnonzero(np.isin(distinct_names, _READS_BACK)))
+        is_waiting |= np.isin(ops, np.flatnonzero(np.isin(distinct_names, READS_BACK)))
         signs = (is_inside(places.compiling, main, times), is_waiting, places.is_loading(main, times))
         keys = np.stack([stacks, phases, ops, np.select(signs, (1, 2, 3))], axis=1)
         found, firsts, numbers = np.unique(keys, axis=0, return_index=True, return_inverse=True)

@@ -32,6 +32,7 @@ ALLOCATION = np.dtype([("time", "<i8"), ("thread", "<u4"), ("gpu", "<u2"), ("all
 """The totals of PyTorch's allocator after it has allocated or freed."""
 FORWARD = 0
 NO_NUMBER = 0xFFFFFFFF
+READS_BACK = ("aten::item", "aten::_local_scalar_dense")
 
 MOST_CONFIGS = 100_000
 MOST_NAMES = 100_000

@@ -19,6 +19,7 @@ from mage_tui.importers.common.parsed_profile import (
     FORWARD,
     NO_NUMBER,
     RAW_LAUNCH,
+    READS_BACK,
     SPAN,
     Capture,
     Config,
@@ -178,6 +179,7 @@ class Sorter:
     def _add_numbered(self, ops: list[Event], nodes: list[Event]) -> None:
         # A node has an op of the same number inside it, which names the forward thread too.
         ops = [each for each in ops if each.args and each.args.sequence is not None and not each.args.forward_thread]
+        ops = [each for each in ops if each.name not in READS_BACK]
         args = [event.args or _NO_ARGUMENTS for event in ops + nodes]
         what = np.clip(_numbers([each.forward_thread for each in args]), FORWARD + 1, 0xFFFF)
         what[: len(ops)] = FORWARD
