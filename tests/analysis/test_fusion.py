@@ -24,6 +24,7 @@ def test_a_layer_with_a_fused_op_is_split_from_the_rest_of_its_run():
     assert (norm.evidence.split(",")[0], norm.line) == ("At model.py:10-12", "model.py:10")
     assert (norm.title, norm.at_stake_ns) == ("Looks like an RMS norm, unfused", 19 * 251 * US)
     assert "mage_tui.rmsnorm" in norm.advice
+    assert "Compiling all of the model could save" in norm.evidence
     assert (other.title, other.at_stake_ns, other.line) == (NO_NAME, 19 * 200 * US, "model.py:30")
 
 
@@ -68,6 +69,19 @@ def test_one_surveyed_step_names_the_layers_of_all_the_others():
     assert (finding.title, finding.line) == ("Looks like an RMS norm, unfused", "train.py:41")
     assert finding.at_stake_ns == 20 * 201 * US
     assert "layers.*.norm (modeling.py:10), called from train.py:41" in finding.evidence
+
+
+def test_a_helper_in_the_middle_of_an_expression_is_part_of_its_layer():
+    rope = [called("mul", 30), called("neg", 10), called("cat", 10), called("mul", 30), called("add", 30)]
+    (finding,) = findings_of(repeating((MATMUL, MS), *rope, *rope))
+    assert (finding.title, finding.line) == ("Looks like a rotary embedding, unfused", "model.py:30")
+    assert finding.at_stake_ns == 19 * 900 * US
+
+
+def test_a_loss_includes_the_cast_before_it():
+    loss = [called("_to_copy", 50), called("_log_softmax", 10), called("nll_loss_forward", 10)]
+    (finding,) = findings_of(repeating((MATMUL, MS), *loss))
+    assert (finding.title, finding.at_stake_ns) == ("Looks like a cross-entropy loss, unfused", 19 * 200 * US)
 
 
 def test_without_source_lines_a_modules_class_tells_its_layer():

@@ -205,6 +205,9 @@ def test_a_loop_over_heads_is_told_from_a_model_that_is_called_often():
     finding = found(projection, *[head] * 12)["python-loop"]
     assert (finding.line, "12 iterations" in finding.evidence) == ("model.py:12", True)
     assert found(*[projection, head] * 12) == {}
+    generated, ns = product(20 * US, layer="attn", line=12)
+    compiled = (replace(generated[0], kind="inductor"), generated[1]), ns
+    assert found(projection, compiled, *[head] * 12) == {}
 
 
 def per_tensor(names, shapes=((64,), (64, 64), (64, 256)), **place):

@@ -25,10 +25,10 @@ _BATCHED = ("bmm", "baddbmm", "matmul", "einsum")
 
 def unfused_attention(scope: Scope) -> Explained:
     streams = scope.streams
-    if scope.framework != "pytorch" or not (is_softmax := streams.each(_is_softmax)).any():
+    if scope.framework != "pytorch" or not (is_softmax := streams.each_kernel(_is_softmax)).any():
         return Explained()
     launches, is_product = streams.launches, streams.each(_may_be_batched_product)
-    is_filler = streams.has_role("elementwise", "cast") | streams.each(_is_between) & ~is_product
+    is_filler = streams.has_role("elementwise", "cast") | streams.each_kernel(_is_between) & ~is_product
     marks = np.flatnonzero(is_softmax | ~is_filler)
     # Whether each mark is a product that lies close to the mark after it, and to the one before it.
     is_close = (np.diff(marks) <= MOST_BETWEEN + 1) & (np.diff(streams.lanes[marks]) == 0)
@@ -37,7 +37,7 @@ def unfused_attention(scope: Scope) -> Explained:
     times = launches.duration[marks]
     middle = middle[times[middle] >= LEAST_SOFTMAX_SHARE * (times[middle - 1] + times[middle + 1])]
     # Backward has a product for each of the two operands, on either side.
-    is_back = streams.each(lambda kernel, _: "backward" in kernel.name.lower())[marks[middle]]
+    is_back = streams.each_kernel(lambda kernel: "backward" in kernel.name.lower())[marks[middle]]
     first = marks[middle - 1 - (is_back & np.append(False, leads)[middle - 1])]
     last = marks[middle + 1 + (is_back & np.append(trails, False)[middle + 2])]
     is_part = np.zeros(len(launches), bool)
@@ -59,7 +59,7 @@ def unfused_attention(scope: Scope) -> Explained:
     return Explained([scope.finding(*words, saved_ns, top_kernel(softmaxes), place.line)], is_part)
 
 
-def _is_softmax(kernel: Kernel, _: Variant) -> bool:
+def _is_softmax(kernel: Kernel) -> bool:
     if kernel.kind == "inductor":
         return _COMPILED_SOFTMAX.match(kernel.name) is not None
     # A log-softmax, as of a loss, has the same kernel for short rows, with its first flag set.
@@ -74,7 +74,7 @@ def _may_be_batched_product(kernel: Kernel, variant: Variant) -> bool:
     return not variant.op_shares or any(plain_name(share.op) in _BATCHED for share in variant.op_shares)
 
 
-def _is_between(kernel: Kernel, _: Variant) -> bool:
+def _is_between(kernel: Kernel) -> bool:
     """Besides elementwise kernels: making a causal mask, looking up a bias, and the end of a split product."""
     return kernel.name.startswith(("triton_poi_", "Memcpy DtoD", "triu_tril", "index", "gather", "splitKreduce"))
 

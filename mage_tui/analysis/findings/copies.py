@@ -27,7 +27,7 @@ _ADVICE = {
 def needless_copies(scope: Scope, is_explained: Array) -> Iterator[Finding]:
     """`is_explained` are those of `Scope.streams` that other findings do away with."""
     streams = scope.streams
-    is_copy = streams.has_role("elementwise", "cast") | streams.each(lambda kernel, _: "DtoD" in kernel.name)
+    is_copy = streams.has_role("elementwise", "cast") | streams.each_kernel(lambda kernel: "DtoD" in kernel.name)
     copies = op_times(scope.trace, streams.analysed(is_copy & ~is_explained))
     for (_, _, advice), parts in grouped(filter(_is_copy, copies), _site).items():
         if (time_ns := total_ns(parts)) >= LEAST_SHARE * scope.summed_ns:

@@ -23,6 +23,7 @@ LEAST_PASSES = 15
 """In all runs together, so that what happens once is no finding."""
 LEAST_SURVEYED_SHARE = 0.8
 """Of the passes' time must be in kernels that a survey saw, for the survey to stand for them."""
+MUCH_MORE = 1.5
 
 _TITLE = "Memory-bound kernels that could fuse"
 
@@ -35,6 +36,8 @@ class _Case(NamedTuple):
     span: SourceSpan | None = None
     idiom: Idiom | None = None
     is_foreach: bool = False
+    whole_ns: float = 0.0
+    """For the top layer: the saving of all passes together."""
 
     def matters(self, scope: Scope) -> bool:
         return len(self.passes.run) * self.scale >= LEAST_PASSES and scope.matters(self.saved_ns)
@@ -73,16 +76,21 @@ def _cases(scope: Scope, passes: Passes, analysed: Passes) -> Iterator[_Case]:
     times = np.bincount(span_of + 1, judged.time_ns * weights[launches.kernel[judged.first]])[1:]
     is_left, layers = np.ones(len(span_of), bool), []
     for number in (number for number, time_ns in enumerate(times.tolist()) if scope.matters(time_ns)):
-        layer = case_of(judged.only(span_of == number, 2), spans[number])
-        if layer.matters(scope) and (idiom := idiom_of(spans[number].forward_ops(scope.trace))):
-            is_left &= span_of != number
-            layers.append(layer._replace(idiom=idiom))
-    yield from layers
+        if idiom := idiom_of(spans[number].forward_ops(scope.trace)):
+            is_own = np.isin(judged.run, judged.run[span_of == number]) if idiom.takes_runs else span_of == number
+            if (layer := case_of(judged.only(is_own & is_left, 2), spans[number])).matters(scope):
+                is_left &= ~is_own
+                layers.append(layer._replace(idiom=idiom))
     rest = case_of(judged.only(is_left, LEAST_RUN))
-    # Compiling the model fuses those layers too. That is the advice to put first only if it has the most to add.
-    if layers and rest.saved_ns > max(layer.saved_ns for layer in layers):
-        rest = case_of(judged)
-    yield rest
+    if layers:
+        # Compiling the model fuses those layers too. That is the advice to put first only if it has the most to add.
+        layers.sort(key=lambda layer: -layer.saved_ns)
+        whole = case_of(judged)
+        if rest.saved_ns > layers[0].saved_ns:
+            rest = whole
+        else:
+            layers[0] = layers[0]._replace(whole_ns=whole.saved_ns)
+    yield from (*layers, rest)
 
 
 def _sample(scope: Scope, passes: Passes, analysed: Passes) -> tuple[Passes, Array]:
@@ -119,16 +127,22 @@ def _finding(scope: Scope, case: _Case) -> Finding:
         f"The top sequence is {text.first_of(names, 6)}."
     )
     if not case.span or place.words not in (str(case.span), place.line):
-        evidence += place.sentence("Most is in")
+        evidence += place.sentence("The largest part is in")
     evidence = f"At {case.span}, {evidence}" if case.span else evidence[0].upper() + evidence[1:]
     is_update = 2 * total_ns(part for part in parts if part.op.phase == "optimizer") > times.sum()
     if case.idiom:
         title, advice = f"Looks like {case.idiom.name}, unfused", case.idiom.advice
+        if case.whole_ns >= MUCH_MORE * case.saved_ns:
+            evidence += f" Compiling all of the model could save {scope.gpu_time(case.whole_ns)}."
     elif is_update or (case.is_foreach and not has_fused_optimizer(scope)):
         title, advice = "Unfused optimizer step", fusing_advice(scope)
     else:
         title, advice = _TITLE, _advice(scope, scope.trace.kernels[kernel_id])
-    finding = scope.finding("fusable", title, evidence, advice, case.saved_ns, kernel_id, place.line)
+    is_users = case.span and any(
+        part.op.file == case.span.file == (part.op.user_file or part.op.file) for part in parts
+    )
+    line = text.source_line(case.span.file, case.span.first_line) if case.span and is_users else place.line
+    finding = scope.finding("fusable", title, evidence, advice, case.saved_ns, kernel_id, line)
     window_ns = (int(launches.start[passes.first[shown][0]]), int(launches.end[passes.last[shown][:50][-1]]))
     return replace(finding, window_ns=window_ns)
 

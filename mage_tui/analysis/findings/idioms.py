@@ -14,6 +14,8 @@ class Idiom(NamedTuple):
     advice: str
     ends_with: str = ""
     """An op that it needs counts only up to the last of these."""
+    takes_runs: bool = False
+    """Whether the passes next to it are its own too, whatever their lines."""
 
     def is_in(self, names: Sequence[str]) -> bool:
         ends = [place + 1 for place, name in enumerate(names) if name in self.ends_with.split()]
@@ -32,6 +34,7 @@ IDIOMS = (
         ("_log_softmax log_softmax", "nll_loss_forward nll_loss"),
         "Put torch.compile around the loss, with any cast of the logits, or use a fused linear cross-entropy such as "
         "Liger's, which never stores the logits.",
+        takes_runs=True,
     ),
     Idiom(
         "a layer norm",

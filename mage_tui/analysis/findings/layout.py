@@ -30,8 +30,8 @@ def channels_last(scope: Scope) -> Explained:
     if not norms and kernels_like(_ONLY_NCHW):
         return Explained()
     streams = scope.streams
-    is_transpose = streams.each(lambda kernel, _: kernel.full_name in transposes)
-    is_norm = streams.each(lambda kernel, _: kernel.full_name in norms)
+    is_transpose = streams.each_kernel(lambda kernel: kernel.full_name in transposes)
+    is_norm = streams.each_kernel(lambda kernel: kernel.full_name in norms)
     moves, normalising = streams.analysed(is_transpose), streams.analysed(is_norm)
     parts = op_times(scope.trace, moves)
     if 2 * total_ns(filter(_is_1d, parts)) > total_ns(parts):
@@ -51,7 +51,12 @@ def channels_last(scope: Scope) -> Explained:
         evidence += f" Batch norm has only one block per channel in NCHW, and takes {scope.gpu_time(norms_ns)}."
     is_3d = any(len(shape) == 5 for part in parts for shape in shapes_of(part.op))
     advice = f"Convert the model and its inputs: .to(memory_format=torch.channels_last{'_3d' * is_3d})."
-    words = ("channels-last", "Convolutions without channels_last", evidence + place.sentence("Most is in"), advice)
+    words = (
+        "channels-last",
+        "Convolutions without channels_last",
+        evidence + place.sentence("The largest part is in"),
+        advice,
+    )
     finding = scope.finding(*words, saved_ns, top_kernel(moves), place.line)
     return Explained([finding], is_transpose | is_norm)
 

@@ -128,9 +128,10 @@ def _repeated_lines(layers: dict[str, list[OpTime]]) -> Iterator[tuple[str, floa
     """Yields each module in which one line's product runs far more often than the module's other work."""
     children = grouped(layers, lambda layer: layer.rpartition(".")[0])
     for layer, parts in layers.items():
-        products = [part for part in parts if part.op.line and _BATCHABLE.fullmatch(plain_name(part.op))]
-        # A module of PyTorch's has all its ops on the one line that calls it, so those are counted by name.
-        calls = totals(((part.op.line, part.op.name), part.calls) for part in products if _is_forward_kernel(part))
+        # Compiled code has all its ops on the one line that calls it.
+        if any(part.kernel.kind == "inductor" for part in parts):
+            continue
+        calls = _forward_calls(part for part in parts if part.op.line and _BATCHABLE.fullmatch(plain_name(part.op)))
         if not calls:
             continue
         once = _least_calls([parts, *(layers[child] for child in children.get(layer, ()))])
@@ -138,13 +139,14 @@ def _repeated_lines(layers: dict[str, list[OpTime]]) -> Iterator[tuple[str, floa
             yield layer, iterations, _at_busy_lines(parts, (LEAST_ITERATIONS - 0.5) * once)
 
 
-def _is_forward_kernel(part: OpTime) -> bool:
-    is_helper = part.kernel.kind != "library" or "splitKreduce" in part.kernel.name
-    return not (is_helper or is_backward(part.op) or part.op.phase == "recompute")
-
-
 def _forward_calls(parts: Iterable[OpTime]) -> dict[tuple[int | None, str], float]:
-    return totals(((part.op.line, part.op.name), part.calls) for part in parts if _is_forward_kernel(part))
+    """Counts calls by line and op, leaving out the memsets and last reductions that go with a product."""
+    return totals(
+        ((part.op.line, part.op.name), part.calls)
+        for part in parts
+        if part.kernel.kind == "library" and "splitKreduce" not in part.kernel.name
+        if not is_backward(part.op) and part.op.phase != "recompute"
+    )
 
 
 def _least_calls(modules: Iterable[list[OpTime]]) -> float:
@@ -182,7 +184,7 @@ def _finding(
     if wait_ns >= 0.1 * time_ns:
         evidence += f" The GPU waits for them for {scope.share_of_time(wait_ns)}."
     kernel_id = next(iter(totals((part.kernel_id, part.time_ns) for part in body)))
-    evidence += place.sentence("Most is in")
+    evidence += place.sentence("The largest part is in")
     finding = scope.finding(
         "python-loop", title, evidence, advice, share_gone * (time_ns - left_ns), kernel_id, place.line
     )

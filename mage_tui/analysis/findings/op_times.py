@@ -18,7 +18,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 @dataclass(slots=True)
 class OpTime:
-    """What one op did through one kernel. Outside surveys, these are estimates."""
+    """What one op did through one kernel, or one family of kernels. Outside surveys it is an estimate."""
 
     op: Op
     kernel_id: int
@@ -50,14 +50,15 @@ def op_times(trace: Trace, launches: Columns, waits_ns: Array | None = None) -> 
     waits = np.zeros(len(calls)) if waits_ns is None else np.bincount(launches.variant, waits_ns)
     # Thousands of variants may have the very same shares, so they are added up before they are split.
     groups: dict[tuple[int, int], tuple[tuple[OpShare, ...], OpTime]] = {}
-    ran = np.flatnonzero(calls)
+    ran = np.argsort(-times, kind="stable")
+    ran = ran[calls[ran] > 0]
     for variant_id, count, time_ns, wait_ns in zip(
         *(a.tolist() for a in (ran, calls[ran], times[ran], waits[ran])), strict=True
     ):
         kernel_id, kernel, variant = trace.variants[variant_id]
         if not (shares := variant.op_shares):
             continue
-        key = (kernel_id, id(variant.op or shares))
+        key = (kernel_id, id(variant.op)) if variant.op else (0, id(shares))
         _, whole = groups.get(key) or groups.setdefault(key, (shares, OpTime(shares[0].op, kernel_id, kernel)))
         whole.time_ns += time_ns
         whole.calls += count

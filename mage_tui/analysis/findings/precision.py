@@ -13,6 +13,8 @@ from mage_tui.analysis.roofline.attainable import attainable_ns, is_attention
 from mage_tui.records import Device, Kernel, Roofs, Variant
 
 WIDE = ("fp32", "tf32 tensor")
+LEAST_PRODUCT_SHARE = 0.005
+"""Of GPU time. Many 16-bit models have a tiny fp32 product, as for their rotary angles."""
 MOST_NARROW_SHARE = 0.1
 """Of the fp32 products' time. With less in narrow products, the model as a whole is in fp32."""
 LEAST_PASS_SHARE = 0.25
@@ -48,7 +50,7 @@ def wide_precision(scope: Scope) -> Explained:
         lambda kernel, variant: kernel.kind == "library" and product_unit(kernel, variant) in WIDE
     )
     products = streams.analysed(is_product)
-    if not len(products):
+    if products.duration.sum() <= LEAST_PRODUCT_SHARE * scope.summed_ns:
         return Explained()
     is_narrow = streams.each(lambda *pair: product_unit(*pair) not in (None, *WIDE, "fp64", "fp64 tensor"))
     is_whole = streams.analysed(is_narrow).duration.sum() < MOST_NARROW_SHARE * products.duration.sum()
@@ -81,7 +83,13 @@ def wide_precision(scope: Scope) -> Explained:
             f"The matmuls are {text.percent(products_ns / members_ns, 0)} of that."
         )
     finding = scope.finding(
-        rule, title, evidence + place.sentence("Most is in"), advice, saved_ns, top_kernel(products), place.line
+        rule,
+        title,
+        evidence + place.sentence("The largest part is in"),
+        advice,
+        saved_ns,
+        top_kernel(products),
+        place.line,
     )
     # After autocast, a whole model's passes are still there to be fused.
     return Explained([finding], is_product if is_whole else is_member)

@@ -48,20 +48,18 @@ def needless_recompute(scope: Scope, memory: Memory | None) -> Iterator[Finding]
     kept_bytes = KEPT_SHARE * moved_bytes / _backward_passes(scope)
     if memory.peak_allocated_bytes + kept_bytes > USABLE_SHARE * memory.capacity_bytes:
         return
-    place = place_of_parts(parts)
+    line = place_of_parts(parts).line
     evidence = (
         f"Recomputing activations for the backward pass takes {scope.gpu_time(time_ns)}. Memory peaks at "
         f"{text.capacity(memory.peak_allocated_bytes)} of {text.capacity(memory.capacity_bytes)}, and keeping them "
-        f"would add up to about {text.capacity(kept_bytes)}.{place.sentence('Most is in')}"
+        f"would add up to about {text.capacity(kept_bytes)}."
     )
     advice = (
         "Turn gradient checkpointing off: drop torch.utils.checkpoint, or in transformers "
         "gradient_checkpointing_enable() and gradient_checkpointing=True."
     )
     kernel_id = next(iter(totals((part.kernel_id, part.time_ns) for part in parts)))
-    yield scope.finding(
-        "recompute", "Recomputing with memory to spare", evidence, advice, time_ns, kernel_id, place.line
-    )
+    yield scope.finding("recompute", "Recomputing with memory to spare", evidence, advice, time_ns, kernel_id, line)
 
 
 def _backward_passes(scope: Scope) -> float:

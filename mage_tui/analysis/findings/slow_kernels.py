@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -134,12 +135,13 @@ def _finding(scope: Scope, cases: list[_Case]) -> Finding:
         (share.op, share.time * case.suspect.row.total_ns) for case in cases for share in case.suspect.variant.op_shares
     )
     if suspect.op and place.words:
-        sentences.append(f"It is {suspect.op.name}, in {place.words}.")
+        subject = "It is launched" if suspect.op.name == suspect.kernel.full_name else f"It is {suspect.op.name},"
+        sentences.append(f"{subject} in {place.words}.")
     source = suspect.kernel.source if suspect.is_editable else None
     if len(others := {case.kernel_id for case in cases} - {kernel_id}):
         sentences.append(f"This covers {len(others) + 1} kernels.")
-    elif len(cases) > 1 and suspect.is_editable:
-        sentences.append(f"That is the top one of {text.count(len(cases))} such variants.")
+    elif (count := len({replace(case.suspect.variant, op=None) for case in cases})) > 1 and suspect.is_editable:
+        sentences.append(f"That is the top one of {text.count(count)} such variants.")
     if suspect.is_timed:
         total_ns, calls = (sum(getattr(case.suspect.row, name) for case in cases) for name in ("total_ns", "calls"))
         sentences.append(

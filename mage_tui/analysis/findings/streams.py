@@ -41,7 +41,7 @@ class Streams:
         is_extended = by_variant(trace, lambda _, variant: bool(variant.likely_ops))
         times = np.bincount(analysed.variant, analysed.duration, len(has_op))
         is_surveyed = has_op[everything.variant] & ~everything.tuning & (times[is_extended].sum() > times[has_op].sum())
-        is_memset = by_variant(trace, lambda kernel, _: kernel.kind == "memset")[everything.variant]
+        is_memset = _by_kernel(trace, lambda kernel: kernel.kind == "memset", everything)
         launches = everything.where((is_analysed | is_surveyed) & ~is_memset)
         lanes = _lanes(trace, launches)
         if not (lanes == lanes[:1]).all():
@@ -52,15 +52,12 @@ class Streams:
     def lanes(self) -> Array:
         return _lanes(self.trace, self.launches)
 
-    @cached_property
-    def _roles(self) -> dict[int, Role]:
-        return {kernel_id: role_of(kernel) for kernel_id, kernel in self.trace.kernels.items()}
-
     def has_role(self, *roles: Role) -> Array:
-        table = np.zeros(max(self._roles, default=0) + 1, bool)
-        table[[kernel_id for kernel_id, role in self._roles.items() if role in roles]] = True
-        found: Array = table[self.launches.kernel]
-        return found
+        return self.each_kernel(lambda kernel: role_of(kernel) in roles)
+
+    def each_kernel(self, test: Callable[[Kernel], object]) -> Array:
+        """Tests each launch's kernel. There are far fewer kernels than variants."""
+        return _by_kernel(self.trace, test, self.launches)
 
     def each(self, read: Callable[[Kernel, Variant], object], dtype: type = bool) -> Array:
         """Reads something of each launch's variant."""
@@ -74,6 +71,13 @@ class Streams:
 def top_kernel(launches: Columns) -> int:
     """Returns the id of the kernel with the most time."""
     return int(np.bincount(launches.kernel, launches.duration + 1).argmax())
+
+
+def _by_kernel(trace: Trace, test: Callable[[Kernel], object], launches: Columns) -> Array:
+    table = np.zeros(max(trace.kernels, default=0) + 1, bool)
+    table[[kernel_id for kernel_id, kernel in trace.kernels.items() if test(kernel)]] = True
+    found: Array = table[launches.kernel]
+    return found
 
 
 def _lanes(trace: Trace, launches: Columns) -> Array:

@@ -60,7 +60,7 @@ class _Copies(NamedTuple):
 
     def finding(self, scope: Scope, rule: str, title: str, cause: str, advice: str) -> Finding:
         name, saving_ns = scope.trace.kernels[self.kernel_id].name, scope.on_the_clock(self.exposed_ns)
-        evidence = f"{self.in_words} {cause}{self.place.sentence('Most is at')}"
+        evidence = f"{self.in_words} {cause}{self.place.sentence('The largest part is in')}"
         key = row_key(self.kernel_id)
         return Finding(rule, title, evidence, advice, saving_ns, name, key, self.window_ns, self.place.line)
 

@@ -20,7 +20,7 @@ LEAST_BESIDE_PRODUCTS = 0.1
 """Where nearly all of it is in a vendor's matmuls, there is nothing to try."""
 LEAST_OWN_SHARE = 0.25
 """A kernel of the user's own with this share of the time is worth measuring, whatever else was found."""
-MUCH_IDLE_SHARE = 0.1
+MUCH_IDLE_SHARE = 0.25
 
 _OF_AMD = re.compile(r"Cijk_|__amd_rocclr|aiter|rccl|rocprim")
 """A trace may lack its GPU's name."""
@@ -37,8 +37,8 @@ def unknown_cost(scope: Scope, found: Sequence[Finding], idle_ns: int) -> Iterat
         return
     unknown = scope.launches.where(by_variant(trace, _is_unknown)[scope.launches.variant])
     unknown_ns = int(unknown.duration.sum())
-    is_product = by_variant(trace, lambda kernel, _: role_of(kernel) == "product" and "fusion" not in kernel.name)
-    others = unknown.where(~is_product[unknown.variant])
+    products = [key for key, each in trace.kernels.items() if role_of(each) == "product" and not framework_of(each)]
+    others = unknown.where(~np.isin(unknown.kernel, products))
     if others.duration.sum() <= LEAST_BESIDE_PRODUCTS * scope.summed_ns:
         return
     kernel_id = top_kernel(others)
