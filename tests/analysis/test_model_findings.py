@@ -155,6 +155,18 @@ def test_other_softmaxes_between_products_are_not_attention(launches):
     assert "unfused-attention" not in found(*launches)
 
 
+def test_xlas_attention_is_known_by_its_scope_and_a_long_fusion_between_products():
+    def findings(layer="attn0", ns=2 * MS, **more):
+        fusions = [library(f"fusion_{n}", time, "fusion", layer=layer) for n, time in enumerate((MS // 2, ns))]
+        return found(product(MS, None), *fusions, product(MS, None), **more)
+
+    (finding,) = findings().values()
+    assert (finding.rule, finding.at_stake_ns) == ("unfused-attention", 3.5 * MS)
+    assert ('implementation="cudnn"' in finding.advice, "torch" in finding.advice) == (True, False)
+    assert findings("mlp0") == findings(ns=MS // 4) == {}
+    assert findings(device=Device(name="Tesla T4", compute_capability=(7, 5))) == {}
+
+
 def checkpointed(micro_batches):
     """Each micro-batch would keep half of the 10 GiB that its recomputed product moves."""
     cost = replace(multiplying(0.75, 5 * MS), bytes=10.0 * GIB)
@@ -267,6 +279,7 @@ def test_gpu_time_counts_for_less_while_the_gpu_waits_for_the_host():
         return finding and finding.at_stake_ns
 
     assert [saving_ns(ns) for ns in (2 * MS, 5 * MS, 50 * MS)] == [MS, pytest.approx(MS / 2, rel=0.03), None]
+    assert found(transpose(), pause_ns=50 * MS)["channels-last"].at_stake_ns < MS / 50
 
 
 def test_time_of_unknown_cost_is_said_to_be_so():

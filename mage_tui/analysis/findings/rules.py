@@ -15,7 +15,7 @@ from mage_tui.analysis.findings.loops import python_loops
 from mage_tui.analysis.findings.optimizers import dense_embeddings
 from mage_tui.analysis.findings.precision import wide_precision
 from mage_tui.analysis.findings.recompute import needless_recompute
-from mage_tui.analysis.findings.scope import Scope
+from mage_tui.analysis.findings.scope import LEAST_STEP_SHARE, Scope
 from mage_tui.analysis.findings.slow_kernels import kernel_findings
 from mage_tui.analysis.findings.transfers import communication, exposed_copies, pageable_copies
 from mage_tui.analysis.findings.unknown_cost import unknown_cost
@@ -26,7 +26,8 @@ from mage_tui.snapshot.memory import Memory
 
 BUSY_PER_IDLE = 2
 """With at least this much busy time for each unit of idle time, the GPU sets the pace of a step."""
-LEAST_STEP_SHARE = 0.02
+LARGE_GPU_SHARE = 0.25
+"""Such a saving is reported however idle the GPU is, since it is the next thing to fix."""
 
 
 def gpu_findings_of(
@@ -76,7 +77,7 @@ def _on_the_step(scope: Scope, findings: list[Finding]) -> Iterator[Finding]:
     """Scales savings of GPU time to their effect on a step: a GPU that waits for the host would only wait longer."""
     busy_ns = length(scope.launches.busy)
     idle_ns = scope.span_ns - busy_ns if scope.steps and scope.has_true_clock and not scope.trace.has_gaps else 0
-    if busy_ns >= BUSY_PER_IDLE * idle_ns:
+    if not busy_ns or busy_ns >= BUSY_PER_IDLE * idle_ns:
         yield from findings
         return
     share = busy_ns / (BUSY_PER_IDLE * idle_ns)
@@ -87,5 +88,5 @@ def _on_the_step(scope: Scope, findings: list[Finding]) -> Iterator[Finding]:
     for each in findings:
         if each.at_stake_ns is None:
             yield each
-        elif (saving_ns := round(share * each.at_stake_ns)) >= LEAST_STEP_SHARE * scope.span_ns:
-            yield replace(each, evidence=each.evidence + words, at_stake_ns=saving_ns)
+        elif each.at_stake_ns >= min(LEAST_STEP_SHARE * scope.span_ns / share, LARGE_GPU_SHARE * busy_ns):
+            yield replace(each, evidence=each.evidence + words, at_stake_ns=round(share * each.at_stake_ns))

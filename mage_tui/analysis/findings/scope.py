@@ -25,6 +25,8 @@ EARLY_LAUNCHES = 1000
 START_UP_PAUSE_NS = 50_000_000
 LEAST_KERNEL_SHARE = 0.03
 """Of the GPU's busy time: a smaller saving is not worth reporting."""
+LEAST_STEP_SHARE = 0.02
+"""Of the time analysed, for a GPU that is often idle."""
 LEAST_GPU_SHARE = 0.1
 """Of the compute of the busiest: GPUs with less are only along for the ride."""
 HOST_PACED_NS = (3_000, 1_000_000)

@@ -10,7 +10,7 @@ import numpy as np
 from mage_tui import text
 from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.findings.op_times import Place, op_times, place_of_parts
-from mage_tui.analysis.findings.scope import Scope
+from mage_tui.analysis.findings.scope import LEAST_STEP_SHARE, Scope
 from mage_tui.analysis.launches.intervals import covered, length
 from mage_tui.analysis.names.short_names import is_all_to_all
 from mage_tui.analysis.steps.find_steps import process_name
@@ -67,7 +67,7 @@ class _Copies(NamedTuple):
 
 def pageable_copies(scope: Scope) -> Iterator[Finding]:
     copies = _repeated_copies(scope, "Pageable")
-    if copies is None or not scope.matters(copies.exposed_ns):
+    if copies is None or not scope.matters(copies.exposed_ns) or copies.exposed_ns < LEAST_STEP_SHARE * scope.span_ns:
         return
     advice = (
         "Keep the data on the GPU, or copy_(..., non_blocking=True) into a tensor allocated once with pin_memory=True."

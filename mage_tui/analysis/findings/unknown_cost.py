@@ -24,10 +24,6 @@ MUCH_IDLE_SHARE = 0.25
 
 _OF_AMD = re.compile(r"Cijk_|__amd_rocclr|aiter|rccl|rocprim")
 """A trace may lack its GPU's name."""
-_XLA_ADVICE = (
-    ' XLA has fused what it can. For attention, pass implementation="cudnn" to jax.nn.dot_product_attention if the '
-    "GPU and the dtype allow it."
-)
 
 
 def unknown_cost(scope: Scope, found: Sequence[Finding], idle_ns: int) -> Iterator[Finding]:
@@ -75,8 +71,6 @@ def _advice(scope: Scope, kernel: Kernel) -> str:
     symbol = re.split(r"[< ]", kernel.name)[0]
     chosen = f" --kernel {shlex.quote(re.escape(symbol))}" if symbol in kernel.full_name else ""
     advice = f"Measure its traffic and stalls with mage-tui run --backend ncu{chosen}."
-    if scope.framework == "jax":
-        return advice + _XLA_ADVICE
     if framework_of(kernel) == "pytorch" and not any(part.op.arguments for part in scope.op_times):
         return "PyTorch's costs come from its ops' shapes: use mage-tui run, or torch.profiler with record_shapes=True."
     return advice
