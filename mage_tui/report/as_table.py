@@ -1,6 +1,10 @@
 """A snapshot as a plain-text table, and what `--analyze` adds. Like every report, they end without a newline."""
 
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from rich.cells import cell_len
 
 from mage_tui import text
 from mage_tui.records import Device, Roofs
@@ -19,12 +23,13 @@ from mage_tui.report.columns import (
 from mage_tui.report.session_facts import unfinished_lines
 from mage_tui.report.text_table import Column, clip, fill, room_beside, tabulate, wrap
 from mage_tui.snapshot import Analysis, Finding, Rank, Row, Snapshot, Steps, phrases
+from mage_tui.snapshot.estimate_marks import ROUGH
 
 _COMFORTABLE_NAME_WIDTH = 34
 _LEAST_NAME_WIDTH = 16
 _MOST_WORDS_WIDTH = 40
 _MOST_WIDTHS = {"op": 14, "layer": 20}
-_WORTH_A_SHORTER_NAME = (*ROOF_COLUMNS, *OP_COLUMNS)
+_NAMESPACE = re.compile(r"aten\._?")
 _MOST_ROOF_NOTES = 3
 _ASCII = str.maketrans("µ×…·≤≥" + BARS, "ux~|<>" + "_.:-=+*#")
 MOST_STEP_KERNELS = 8
@@ -97,6 +102,8 @@ def _columns(
     columns = {name: _column(name, rows) for name in ids}
     if chosen is None:
         columns = _fitted(columns, names.width, width, snapshot, sort)
+    else:
+        columns = {name: _shortened(name, column, _MOST_WORDS_WIDTH) for name, column in columns.items()}
     return [names.clipped(max(room_beside(columns.values(), width), _LEAST_NAME_WIDTH)), *columns.values()]
 
 
@@ -105,13 +112,14 @@ def _fitted(
 ) -> dict[str, Column]:
     """Adds the most useful of the default columns while there is room."""
     needed = list(columns)[: len(ESSENTIAL_COLUMNS)] if snapshot.prediction else ESSENTIAL_COLUMNS
-    kept = {name: column for name, column in columns.items() if name in (*needed, sort)}
-    is_grouped = is_by_ops(snapshot.query.group)
-    # A group's own name says more than its top op does.
-    first = [name for name in (ROOF_COLUMNS if is_grouped else _WORTH_A_SHORTER_NAME) if name in columns]
+    kept = {name: _shortened(name, columns[name], _MOST_WORDS_WIDTH) for name in columns if name in (*needed, sort)}
+    group, is_grouped = snapshot.query.group, is_by_ops(snapshot.query.group)
+    # What to fix first is worth a shorter name. So are a kernel's op and layer, which a variant has in its label.
+    first = [name for name in (*ROOF_COLUMNS, *OP_COLUMNS * (group == "name")) if name in columns]
     for name in dict.fromkeys([*first, *columns]):
-        column = columns[name].clipped(_MOST_WIDTHS.get(name, _MOST_WORDS_WIDTH))
+        column = _shortened(name, columns[name], _MOST_WIDTHS.get(name, _MOST_WORDS_WIDTH))
         wanted = _LEAST_NAME_WIDTH if name in first and not is_grouped else _COMFORTABLE_NAME_WIDTH
+        wanted = name_width if name in OP_COLUMNS and group == "variant" else wanted
         if room_beside((kept | {name: column}).values(), width) >= min(name_width, wanted):
             kept[name] = column
         elif name not in (*kept, *OP_COLUMNS):
@@ -119,15 +127,28 @@ def _fitted(
     # What room the names leave goes to the op and the layer.
     for name in (name for name in OP_COLUMNS if name in kept):
         if (spare := room_beside(kept.values(), width) - min(name_width, _COMFORTABLE_NAME_WIDTH)) > 0:
-            kept[name] = columns[name].clipped(kept[name].width + spare)
+            kept[name] = _shortened(name, columns[name], min(_MOST_WIDTHS[name] + spare, _MOST_WORDS_WIDTH))
     return {name: kept[name] for name in columns if name in kept}
 
 
 def _column(name: str, rows: Sequence[Row]) -> Column:
     column = COLUMNS[name]
-    return Column(column.table_title, list(map(column.cell, rows)), not column.is_left_aligned).clipped(
-        _MOST_WORDS_WIDTH
-    )
+    return Column(column.table_title, list(map(column.cell, rows)), not column.is_left_aligned)
+
+
+def _shortened(name: str, column: Column, width: int) -> Column:
+    """A layer keeps its last parts, and an op first loses its namespace."""
+    if name == "layer":
+        column = replace(column, cells=[_last_parts(cell, width) for cell in column.cells])
+    elif name == "op" and column.width > width:
+        column = replace(column, cells=[_NAMESPACE.sub("", cell) for cell in column.cells])
+    return column.clipped(width)
+
+
+def _last_parts(layer: str, width: int) -> str:
+    mark = ROUGH if layer.startswith(ROUGH) else ""
+    choices = [layer, *(f"{mark}…{layer[dot.end() :]}" for dot in re.finditer(r"[./](?!\*)", layer))]
+    return next((each for each in choices if cell_len(each) <= width), choices[-1])
 
 
 def _above_the_roof(rows: Sequence[Row], columns: Sequence[Column]) -> list[str]:

@@ -165,7 +165,7 @@ COLUMNS = {column.key: column for column in (
             lambda row: row.occupancy and row.occupancy.share,
             lambda occupancy: f"{text.percent(occupancy.share, 0):>4} {occupancy.limiter}",
             width=12, priority=4, shown=_field("occupancy"), mixed="occupancy", left_aligned=True),
-    _Column("winback", "Potential saving at peak", _field("win_back_ns"), text.duration, width=8, priority=15,
+    _Column("winback", "Potential saving", _field("win_back_ns"), text.duration, width=8, priority=15,
             title="saving", mark=saving_mark),
     _Column("intensity", "Arithmetic intensity (FLOP/byte)", intensity, _in_units_of(1), width=8, priority=14,
             title="FLOP/B", mark=lambda row: intensity_mark(row.cost)),

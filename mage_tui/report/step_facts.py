@@ -45,13 +45,19 @@ def phases_listed(steps: Steps) -> Listed | None:
     """Lists each phase's GPU time per step, and the idle time while the host was in it."""
     if not step_words.has_phases(steps):
         return None
-    idle_ns = {phase.name: phase.idle_ns for phase in steps.summary.phases}
-    parts = {part.name: (part.time_text, part.share_text) for part in step_words.step_parts(steps)}
-    names = [
-        name for name, ns in idle_ns.items() if name in parts or (ns or 0) > step_words.LEAST_SHARE * steps.mean_ns
+    least_ns, mark = step_words.LEAST_SHARE * steps.mean_ns, step_words.summary_mark(steps)
+    rows = [
+        (part.name, part.time_text, part.share_text, text.duration(phase.idle_ns))
+        for phase in steps.summary.phases
+        if max(phase.gpu_ns, phase.idle_ns or 0) > least_ns > 0
+        for part in [step_words.StepPart(phase.name, phase.gpu_ns, phase.gpu_ns / steps.mean_ns, mark)]
     ]
-    rows = [(name, *parts.pop(name, ("0 ns", "0%")), text.duration(idle_ns[name])) for name in names]
-    rest = [(name, *figures, "") for name, figures in parts.items()]
+    names = {phase.name for phase in steps.summary.phases}
+    rest = [
+        (each.name, each.time_text, each.share_text, "")
+        for each in step_words.step_parts(steps)
+        if each.name not in names
+    ]
     return Listed(("Phase", "Time/step", "% of step", "Idle in it"), [*rows, *rest], 1)
 
 
@@ -88,7 +94,7 @@ def holders_listed(memory: Memory) -> Listed | None:
     if not (memory.holders and memory.holders_reason):
         return None
     rows = [
-        (memory_words.holder_text(each).replace("`", ""), text.capacity(each.bytes), text.count(each.blocks))
+        (memory_words.holder_text(each).replace("`", "'"), text.capacity(each.bytes), text.count(each.blocks))
         for each in memory.holders[:MOST_LINES]
     ]
     return Listed((memory_words.HOLDERS_TITLES[memory.holders_reason], "Size", "Blocks"), rows, 1)

@@ -108,7 +108,7 @@ class Row:
     roof_share: float | None = None
     """Time at the roof over time taken. Never clamped: data that stay in L2 can take it past 1."""
     win_back_ns: int | None = None
-    """Total time less time at peak."""
+    """Total time less the time at attainable speed."""
     roof_note: str | None = None
     """Why these metrics are unknown, or how to read them."""
     occupancy: Occupancy | None = None

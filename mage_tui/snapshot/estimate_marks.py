@@ -48,7 +48,10 @@ def time_mark(row: Row) -> Mark:
 
 
 def with_mark(figure: str, mark: Mark) -> str:
-    return mark + figure.removeprefix("<") if mark and figure != text.UNKNOWN else figure
+    """An estimate that is too small to write, such as "<1%", stays as it is: "~1%" would overstate it."""
+    if not mark or figure == text.UNKNOWN or (mark == ROUGH and figure.startswith("<")):
+        return figure
+    return mark + figure.removeprefix("<")
 
 
 def marked(figure: str, cost: Cost) -> str:

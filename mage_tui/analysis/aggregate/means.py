@@ -148,7 +148,7 @@ def roof_metrics(parts: Parts[Placement], *, is_one_kernel: bool = True) -> Roof
 
 def _of_one(placement: Placement, totals: Sums) -> RoofMetrics:
     """Most rows have one variant, and a table of thousands is built several times a second."""
-    moved, flops, best_ns, roof, bound, is_timed, notes = placement
+    moved, flops, best_ns, roof, bound, is_timed, notes, _ = placement
     calls_per_ns = totals.calls / (totals.total_ns or 1)
     return RoofMetrics(
         None if moved is None else moved * calls_per_ns * 1e9,
@@ -176,7 +176,7 @@ def _roof_ns(parts: Parts[Placement]) -> float:
 
 
 def _saving_ns(placement: Placement, totals: Sums) -> int:
-    return max(0, round(totals.total_ns - (placement.best_ns or 0) * totals.calls))
+    return max(0, round(totals.total_ns - (placement.attainable_ns or 0) * totals.calls))
 
 
 def _stands_for(some: Parts[T], every: Parts[T], calls_needed: float = LEAST_CALL_SHARE) -> bool:

@@ -17,6 +17,8 @@ from mage_tui.snapshot.comparison import Change, KernelChange, Verdict
 
 SHARE_NOISE = 0.05
 """How far off a group's share of a kernel's time may be, where a few surveyed calls gave it."""
+LEAST_NOISE = 0.0005
+"""Of the total. A survey may miss a tiny share altogether."""
 MOST_KERNELS_NAMED = 2
 
 _Shares = dict[str, list[float]]
@@ -94,6 +96,7 @@ def _change(
         ]
         time = difference(parts, by_step=by_step)
         doubt_ns = max(sum(each.doubt_ns for each in side) for side in (olds, news))
+        doubt_ns = max(doubt_ns, LEAST_NOISE * total_ns) if doubt_ns else 0
         time = replace(time, noise_ns=time.noise_ns + doubt_ns)
     verdict: Verdict = "new" if not olds else "gone" if not news else time.verdict if time else "reshaped"
     return KernelChange(

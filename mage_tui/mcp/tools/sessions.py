@@ -59,7 +59,7 @@ class Reading(Windowed, kw_only=True):
 @tool("reads", gives=_SESSION)
 def read_session(given: Reading, _: Call) -> Fields:
     """A run's kernels, by GPU time, with their fraction of the GPU's peak (`roof_share`) and the potential saving from
-    reaching it (`win_back_us`). Given a verdict's or a scan's id, it pages through that."""
+    tuning (`win_back_us`). Given a verdict's or a scan's id, it pages through that."""
     if given.session != "last" and (found := find_result(given.session)):
         result, _path = found
         is_narrowed = given.query != Query() or given.rank is not None or given.name_contains

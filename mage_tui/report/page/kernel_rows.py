@@ -135,7 +135,8 @@ class KernelTable:
                 else None
             )
             style = " ".join(["left"] * column.is_left_aligned + ["unknown"] * (not is_known))
-            yield tag("td", cell, bar, class_=style or None, data_value=str(value) if is_known else None)
+            title = cell if name == "layer" and is_known else None
+            yield tag("td", cell, bar, class_=style or None, title=title, data_value=str(value) if is_known else None)
 
     def _about(self, entry: Entry, is_full: bool) -> Iterator[Content]:
         row, detail = entry.row, entry.detail
