@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 MOST_IDS = 200_000
 MOST_IDS_PER_OP = 20_000
-IS_OWNER, PLACE_SHIFT, PLACE_MASK = 1 << 62, 32, (1 << 24) - 1
+IS_OWNER, MAY_RUN_PYTHON, PLACE_SHIFT, PLACE_MASK = 1 << 62, 1 << 60, 32, (1 << 24) - 1
 """With WANTS_RESULTS and an id in the low half, the state that op_observer.c keeps for an op and its inner ones."""
 UNMARKED = 0xFFFFFFFF
 """In place of an id. With 0, what the op launches would belong to the op around it."""
@@ -72,15 +72,18 @@ class Ops:
             if (recording := self._connected()) is None:
                 return 0
             schema = self._schemas.get((name, overload)) or self._learn(name, overload or b"")
-            kind, place = schema.kind, outer >> PLACE_SHIFT & PLACE_MASK
+            kind, frame = schema.kind, sys._getframe().f_back
+            # Where no Python runs, as in most of a backward pass, the place is that of the op around it.
+            place = 0 if frame is not None and outer & MAY_RUN_PYTHON else outer >> PLACE_SHIFT & PLACE_MASK
             if kind == NOTHING or (kind == VIEWS and (place or not self.places.is_grad_enabled())):
                 return IS_OWNER
             # A view launches nothing, but its backward op may.
-            place = place or self._place_number(recording, self.places.of_op(sys._getframe().f_back))
+            place = place or self._place_number(recording, self.places.of_op(frame))
             if kind in (VIEWS, CALLS_OTHERS):
                 return place << PLACE_SHIFT
             if kind == FOREIGN:
-                return self._begin(recording, schema, place, words if schema.returns else b"")
+                words = words if schema.returns else b""
+                return MAY_RUN_PYTHON | place << PLACE_SHIFT | self._begin(recording, schema, place, words)
             return IS_OWNER | place << PLACE_SHIFT | self._begin(recording, schema, place, words)
         except Exception as error:
             pass_on()

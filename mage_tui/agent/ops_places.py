@@ -55,12 +55,11 @@ class Places:
         self._codes: list[CodeType] = []
         """Held, since they are looked up by address."""
         self._threads: dict[int, _Thread] = {}
-        self.has_seen_backward = False
         self.forward_thread: int | None = None
 
     def forget(self) -> None:
         """Nodes that were made unseen must not pass for those of the last op that was seen."""
-        self._threads, self._roles, self._codes, self.has_seen_backward = {}, {}, [], False
+        self._threads, self._roles, self._codes = {}, {}, []
 
     def of_op(self, frame: FrameType | None) -> Place:
         identity = native.get_ident()
@@ -68,7 +67,6 @@ class Places:
         place, has_own_engine = self._of_stack(frame)
         node = self._running_node()
         if node is not None:
-            self.has_seen_backward = True
             thread.is_autograds = identity != self.forward_thread
             place = self._in_backward(thread, node, place, has_own_engine)
         else:
@@ -130,7 +128,8 @@ class Places:
                 if layer and user_file:
                     break
             frame = frame.f_back
-        return Place(file, line, user_file, user_line, *(layer or (None, None)), phase or "other"), has_engine
+        path, module = layer or (None, None)
+        return Place(file, line, user_file, user_line, path, module, phase or "other"), has_engine
 
     def _role_of(self, code: CodeType) -> tuple[int | None, str | None]:
         owner, _, phase = role_of(code.co_filename, code.co_name)

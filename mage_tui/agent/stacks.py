@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import os
 import re
+import sys
 from typing import NamedTuple
 
 HIDDEN, LIBRARY, USER = range(3)
 """Whose a file is. Nobody looks for their line in torch, in Python's own library or in generated code."""
 
 _OWN = (os.path.dirname(os.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
-_TYPED_IN = ("<stdin>", "<string>", "<ipython", "<python-input")
+_TYPED_IN = ("<stdin>", "<ipython", "<python-input")
 _FRAMEWORK = re.compile(r"(^|-packages/)(torch|triton|jax|jaxlib|cupy)/|/torchinductor_[^/]*/|/\w\w/c\w{51}\.py$")
 _SIGNS = [
     (re.compile(pattern), activity, phase)
     for pattern, activity, phase in (
         (r"(^|/)torch/utils/data/|/(torchdata|webdataset)/|-packages/datasets/", "data", "input"),
         (
-            r"(^|/)torch/_dynamo/convert_frame|(^|/)torch/_inductor/(compile_fx|async_compile|codecache)"
+            r"(^|/)torch/_dynamo/convert_frame.py _compile$|(^|/)torch/_inductor/compile_fx.py _?compile_fx"
             r"|(^|/)triton/(compiler/compiler.py compile$|runtime/autotuner.py _bench)|(^|/)jax/_src/compiler"
             r"|(^|/)jax/_src/interpreters/(mlir|partial_eval)|(^|/)cupy/cuda/compiler",
             "compile",
@@ -29,7 +30,7 @@ _SIGNS = [
             "save",
             "other",
         ),
-        (r" (synchronize|block_until_ready)$", "sync", None),
+        (r" (synchronize|block_until_ready)$|(^|/)jax/_src/array.py _value$", "sync", None),
         (r"(^|/)torch/autograd/graph.py _engine_run_backward|(^|/)torch/_tensor.py backward", None, "backward"),
         (r"(^|/)torch/utils/checkpoint.py (recompute_fn|backward)$", None, "forward"),
         # An optimizer may be handed the forward pass to call.
@@ -53,7 +54,8 @@ class Role(NamedTuple):
 
 def owner_of(file: str) -> int:
     if file.startswith("<"):
-        return USER if file.startswith(_TYPED_IN) else HIDDEN
+        # Libraries compile strings too.
+        return USER if file.startswith(_TYPED_IN) or (file == "<string>" and sys.argv[:1] == ["-c"]) else HIDDEN
     is_installed = "-packages/" in file
     if _FRAMEWORK.search(file) or file.startswith(_OWN[1]) or (file.startswith(_OWN[0]) and not is_installed):
         return HIDDEN

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 import sys
 from time import monotonic_ns
 from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .install import OPS_VARIABLE
 from .ops import Ops
@@ -19,18 +20,16 @@ if TYPE_CHECKING:
     from .process_state import Agent
 
 SECOND_NS = 10**9
-STEPS = 2
-MOST_NEW_SHARE = 0.1
-"""Of a step's ops. With more that are seen for the first time, it is part of the warm-up."""
-MOST_STEPS = 8
+MOST_OPTIMIZERS = 4
+"""A survey lasts for a step of each, since they may take turns."""
+FIRST_STEP_NS = 5 * SECOND_NS
+"""Of GPU time. For so long, a program that has made an optimizer is taken to be in its warm-up."""
 LEAST_OPS, ROUNDS = 200, 3
 """A loop with no optimizer is surveyed for so many ops and rounds, or for a second if that covers one round."""
-OPS_BEFORE_A_STEP = 40_000
-"""After a backward pass, an optimizer's step is awaited for so long."""
 MOST_OPS = 200_000
 MOST_GIL_WAIT_NS = SECOND_NS // 4
 PAUSE_NS = SECOND_NS // 4
-LEAST_UNSURVEYED_SHARE = 0.1
+LEAST_UNSURVEYED_SHARE = 0.15
 OP_COST_NS, BUDGET_SHARE, FIRST_BUDGET_NS = 12_000, 0.002, SECOND_NS // 2
 """Later surveys wait until all of them together have cost less than this share of the run, and a little."""
 
@@ -38,8 +37,10 @@ OP_COST_NS, BUDGET_SHARE, FIRST_BUDGET_NS = 12_000, 0.002, SECOND_NS // 2
 class _Progress:
     """Of one survey."""
 
-    def __init__(self) -> None:
-        self.ops = self.ops_at_step = self.new_in_step = self.steps = self.steady_steps = self.gil_wait_ns = 0
+    def __init__(self, last_step: int | None) -> None:
+        self.last_step = last_step
+        """None for one that goes by rounds of a loop."""
+        self.ops = self.gil_wait_ns = 0
         self.keys: set[object] = set()
         self.round_key: object = None
         """The first op after the last new one. A survey that ends as it comes again has seen whole rounds."""
@@ -61,7 +62,8 @@ class Surveyor:
     def _reset(self) -> None:
         self._progress: _Progress | None = None
         self._seen: set[object] = set()
-        self._has_begun = self._is_lent = self._has_surveyed_steps = False
+        self._has_begun = self._is_lent = self._is_stale = self._awaits_steps = False
+        self._optimizers = self._steps = self._warm_up_ns = 0
         self._began_ns = self._checked_ns = monotonic_ns()
         self._cost_ns = self._step_ns = self._first_op_ns = self._last_op_ns = self._count = 0
         self._due_ns: int | None = None
@@ -71,7 +73,8 @@ class Surveyor:
         if not self._has_begun and self._agent.collector.is_on():
             self._has_begun, self._began_ns = True, monotonic_ns()
             start_sampler(self._agent, self.tick)
-            self._start()
+            if self._is_constant or not self._awaits_steps:
+                self._start()
 
     def watch_cpu(self) -> None:
         """For tests without a GPU, whose stand-in launches on CPU tensors."""
@@ -109,8 +112,8 @@ class Surveyor:
         else:
             self.report()
 
-    def _start(self) -> None:
-        self._progress, self._due_ns = None if self._is_constant else _Progress(), None
+    def _start(self, last_step: int | None = None) -> None:
+        self._progress, self._due_ns = None if self._is_constant else _Progress(last_step), None
         self._count += 1
         self._observer.take_gil_wait_us()
         self.switch()
@@ -119,6 +122,7 @@ class Surveyor:
         if (progress := self._progress) is not None:
             self._cost_ns += progress.ops * OP_COST_NS + progress.gil_wait_ns
         self._progress, self._checked_ns = None, monotonic_ns()
+        self._is_stale = True
         self.switch()
 
     def report(self) -> None:
@@ -148,13 +152,15 @@ class Surveyor:
             del frame
 
     def _wants(self, key: object) -> bool:
-        """An op's first call is its warm-up, in which a library may benchmark algorithms, and is not marked."""
+        """Without steps, an op's first call is its warm-up, in which a library may try algorithms. It is not marked."""
         now_ns = self._last_op_ns = monotonic_ns()
         self._first_op_ns = self._first_op_ns or now_ns
         progress = self._progress
         if progress is None or self._agent.captures:
             return self.is_on
         progress.ops += 1
+        if progress.last_step is not None:
+            return True
         if key not in progress.keys:
             progress.keys.add(key)
             progress.round_key = None
@@ -166,31 +172,33 @@ class Surveyor:
         if key in self._seen:
             return True
         self._seen.add(key)
-        progress.new_in_step += 1
         return False
 
     def _has_enough_rounds(self, progress: _Progress, now_ns: int) -> bool:
-        if self.ops.places.has_seen_backward and progress.ops - progress.ops_at_step < OPS_BEFORE_A_STEP:
-            return False
         ops, kinds = progress.ops - progress.round_ops, len(progress.keys)
         return ops >= max(LEAST_OPS, ROUNDS * kinds) or (ops >= kinds and now_ns - progress.round_ns > SECOND_NS)
 
-    def after_step(self) -> None:
-        self._step_ns = monotonic_ns()
-        progress = self._progress
-        if progress is None:
-            if self._has_begun and not self._is_constant and (self._due_ns or not self._has_surveyed_steps):
-                self._start()
-            return
-        if not self.is_on or self._agent.captures:
-            return
-        self.report()
-        is_steady = progress.new_in_step <= MOST_NEW_SHARE * (progress.ops - progress.ops_at_step)
-        progress.steps, progress.steady_steps = progress.steps + 1, progress.steady_steps + 1 if is_steady else 0
-        progress.ops_at_step, progress.new_in_step = progress.ops, 0
-        self._has_surveyed_steps = True
-        if progress.steady_steps >= STEPS or progress.steps >= MOST_STEPS:
+    def expect_steps(self) -> None:
+        """Is called as the program makes an optimizer."""
+        self._optimizers += 1
+        if not self._steps and not self._is_constant:
+            self._awaits_steps, self._warm_up_ns, self._due_ns = True, 0, None
             self._finish()
+
+    def after_step(self) -> None:
+        self._steps, self._step_ns = self._steps + 1, monotonic_ns()
+        progress, turns = self._progress, min(self._optimizers, MOST_OPTIMIZERS) or 1
+        if not self._has_begun or self._is_constant:
+            return
+        if progress is not None and progress.last_step is not None:
+            if self._is_lent:
+                progress.last_step = self._steps + 2 * turns
+            elif self._steps >= progress.last_step:
+                self._finish()
+        elif self._due_ns or (self._awaits_steps and self._steps >= turns):
+            self._awaits_steps = False
+            self._finish()
+            self._start(self._steps + turns)
 
     def tick(self, now_ns: int) -> int | None:
         """Returns the thread that calls the ops, where that is known."""
@@ -200,7 +208,6 @@ class Surveyor:
             # Beside a thread that is busy in Python, each op would wait milliseconds for the GIL.
             progress.gil_wait_ns += 1000 * self._observer.take_gil_wait_us()
             if progress.ops > MOST_OPS or progress.gil_wait_ns > MOST_GIL_WAIT_NS:
-                self._has_surveyed_steps = True
                 self._finish()
         elif self._has_begun and not self._is_constant:
             self._look_for_news(now_ns)
@@ -210,6 +217,11 @@ class Surveyor:
         if self._due_ns is None and now_ns - self._checked_ns > SECOND_NS // 4:
             self._checked_ns = now_ns
             eager_ns, unsurveyed_ns = self._agent.collector.take_unsurveyed_ns()
+            self._warm_up_ns += eager_ns
+            # The first figures after a survey still hold launches from before it.
+            is_stale, self._is_stale = self._is_stale, False
+            if is_stale or (self._awaits_steps and self._warm_up_ns < FIRST_STEP_NS):
+                return
             elapsed_ns = now_ns - self._began_ns
             # Some kernels belong to no op, however often they are surveyed.
             is_rested = elapsed_ns > (SECOND_NS << self._count) // 16
@@ -219,6 +231,17 @@ class Surveyor:
                 self._due_ns = now_ns + (2 * SECOND_NS if now_ns - self._step_ns < 2 * SECOND_NS else 0)
         if self._due_ns is not None and now_ns >= self._due_ns:
             self._start()
+
+
+def _watch_optimizers(optimizer: Any, surveyor: Surveyor) -> None:
+    make = optimizer.__init__
+
+    @functools.wraps(make)
+    def __init__(*args: Any, **kwargs: Any) -> None:
+        make(*args, **kwargs)
+        surveyor.expect_steps()
+
+    optimizer.__init__ = __init__
 
 
 def watch_ops(agent: Agent, torch: ModuleType) -> None:
@@ -234,6 +257,7 @@ def watch_ops(agent: Agent, torch: ModuleType) -> None:
             text = f"Kernels lack ops and layers, since torch {torch.__version__} cannot be surveyed: {error}."
             torch.cuda._lazy_call(lambda: agent.note_always(text))
         else:
+            _watch_optimizers(torch.optim.Optimizer, surveyor)
             agent.after_step.append(surveyor.after_step)
             agent.before_drain.append(surveyor.report)
             after_fork(surveyor.in_child)

@@ -135,7 +135,7 @@ class Observer:
             """Keeps what each word of the call points to, with the word after it."""
             if name is not None and (name not in (b"aten::amax", b"aten::fill_") or len(calls) not in (0, 2)):
                 return 0
-            words = self._read(*struct.unpack("q", address), f"{CALL_BYTES // 8}q")
+            words = self._read(struct.unpack("q", address)[0], f"{CALL_BYTES // 8}q")
             pairs = enumerate(zip(words, words[1:]))
             calls.append({8 * at: (word, after, *self._read(word, "qI4xqI4xqI4x")) for at, (word, after) in pairs})
             if len(calls) == 1:

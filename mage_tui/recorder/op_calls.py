@@ -94,7 +94,8 @@ class ObservedOps:
             call = _call_of(self._schemas[schema], flags, words[:size], words[size:])
             self._placeless[key] = op_of(call), _is_upload(call)
         op, is_upload = self._placeless[key]
-        fields = msgspec.structs.asdict(place) | {"backward": place.backward and place.backward.rpartition("::")[2]}
+        fields: dict[str, Any] = msgspec.structs.asdict(place)
+        fields["backward"] = place.backward and place.backward.rpartition("::")[2]
         del fields["id"]
         if is_upload and place.layer is None and place.phase in ("forward", "other"):
             fields["phase"] = "input"

@@ -55,11 +55,19 @@ def assert_no_roof(row, reason):
     assert reason in row.roof_note
 
 
+HALF_SPEED_SAVING_NS = 100_000 - 50_000 / 0.9
+
+
+def test_a_kernel_at_attainable_speed_has_nothing_to_win():
+    found = row(ran(work(1, fp32=800), 100))
+    assert (found.roof_share, found.win_back_ns) == (pytest.approx(0.8), 0)
+
+
 def test_rates_share_and_time_to_win_back():
     found = row(ran(work(100, fp32=50), 125, calls=4))
     assert against_the_roof(found) == (100, "DRAM", "memory", 0.8)
     assert (found.bytes_per_s, found.flops_per_s) == pytest.approx((800e9, 400e9))
-    assert (found.win_back_ns, found.roof_note) == (100_000, None)
+    assert (found.win_back_ns, found.roof_note) == (round(4 * (125_000 - 100_000 / 0.9)), None)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +90,7 @@ def test_units_overlap_and_types_on_one_unit_add_up(cost, best_us, roof):
 def test_each_variant_meets_its_own_roof_before_they_are_summed(group):
     found = row(ran(work(100), 200, calls=2), ran(work(1, fp32=1000), 100), ran(work(30), 10), group=group)
     assert against_the_roof(found) == (82.5, "DRAM", "memory", round(330 / 510, 3))
-    assert found.win_back_ns == 200_000
+    assert found.win_back_ns == round(2 * (200_000 - 100_000 / 0.9))
     assert found.bytes_per_s == pytest.approx(231e6 / 510e-6)
 
 
@@ -120,7 +128,7 @@ def test_above_the_roof_is_explained_and_not_clamped(cost, us, reason):
 
 def test_an_upper_bound_says_which_way_it_errs():
     found = row(ran(work(50, "upper_bound"), 100))
-    assert (found.roof_share, found.win_back_ns) == (pytest.approx(0.5), 50_000)
+    assert (found.roof_share, found.win_back_ns) == (pytest.approx(0.5), round(HALF_SPEED_SAVING_NS))
     assert "at most this % of peak, and at least this potential saving" in found.roof_note
 
 
@@ -218,7 +226,13 @@ def test_the_mean_cost_has_every_field():
 def test_a_few_calls_without_a_cost_do_not_hide_the_rest(rest):
     found = row(ran(work(50), 100, calls=97), ran(rest, 100, calls=3))
     assert (found.cost.bytes, found.cost.source, found.cost.note) == (50e6, "exact", "Over 97 of its 100 calls.")
-    assert (*against_the_roof(found), found.win_back_ns) == (50, "DRAM", "memory", 0.5, 97 * 50_000)
+    assert (*against_the_roof(found), found.win_back_ns) == (
+        50,
+        "DRAM",
+        "memory",
+        0.5,
+        round(97 * HALF_SPEED_SAVING_NS),
+    )
     assert "over 97 of its 100 calls" in found.roof_note
 
 
@@ -226,7 +240,7 @@ def test_a_few_calls_without_a_cost_do_not_hide_the_rest(rest):
 def test_with_too_much_unknown_only_the_time_to_win_back_is_left(us, calls):
     found = row(ran(work(50), 100, calls=97), ran(Cost(), us, calls=calls))
     assert (found.cost.source, found.bytes_per_s, *against_the_roof(found)) == (None,) * 6
-    assert found.win_back_ns == 97 * 50_000
+    assert found.win_back_ns == round(97 * HALF_SPEED_SAVING_NS)
     assert "potential saving is over 97 of" in found.roof_note
 
 

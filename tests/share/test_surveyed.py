@@ -51,7 +51,7 @@ def write_run(path, *, surveyed=(4, 5), head_ms=4, growth=GIB):
             if step in surveyed:
                 add(Survey(start_ns, 2 * MS, PID))
         holder = Holder(23 * GIB, 23, kept_in="PRIVATE_LIST", kept_file=PLACE["user_file"], kept_line=43, **PLACE)
-        add(MemorySnapshot(now_ns + 1, 0, "out of memory", held, held + GIB, (holder,), 3 * GIB, GIB, pid=PID))
+        add(MemorySnapshot(now_ns, 0, "out of memory", held, held + GIB, (holder,), 3 * GIB, GIB, pid=PID))
     return path
 
 

@@ -74,6 +74,18 @@ async def test_growth_is_warned_of_at_once_and_leads_to_the_lines(start):
         await user.sees_cursor_on("matmul_kernel")
 
 
+async def test_steady_growth_is_a_straight_line_however_the_samples_are_spaced(start):
+    samples = tuple(each for each in GROWING.samples if each.step < 11 or each.step % 5 == 0)
+    async with start(SurveyedView(replace(GROWING, samples=samples)).end()) as user:
+        await user.press("m")
+        await user.sees("step 20")
+        assert user.line_with(" 0 █").count("█") == 20 * 3
+        rows = user.lines[user.place_of("42.0 GiB   ")[1] : user.place_of(" 0 █")[1] + 1]
+        first = rows[-1].index("█")
+        eighths = [sum(max(0, " ▁▂▃▄▅▆▇█".find(row[first + 3 * at])) for row in rows) for at in (0, 9, 19)]
+        assert [each / 8 / len(rows) * 42 for each in eighths] == pytest.approx([12, 21, 31], abs=1)
+
+
 async def test_an_error_shows_without_steps_and_an_empty_pane_says_why(start):
     view = SurveyedView(FRAGMENTED)
     view.analysed = replace(view.analysed, steps=None)
@@ -103,7 +115,7 @@ async def test_a_wait_has_its_cause_line_and_stack_and_leads_to_the_timeline(sta
         await user.reads("host: waiting for data train.py:38")
         assert view.spans[0][0] < WAIT_NS[0] < WAIT_NS[1] < view.spans[0][1] < WAIT_NS[1] + MS
         await user.press("k", "k")
-        await user.sees("▸host", "▸ waiting for data train.py:38  2.40 ms")
+        await user.sees("▸Python", "▸ waiting for data train.py:38  2.40 ms")
 
 
 @pytest.mark.parametrize("is_live", [False, True])

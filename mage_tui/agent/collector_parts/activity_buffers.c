@@ -190,7 +190,7 @@ static Buffer *take_back(const uint8_t *data) {
     return buffer;
 }
 
-/* How much of the GPU's time is in kernels that no survey has seen. The caller holds outbox_lock. */
+/* How much of the GPU's time is in kernels of a family that no survey has seen. The caller holds outbox_lock. */
 static int64_t eager_time, unsurveyed_time;
 static void tally_unsurveyed(const Record *records, size_t count) {
     static uint8_t is_surveyed[1 << 16];
@@ -200,7 +200,7 @@ static void tally_unsurveyed(const Record *records, size_t count) {
     for (const Record *record = records; record < records + count; record++) {
         if (record->kind != KERNEL || record->graph || !record->start) continue;
         eager_time += record->end - record->start;
-        if (!(is_surveyed[(uint16_t)record->name] |= has_op)) unsurveyed_time += record->end - record->start;
+        if (!(is_surveyed[families[(uint16_t)record->name]] |= has_op)) unsurveyed_time += record->end - record->start;
     }
 }
 

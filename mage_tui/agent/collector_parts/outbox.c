@@ -203,6 +203,7 @@ typedef struct Name {
 } Name;
 static Name *names[NAME_BUCKETS];
 static uint32_t name_count;
+static uint16_t families[1 << 16]; /* by id: a hash of the name without its digits, which are mostly tile sizes */
 static _Atomic uint32_t connections;
 
 /* Goes by content, since CUPTI may reuse an address once a module is unloaded. Returns NULL on failure. */
@@ -226,6 +227,10 @@ static Name *find_name(const char *text, int may_add) {
         return NULL;
     }
     strcpy(name->text, text);
+    uint32_t family = 0;
+    for (const char *letter = text; *letter; letter++)
+        if (*letter < '0' || *letter > '9') family = family * 31 + *letter;
+    families[(uint16_t)name->id] = family ^ family >> 16;
     *bucket = name;
     name_count++;
     return name;

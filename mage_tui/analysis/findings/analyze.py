@@ -5,16 +5,20 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from mage_tui import text
-from mage_tui.analysis.findings.fusion import fusion
-from mage_tui.analysis.findings.gpu_health import gpu_findings
 from mage_tui.analysis.findings.idle import idleness
+from mage_tui.analysis.findings.idle_causes import idle_of
+from mage_tui.analysis.findings.memory import memory_findings
 from mage_tui.analysis.findings.recompiles import outside_ns, repeats
+from mage_tui.analysis.findings.rules import gpu_findings_of
 from mage_tui.analysis.findings.scope import Scope, scope_of
 from mage_tui.analysis.findings.slow_kernels import kernel_findings
-from mage_tui.analysis.findings.transfers import communication, exposed_copies, pageable_copies, ranks_of
+from mage_tui.analysis.findings.step_summary import summary_of
+from mage_tui.analysis.findings.transfers import ranks_of
+from mage_tui.analysis.memory import memory_of
 from mage_tui.analysis.steps.find_steps import leading_steps
 from mage_tui.analysis.trace.window import Columns, Trace
 from mage_tui.snapshot import Analysis, Finding
+from mage_tui.snapshot.memory import Memory
 
 MOST_PER_RULE = 3
 NO_TIMELINE = "No steps: ncu records no timeline, so only individual kernels are analysed, not idle time or fusion."
@@ -22,6 +26,13 @@ NO_TIMELINE = "No steps: ncu records no timeline, so only individual kernels are
 
 def analyze(trace: Trace, *, step: str | None = None) -> Analysis:
     """`step` names the ranges that are the steps; otherwise they are found."""
+    memory = memory_of(trace.memory_samples, trace.memory_snapshots)
+    found = _of_launches(trace, step, memory)
+    # A job that will run out of memory has a worse problem than its speed.
+    return replace(found, findings=(*memory_findings(memory), *found.findings), memory=memory)
+
+
+def _of_launches(trace: Trace, step: str | None, memory: Memory | None) -> Analysis:
     everything = Columns.of(trace)
     if everything.tuning.all() or not len(trace.spans[0]):
         return Analysis(notes=(*trace.notes, "There is nothing to analyse: no kernel ran outside tuning."))
@@ -31,24 +42,19 @@ def analyze(trace: Trace, *, step: str | None = None) -> Analysis:
     scope = scope_of(trace, everything, measured, step is not None)
     repeated = list(repeats(scope))
     findings = [each.finding for each in repeated]
-    ranks = ranks_of(trace, scope.launches)
+    ranks, crews = ranks_of(trace, scope.launches), idle_of(scope)
     if len(scope.launches):
-        idle = idleness(scope)
-        fusable = fusion(scope, idle.starved)
-        findings += [
-            *idle.findings,
-            *fusable.findings,
-            *kernel_findings(scope, fusable.kernels),
-            *pageable_copies(scope),
-            *exposed_copies(scope),
-            *communication(scope, ranks, idle.reported_ns),
-            *gpu_findings(scope),
-        ]
+        waits = idleness(crews)
+        findings += [*waits.findings, *gpu_findings_of(scope, waits.starved, memory, waits.reported_ns, ranks)]
+    idle = max(crews, key=lambda each: (bool(measured and measured.pid in each.pids), each.time_ns.sum()), default=None)
+    steps = measured and measured.steps
+    if measured and scope.steps:
+        steps = replace(scope.steps, summary=summary_of(scope, measured, idle))
     extra_ns = outside_ns(scope, repeated)
     span_ns = scope.span_ns + extra_ns
     shown, left_out = _ranked(findings, span_ns)
     notes = [*trace.notes, *step_notes, *_scope_notes(scope, extra_ns), *left_out]
-    return Analysis(shown, measured.steps if measured else None, ranks, span_ns, tuple(dict.fromkeys(notes)))
+    return Analysis(shown, steps, ranks, span_ns, tuple(dict.fromkeys(notes)), idle.listed() if idle else ())
 
 
 def _without_timeline(trace: Trace, everything: Columns) -> Analysis:

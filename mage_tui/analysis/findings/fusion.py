@@ -157,14 +157,3 @@ def _advice(scope: Scope, top: Kernel) -> str:
     else:
         how = "Put torch.compile around the model or that code, or write it as one Triton kernel"
     return f"{how}, so that the data is read only once."
-
-
-class Fusion(NamedTuple):
-    findings: list[Finding]
-    kernels: set[int]
-
-
-def fusion(scope: Scope, starved: Array) -> Fusion:
-    """Only for analyze.py, until that calls `rules.gpu_findings_of`."""
-    nothing = np.zeros(len(scope.streams.launches), bool)
-    return Fusion(list(fusable_runs(scope, starved, nothing).findings) if scope.has_true_clock else [], set())

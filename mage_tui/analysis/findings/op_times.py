@@ -10,6 +10,7 @@ import numpy as np
 from mage_tui import text
 from mage_tui.analysis.aggregate.op_groups import folded
 from mage_tui.analysis.launches.arrays import Array
+from mage_tui.analysis.trace.host_samples import user_line
 from mage_tui.analysis.trace.window import Columns, Trace
 from mage_tui.records import Kernel, Op, OpShare
 
@@ -105,11 +106,6 @@ def shapes_of(op: Op) -> list[tuple[int, ...]]:
 def is_backward(op: Op) -> bool:
     """A recomputed op may be called by an autograd node too."""
     return op.phase == "backward" if op.phase else op.backward is not None
-
-
-def user_line(op: Op) -> str | None:
-    """Returns the user's own line, or the innermost one where all of the program is installed."""
-    return text.source_line(op.user_file, op.user_line) or text.source_line(op.file, op.line)
 
 
 def place_of(ops: Iterable[tuple[Op, float]]) -> Place:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from mage_tui import text
-from mage_tui.analysis.roofline.attainable import DRAM
+from mage_tui.analysis.roofline.attainable import DRAM, attainable_share
 from mage_tui.devices.peaks import bound_of
 from mage_tui.records import Bound, Cost, Kernel, Rates, Roofs, Variant, clocks
 from mage_tui.snapshot.estimate_marks import LOWEST_ROOF
@@ -55,6 +55,8 @@ class Placement(NamedTuple):
     is_timed: bool = False
     """Whether its time can be held against `best_ns`."""
     notes: tuple[str, ...] = ()
+    attainable_ns: float | None = None
+    """The time of a good kernel, against which savings are measured."""
 
 
 class _Best(NamedTuple):
@@ -118,7 +120,8 @@ def place(
         notes += (f"Its cost is an upper bound: {meaning}.",)
     elif share and mean_ns and share > 1:
         notes += (_why_above(best.roof, moved, mean_ns, roofs),)
-    return Placement(*rates, best.time_ns, best.roof, bound, share is not None, notes)
+    attainable_ns = best.time_ns / attainable_share(kernel, best.roof or DRAM, roofs)
+    return Placement(*rates, best.time_ns, best.roof, bound, share is not None, notes, attainable_ns)
 
 
 def why_no_metrics(kernel: Kernel, cost: Cost) -> str | None:

@@ -1,4 +1,4 @@
-"""A trace as lanes: ranges, streams and idle time."""
+"""A trace as lanes: ranges, streams, idle time and what the host did."""
 
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -10,13 +10,17 @@ from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.launches.arrays import NO_DEVICE, NO_STREAM, OPEN, Array, run_starts
 from mage_tui.analysis.launches.intervals import clipped, covered, length, spread, without
 from mage_tui.analysis.launches.named_ranges import on_gpu
+from mage_tui.analysis.trace.host_samples import Samples, user_line
 from mage_tui.analysis.trace.window import Columns, Trace, distinct, has_true_clock
 from mage_tui.records import Kind
+from mage_tui.records.host import HostPlace
 from mage_tui.snapshot import Bar, Lane, Timeline
+from mage_tui.snapshot.step import IDLE_CAUSES
 
 MOST_STREAMS = 12
 MOST_DEPTHS = 4
 MOST_HOST_DEPTHS = 2
+FARTHEST_SAMPLE_NS = 25_000_000
 
 
 def timeline_of(trace: Trace, span_ns: tuple[int, int] | None, columns: int, extent_ns: tuple[int, int]) -> Timeline:
@@ -49,7 +53,7 @@ def timeline_of(trace: Trace, span_ns: tuple[int, int] | None, columns: int, ext
     else:
         devices = {int(launches.device[stream[0]]) for stream in shown}
         idle_lanes, busy_share = _idle_lanes(trace, launches, devices, edges, names)
-        lanes += idle_lanes
+        lanes += [*idle_lanes, *_host_lane(trace, int(launches.pid[shown[0][0]]), edges, names)]
         if trace.has_gaps:
             notes.append("Not all launches were recorded, so the GPU may have been busy where none is shown.")
     return Timeline(start_ns, end_ns, extent_ns, tuple(lanes), busy_share, " ".join(notes) or None)
@@ -117,6 +121,27 @@ def _idle_lanes(
             bars = bars_of(starts, ends, np.zeros(len(starts), np.intp), edges, lambda _: Label(word))
             lanes.append(Lane(names.lane("idle", device), "idle", bars))
     return lanes, busy_ns / len(names.devices) / length(chosen) if length(chosen) else None
+
+
+def _doing(place: HostPlace) -> str:
+    in_python = place.op or ("Python" if place.phase == "other" else place.phase)
+    doing = in_python if place.activity == "python" else IDLE_CAUSES[place.activity]
+    return f"{doing} at {line}" if (line := user_line(place)) else doing
+
+
+def _host_lane(trace: Trace, pid: int, edges: Array, names: _Names) -> Iterator[Lane]:
+    """Each sample of the host stands for the time that is nearer to it than to another."""
+    times, at, places = Samples.of(trace, pid)
+    if not len(times):
+        return
+    distinct_words, numbers = np.unique([_doing(each) for each in places], return_inverse=True)
+    middles = (times[1:] + times[:-1]) // 2
+    starts = np.maximum(np.append(times[0], middles), times - FARTHEST_SAMPLE_NS)
+    ends = np.minimum(np.append(middles, times[-1] + 1), times + FARTHEST_SAMPLE_NS)
+    opens = np.flatnonzero(np.append(True, (np.diff(numbers[at]) != 0) | (starts[1:] > ends[:-1])))
+    ends = ends[np.append(opens[1:], len(ends)) - 1]
+    bars = bars_of(starts[opens], ends, numbers[at[opens]], edges, lambda number: Label(str(distinct_words[number])))
+    yield Lane(names.lane("Python", pid=pid), "host", bars, on_host=True)
 
 
 def _range_lanes(trace: Trace, busiest: int | None, edges: Array, names: _Names, notes: list[str]) -> Iterator[Lane]:

@@ -17,6 +17,7 @@ from mage_tui.store.read.range_index import RangeIndex, Ranges
 from mage_tui.store.read.session_file import SessionFile
 from mage_tui.store.read.state import Bulk, State, by_rank
 from mage_tui.store.read.table_cache import TableCache
+from mage_tui.store.read.xla_scopes import XlaScopes
 
 
 class FileSource:
@@ -35,6 +36,7 @@ class FileSource:
         self.range_index = RangeIndex()
         self._pairing = threading.Lock()
         self._tables = TableCache()
+        self._scopes = XlaScopes()
         self._connection: sqlite3.Connection | None = None
         self._latest: tuple[object, State] | None = None
         self._samples: dict[int, dict[int, GpuSample]] = {}
@@ -52,7 +54,8 @@ class FileSource:
             unsaved_notes = self.live_folder.unsaved().notes if self.live_folder else []
             if self._latest is None or self._latest[0] != (header, unsaved_notes):
                 self._latest = (header, unsaved_notes), self._read(connection, header, unsaved_notes)
-            return self._latest[1]
+            state = self._latest[1]
+        return self._scopes.add_to(state)
 
     def _read(self, connection: sqlite3.Connection, header: Header, unsaved_notes: list[str]) -> State:
         def numbers(select: str) -> list[tuple[int, ...]]:

@@ -72,7 +72,8 @@ class TableCache:
         self.chunks, self._revision = chunks.listed(connection, self.chunks), revision
 
     def _read_variants(self, connection: sqlite3.Connection) -> _Variants:
-        changed, blank = {}, Variant()
+        changed: _Variants = {}
+        blank = Variant()
         for row in connection.execute("SELECT * FROM variants WHERE revision > ?", [self._revision]):
             kernel = self._kernels[row["kernel_id"]]
             variant = from_row(row, Variant) if self._wanted(kernel) else blank

@@ -3,11 +3,9 @@
 import math
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
-from typing import TypeVar
 
 from mage_tui.ui.draw.spans import Line, Span, fit
 
-Item = TypeVar("Item")
 SCALE_WIDTH = 9
 RAMP_STEPS = 6
 BRAILLE_BLANK = 0x2800
@@ -133,13 +131,6 @@ def log_bins(durations: Sequence[tuple[float, int]], count: int) -> tuple[list[f
 
 def log_slot(value: float, low: float, high: float, count: int) -> int:
     return min(count - 1, int(math.log(max(value, low) / low) / math.log(high / low) * count))
-
-
-def step_slices(steps: Sequence[Item], room: int) -> tuple[list[Sequence[Item]], int]:
-    """Returns the steps that each bar of a chart stands for, and the cells that each bar may take."""
-    count = min(room, len(steps))
-    slices = [steps[at * len(steps) // count : (at + 1) * len(steps) // count] for at in range(count)]
-    return slices, min(4, room // count)
 
 
 def with_scale(rows: list[Line], top: str) -> list[Line]:

@@ -35,12 +35,13 @@ def overview_layout(
     """
     width, height = area.width, area.height
     gpu_list = min(gpu_count, 4) if gpu_count > 1 else 0
-    plot = _latest(visited, "roofline", "steps", "ranks", "idle", "memory")
+    plot = _latest(visited, "roofline", "steps", "ranks", "idle")
     if width >= 230 and height + step_bar_height >= 36:
         left, right = area.beside(width - max(66, width * 37 // 100))
         kernels, rest = left.above(height * 48 // 100)
         findings, output = rest.above(rest.height - max(7, height // 5))
         gpu, below = right.above(min(height // 2, 21 + gpu_count) if gpu_count else 7)
+        plot = _latest(visited, "roofline", plot, "memory")
         return {"kernels": kernels, "gpu": gpu, plot: below, "findings": findings, "output": output}
     if width >= 120 and height + step_bar_height >= 32:
         middle, bottom = max(min(13, height - 19), height * 36 // 100), (9 if height < 50 else 11) + gpu_list

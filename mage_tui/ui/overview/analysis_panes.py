@@ -5,7 +5,7 @@ from typing import NamedTuple
 from mage_tui import text
 from mage_tui.snapshot import Analysis, Finding, Query, Rank, StepKernel, Steps, phrases
 from mage_tui.snapshot.estimate_marks import AT_MOST, with_mark
-from mage_tui.ui.draw.charts import SCALE_WIDTH, bar, histogram, step_slices, with_scale
+from mage_tui.ui.draw.charts import SCALE_WIDTH, bar, histogram, with_scale
 from mage_tui.ui.draw.spans import (
     COMMUNICATION_MARK,
     KIND_STYLES,
@@ -161,13 +161,17 @@ def _calls(kernel: StepKernel, _: int) -> Line:
 
 
 def portion(share: float | None, width: int) -> Line:
-    return fit([(f"{text.percent(share):>6} ", ""), *([] if share is None else bar(share, width - 7))], width)
+    graph: Line = [] if share is None or width < 9 else [blank(1), *bar(share, width - 7)]
+    return fit([(f"{text.percent(share):>6}", ""), *graph], width)
 
 
 def _trend(steps: Steps, width: int, height: int) -> list[Line]:
     """A bar for each step, from zero. Where steps must share a bar it is the longest's, so that no stall is hidden."""
-    groups, cells = step_slices(steps.durations_ns, width - SCALE_WIDTH)
-    bins = [part for ns in map(max, groups) for part in ([ns] * (cells - 1) + [0] if cells > 1 else [ns])]
+    durations, room = steps.durations_ns, width - SCALE_WIDTH
+    count = min(room, len(durations))
+    tallest = [max(durations[at * len(durations) // count : (at + 1) * len(durations) // count]) for at in range(count)]
+    cells = min(4, room // count)
+    bins = [part for ns in tallest for part in ([ns] * (cells - 1) + [0] if cells > 1 else [ns])]
     return with_scale(histogram(bins, height, 1), text.duration(max(bins)))
 
 

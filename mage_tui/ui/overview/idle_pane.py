@@ -37,12 +37,12 @@ class IdlePane(AnalysisTable[IdleTime]):
                 elastic=True,
                 stretch=14,
             ),
-            Column[IdleTime]("op", 9, _op, numeric=False, priority=1, stretch=20),
+            Column[IdleTime]("op", 13, _op, numeric=False, priority=1, stretch=20),
             Column[IdleTime]("count", 7, lambda item, _: [(text.count(item.count), "")], lambda i: i.count, priority=2),
             Column[IdleTime](
                 "time", 7, lambda item, _: [(text.duration(item.total_ns), "")], lambda i: i.total_ns, priority=4
             ),
-            Column[IdleTime]("% of idle", 10, self._share, priority=3, stretch=8),
+            Column[IdleTime]("share", 6, self._share, priority=3, stretch=12),
         ]
         super().__init__("idle", columns, lambda item: f"{item.cause} {item.line} {item.op}")
         self._total_ns = 0

@@ -1,11 +1,15 @@
 """The memory pane: what PyTorch's allocator held at each step, and the lines that hold the most."""
 
+from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from mage_tui import text
+from mage_tui.records.memory import MemorySample
 from mage_tui.snapshot import Analysis, memory_words
 from mage_tui.snapshot.memory import HeldMemory, Memory
-from mage_tui.ui.draw.charts import SCALE_WIDTH, stacked_columns, step_slices, with_scale
+from mage_tui.ui.draw.charts import SCALE_WIDTH, stacked_columns, with_scale
 from mage_tui.ui.draw.spans import Line, blank, clip, joined, paragraph, shorten, spread, width_of
 from mage_tui.ui.overview.analysis_panes import AnalysisTable
 from mage_tui.ui.widgets.canvas import centered_message
@@ -13,7 +17,8 @@ from mage_tui.ui.widgets.table import Column
 
 _ALLOCATED, _PEAK, _RESERVED = ("█", "graph_low"), ("░", "graph_high"), (":", "muted")
 _LEAST_LISTED = 3
-_MOST_CHART_ROWS = 12
+_MOST_CHART_ROWS = 20
+_MOST_CELLS = 4
 
 
 def memory_warning(memory: Memory) -> Line:
@@ -44,12 +49,26 @@ def _figures(memory: Memory, width: int) -> list[Line]:
     return [line] if width_of(line) <= width else [joined(parts[::2], blank(2)), parts[1]]
 
 
+def _evenly_spaced(samples: Sequence[MemorySample], most: int) -> list[Sequence[MemorySample]]:
+    """Divides the steps, or else the time, into equal parts. One without samples repeats the last before it.
+
+    Samples are not evenly spaced, and a column for each would bend a steady growth.
+    """
+    steps = [each.step for each in samples if each.step is not None]
+    places = steps if len(steps) == len(samples) else [each.start_ns for each in samples]
+    length = max(1, places[-1] - places[0] + 1)
+    count = min(most, length)
+    edges = [bisect_left(places, places[0] + at * length / count) for at in range(count + 1)]
+    return [samples[min(start, stop - 1) : stop] for start, stop in pairwise(edges)]
+
+
 def _chart(memory: Memory, width: int, rows: int) -> list[Line]:
     """Draws the samples from zero, and an axis under them. Samples that must share a column give their largest."""
     samples = memory.samples
     if len(samples) < 2 or rows < 3 or width <= 3 * SCALE_WIDTH:
         return []
-    groups, cells = step_slices(samples, width - SCALE_WIDTH)
+    groups = _evenly_spaced(samples, width - SCALE_WIDTH)
+    cells = min(_MOST_CELLS, (width - SCALE_WIDTH) // len(groups))
     fields = ("allocated_bytes", "peak_allocated_bytes", "reserved_bytes")
     sizes = [[max(getattr(sample, field) for sample in group) for field in fields] for group in groups]
     top = max(map(max, sizes))

@@ -143,7 +143,9 @@ def ranges_at(timeline: Timeline, columns: int, column: int, chosen: Lane | None
     """It says "in" only of one range that spans what the cursor is on, and "near" of those too small to tell."""
     cell_ns = moment_of(timeline, columns, column), moment_of(timeline, columns, column + 1)
     middle_ns = sum(cell_ns) // 2
-    line: Line = []
+    hosts = [lane for lane in timeline.lanes if lane.what == "host"]
+    doing = bar_at(hosts[0], column) if len(hosts) == 1 and hosts[0] is not chosen else None
+    line: Line = [(" · host: ", "muted"), (text.printable(doing.name), "accent")] if doing else []
     for on_host in (False, True):
         pointed = bar_at(chosen, column) if chosen and chosen.on_host == on_host else None
         span_ns = (middle_ns, middle_ns)
@@ -160,9 +162,6 @@ def ranges_at(timeline: Timeline, columns: int, column: int, chosen: Lane | None
             if names:
                 line += [(lead + word, "muted"), (text.printable(names), "good")]
                 lead = ", "
-    hosts = [lane for lane in timeline.lanes if lane.what == "host"]
-    if len(hosts) == 1 and hosts[0] is not chosen and (doing := bar_at(hosts[0], column)):
-        line += [(" · host: ", "muted"), (text.printable(doing.name), "accent")]
     return line
 
 
