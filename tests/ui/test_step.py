@@ -80,7 +80,7 @@ async def test_steady_growth_is_a_straight_line_however_the_samples_are_spaced(s
         await user.press("m")
         await user.sees("step 20")
         assert user.line_with(" 0 █").count("█") == 20 * 3
-        rows = user.lines[user.place_of("42.0 GiB   ")[1] : user.place_of(" 0 █")[1] + 1]
+        rows = user.lines[user.place_of("│ 42.0 GiB")[1] : user.place_of(" 0 █")[1] + 1]
         first = rows[-1].index("█")
         eighths = [sum(max(0, " ▁▂▃▄▅▆▇█".find(row[first + 3 * at])) for row in rows) for at in (0, 9, 19)]
         assert [each / 8 / len(rows) * 42 for each in eighths] == pytest.approx([12, 21, 31], abs=1)
