@@ -13,7 +13,7 @@ from mage_tui import open_session
 from mage_tui.launch.environment import environment_for
 from mage_tui.launch.options import Options
 from mage_tui.launch.program import resolve
-from mage_tui.records import Argument, Cost, Op, Provenance
+from mage_tui.records import Argument, Compilation, Cost, Op, Provenance
 from mage_tui.records.host import HostPlace, HostSamples, Survey
 from mage_tui.records.memory import Holder, MemorySample, MemorySnapshot
 
@@ -37,6 +37,7 @@ def write_run(path, *, surveyed=(4, 5), head_ms=4, growth=GIB):
     with Made(path, provenance=Provenance(items_per_step=100)) as made:
         add = made.writer.add_event
         add(HostPlace(1, 0, "data", "input", stack=("PRIVATE_FUNCTION (PRIVATE_MAIN.py:41)",), pid=PID, **PLACE))
+        add(Compilation("f", 0, 1, "torch.compile", key=(("defined at", "/PRIVATE_MAIN.py:3"),), pid=PID))
         for step in range(STEPS):
             start_ns = now_ns = step * STEP_NS
             for number, (name, op, ms) in enumerate([*ops, ("adam", update, 2)]):

@@ -13,7 +13,7 @@ from mage_tui.analysis.aggregate.op_groups import Level, group_of, top_op
 from mage_tui.analysis.aggregate.portions import Portion, Work, portions_of, whole_calls
 from mage_tui.analysis.aggregate.rows import Table
 from mage_tui.analysis.launches.arrays import Array, grouped
-from mage_tui.analysis.roofline.placement import OF_ITS_OP, Placement
+from mage_tui.analysis.roofline.placement import OF_ITS_OP, Placement, why_no_metrics
 from mage_tui.records import Overlap
 from mage_tui.snapshot import Detail, OpGrouping, Row, VariantDetail
 
@@ -106,7 +106,9 @@ class OpTable:
 
     def _place(self, portion: Portion, is_kernel: bool) -> Placement:
         variant = portion.variant
-        if portion.is_extended and variant.cost.source not in (None, "estimate"):
+        if reason := why_no_metrics(portion.kernel, variant.cost):
+            return Placement(notes=(reason,))
+        if portion.is_extended:
             cost, more_flops = variant.cost, portion.flop_calls / portion.calls
             cost = replace(
                 cost,
@@ -123,8 +125,11 @@ class OpTable:
         return placed
 
     def _trend(self, portions: Sequence[Portion]) -> tuple[int, ...]:
-        trends = [each.total_ns * course for each in portions if (course := self._course(each)) is not None]
-        return tuple(np.rint(np.sum(trends, axis=0)).astype(np.int64).tolist()) if trends else ()
+        parts = [(each.total_ns, course) for each in portions if (course := self._course(each)) is not None]
+        if not parts:
+            return ()
+        times, courses = map(np.array, zip(*parts, strict=True))
+        return tuple(np.rint((times[:, None] * courses).sum(axis=0)).astype(np.int64).tolist())
 
     def _course(self, portion: Portion) -> Array | None:
         """The share of its variants' time that is in each slice of the trend."""
@@ -132,5 +137,5 @@ class OpTable:
             totals = [self._kernels.totals[each] for each in portion.variant_ids]
             trends = [trend for each in totals if (trend := self._kernels.trend_of(portion.kernel, each)) is not None]
             whole_ns = sum(each.total_ns for each in totals)
-            self._courses[first] = np.sum(trends, axis=0) / whole_ns if trends and whole_ns else None
+            self._courses[first] = sum(trends[1:], trends[0]) / whole_ns if trends and whole_ns else None
         return self._courses[first]

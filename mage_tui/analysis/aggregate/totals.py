@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
-from mage_tui.analysis.launches.arrays import Array, run_starts
+from mage_tui.analysis.launches.arrays import Array, grouped, run_starts
 
 BUCKET = np.dtype([("index", "<u2"), ("count", "<i8"), ("sum_ns", "<i8")])
 BUCKETS_PER_DOUBLING = 256
@@ -87,10 +87,17 @@ def trend_step_ns(span_ns: int) -> int:
 
 def regrouped(trends: Array, old_step_ns: int, step_ns: int, lead_ns: int = 0) -> Array:
     """Adds each slice along the last axis to the new slice in which it begins."""
-    slices = np.clip((lead_ns + np.arange(TREND_SLICES) * old_step_ns) // step_ns, 0, TREND_SLICES - 1)
-    firsts, result = run_starts(slices), np.zeros_like(trends)
-    result[..., slices[firsts]] = np.add.reduceat(trends, firsts, axis=-1)
+    firsts, targets = _new_slices(old_step_ns, step_ns, lead_ns)
+    result = np.zeros_like(trends)
+    result[..., targets] = np.add.reduceat(trends, firsts, axis=-1)
     return result
+
+
+@lru_cache(maxsize=256)
+def _new_slices(old_step_ns: int, step_ns: int, lead_ns: int) -> tuple[Array, Array]:
+    slices = np.clip((lead_ns + np.arange(TREND_SLICES) * old_step_ns) // step_ns, 0, TREND_SLICES - 1)
+    firsts = run_starts(slices)
+    return firsts, slices[firsts]
 
 
 def quantiles(counts: Array, sums_ns: Array, calls: Array) -> Array:
@@ -111,6 +118,8 @@ def merge(parts: Sequence[Totals]) -> Totals:
         return parts[0]
     joined = np.frombuffer(b"".join(part.histogram.tobytes() for part in parts), BUCKET)
     step_ns = max(part.trend_step_ns for part in parts)
+    by_step = grouped(parts, lambda part: part.trend_step_ns)
+    trends = {own_ns: np.add.reduce([part.trend for part in own]) for own_ns, own in by_step.items()}
     return Totals(
         calls=sum(part.calls for part in parts),
         total_ns=sum(part.total_ns for part in parts),
@@ -119,7 +128,7 @@ def merge(parts: Sequence[Totals]) -> Totals:
         min_ns=min((part.min_ns for part in parts if part.min_ns is not None), default=None),
         max_ns=max((part.max_ns for part in parts if part.max_ns is not None), default=None),
         trend_step_ns=step_ns,
-        trend=np.add.reduce([part.trend_at(step_ns) for part in parts]),
+        trend=np.add.reduce([regrouped(trend, own_ns, step_ns) for own_ns, trend in trends.items()]),
         histogram=sum_by_key(joined["index"], joined["count"], joined["sum_ns"])[1],
     )
 

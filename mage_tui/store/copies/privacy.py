@@ -73,6 +73,8 @@ class Redaction:
                 name: blank if blank is None else json.dumps(blank)
                 for name, blank in SOURCE_FIELDS.get(table, {}).items()
             }
+            if table == "compilations":
+                row["key"] = json.dumps(placeless_key(json.loads(row["key"])))
             if table == "memory_snapshots":
                 row["holders"] = json.dumps([each | HOLDER_PLACES for each in json.loads(row["holders"])])
             if table == "session":
@@ -131,6 +133,11 @@ class Redaction:
 
     def _nameless(self, text: str) -> str:
         return text if self._host is None else self._host.sub(HIDDEN, text)
+
+
+def placeless_key(key: Iterable[tuple[str, str]]) -> tuple[tuple[str, str], ...]:
+    """Returns a Compilation's key without the line of the function that was compiled."""
+    return tuple((name, value) for name, value in key if name != "defined at")
 
 
 def source_files(state: State) -> set[str | None]:

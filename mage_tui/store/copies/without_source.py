@@ -4,9 +4,9 @@ from dataclasses import replace
 from functools import cache
 from typing import Any, TypeVar
 
-from mage_tui.records import Event, Op, Variant
+from mage_tui.records import Compilation, Event, Op, Variant
 from mage_tui.records.memory import MemorySnapshot
-from mage_tui.store.copies.privacy import HOLDER_PLACES, SOURCE_FIELDS, Keep, Redaction, source_files
+from mage_tui.store.copies.privacy import HOLDER_PLACES, SOURCE_FIELDS, Keep, Redaction, placeless_key, source_files
 from mage_tui.store.format.schema import EVENT_TABLES
 from mage_tui.store.format.session_row import Header
 from mage_tui.store.read.reader import SessionReader
@@ -66,6 +66,8 @@ def _redacted(state: State) -> State:
 
 
 def _event(event: Event) -> Event:
+    if isinstance(event, Compilation):
+        event = replace(event, key=placeless_key(event.key))
     if isinstance(event, MemorySnapshot):
         return replace(event, holders=tuple(_without(each, HOLDER_PLACES) for each in event.holders))
     return _without(event, SOURCE_FIELDS.get(EVENT_TABLES[type(event)], {}))

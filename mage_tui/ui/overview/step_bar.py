@@ -87,7 +87,7 @@ def _step_lines(analysis: Analysis, steps: Steps, width: int) -> list[Line]:
     if not (parts := step_parts(steps)):
         return [figures]
     bar, unlabelled = _bar(parts, _main_cause(analysis), width)
-    if width < _WIDTH_FOR_TWO_LINES and has_phases(steps):
+    if width < _WIDTH_FOR_TWO_LINES and (has_phases(steps) or throughput(steps)):
         # Where the bar names every part, the legend has them all, so that the height holds still.
         return [bar, _legend(unlabelled or parts, width), figures]
     return [bar, spread(figures, _legend(unlabelled, width - width_of(figures) - 2), width)]
