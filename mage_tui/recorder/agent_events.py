@@ -13,7 +13,7 @@ import msgspec
 
 from mage_tui.recorder.catalog import Catalog
 from mage_tui.recorder.descriptions import Attribution, Descriptions
-from mage_tui.recorder.frames import CallMessage, GraphMessage, KernelMessage, Small, WireError
+from mage_tui.recorder.frames import CallMessage, GraphMessage, KernelMessage, Small, WireError, checked_count
 from mage_tui.recorder.op_calls import PlaceMessage, SchemaMessage
 from mage_tui.records import Compilation, Tuning
 from mage_tui.records.host import HostPlace, HostSamples, Survey
@@ -38,6 +38,20 @@ def _store(sender: Sender, record: Any) -> None:
     sender.catalog.add_event(replace(record, pid=sender.pid))
 
 
+def _store_counts(sender: Sender, record: Any) -> None:
+    """Takes an Event whose whole numbers, other than its moment, are sizes, counts or lines."""
+    _check_counts(msgspec.to_builtins(replace(record, start_ns=0)))
+    _store(sender, record)
+
+
+def _check_counts(value: object) -> None:
+    if isinstance(value, int):
+        checked_count(value)
+    elif isinstance(value, dict | list | tuple):
+        for each in value.values() if isinstance(value, dict) else value:
+            _check_counts(each)
+
+
 EVENTS: dict[str, tuple[type, Callable[[Sender, Any], None]]] = {
     "kernel": (KernelMessage, lambda sender, kernel: sender.descriptions.add_kernel(kernel)),
     "call": (CallMessage, lambda sender, call: sender.descriptions.add_call(call)),
@@ -48,10 +62,10 @@ EVENTS: dict[str, tuple[type, Callable[[Sender, Any], None]]] = {
     "tuning": (Tuning, _store),
     "compilation": (Compilation, _store),
     "survey": (Survey, _store),
-    "host place": (HostPlace, _store),
-    "host samples": (HostSamples, _store),
-    "memory sample": (MemorySample, _store),
-    "memory snapshot": (MemorySnapshot, _store),
+    "host place": (HostPlace, _store_counts),
+    "host samples": (HostSamples, _store_counts),
+    "memory sample": (MemorySample, _store_counts),
+    "memory snapshot": (MemorySnapshot, _store_counts),
 }
 
 

@@ -67,7 +67,7 @@ CLOCKS: dict[Clock, ClockTraits] = {
     "nsys": ClockTraits(
         is_imported=True,
         has_own_spelling=True,
-        no_shapes_note="nsys does not record a kernel's shapes. `mage-tui run --ops` finds them.",
+        no_shapes_note="nsys does not record a kernel's shapes. Plain `mage-tui run` finds them.",
     ),
     "ncu": ClockTraits(
         description="ncu, which runs each kernel alone and at other clock rates",

@@ -81,8 +81,11 @@ def test_an_interruption_anywhere_arrives_and_later_launches_keep_their_shapes(s
 
 
 def test_an_interruption_anywhere_in_an_op_arrives_and_ends_the_op(standin):
-    found, launches = interrupted(standin, "op", "new-op", "guards", options=["--ops"])
-    assert Counter(map(size_by_shape, launches)) == {WITNESS: found["witnesses"]}
+    found, launches = interrupted(standin, "op", "new-op", "launch", options=["--ops"])
+    witnesses = [each.variant for each in launches if size_by_duration(each) == WITNESS]
+    assert Counter((each.arguments[0].shape, each.op.name) for each in witnesses) == {
+        ((WITNESS,), "double"): found["witnesses"]
+    }
     assert standin.report()["notes"] == []
 
 
@@ -105,19 +108,22 @@ def test_an_interruption_anywhere_arrives_under_the_interpreter(cli):
 @pytest.mark.parametrize("options", [(), ("--ops",)], ids=["default", "ops"])
 def test_every_timeout_of_a_timer_arrives(standin, options):
     body = f"""
-import signal, sys
+import gc, signal, sys
 sys.path.append({str(PROGRAMS)!r})
 from rig import ones, run_double
-if ops := sys.modules.get("_mage_tui_agent.ops"):
-    ops.watch_cpu()
+from standin import eager
+eager.survey_cpu()
 def time_out(*_):
     global fired
     fired = True
     raise TimeoutError
 signal.signal(signal.SIGALRM, time_out)
 x, big, sizes, arrived = ones(256), ones(1 << 16), iter(range(1 << 30)), 0
-for work in (lambda: run_double(x), lambda: run_double(big[: 16 * (next(sizes) % 1000 + 1)]), lambda: x + x):
+# Python looks for signals after a call, and not after an operator.
+for work in (lambda: run_double(x), lambda: run_double(big[: 16 * (next(sizes) % 1000 + 1)]), lambda: x.add(x)):
     work()
+    # Python would ignore a timeout in the finalizer of what Triton's compiler has left.
+    gc.collect()
     for turn in range(300):
         fired = False
         try:
@@ -128,5 +134,6 @@ for work in (lambda: run_double(x), lambda: run_double(big[: 16 * (next(sizes) %
             arrived += 1
 print(arrived)
 """
-    assert standin("run", *options, standin.write("program.py", body)).stdout == "900\n"
+    result = standin("run", *options, standin.write("program.py", body))
+    assert result.stdout == "900\n", result.stderr
     assert standin.report()["notes"] == []

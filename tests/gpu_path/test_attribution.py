@@ -5,9 +5,11 @@ from collections import Counter
 import pytest
 from driving import PROGRAMS, kernel
 
+from mage_tui.recorder.catalog import MOST_OP_VARIANTS
+
 
 def test_an_op_is_costed_once_however_many_kernels_and_buffers_it_takes(standin):
-    standin("run", PROGRAMS / "op_calls.py")
+    standin("run", PROGRAMS / "op_calls.py", MOST_OP_VARIANTS)
     report = standin.report()
 
     def total_flops(name):
@@ -24,7 +26,7 @@ def test_an_op_is_costed_once_however_many_kernels_and_buffers_it_takes(standin)
     assert [each["flops"] for each in kernel(report, "both_cards")["variants"]] == [2 * 96**3] * 2
     helpers = [each for name in ("helper0", "helper1") for each in kernel(report, name)["variants"]]
     parts = Counter(each["flops"] and round(each["flops"] / (2 * each["op"]["line"] ** 3), 6) for each in helpers)
-    assert parts == {0.1: 2048, None: 2}
+    assert parts == {0.1: MOST_OP_VARIANTS, None: 2}
     (double,) = kernel(report, "double")["variants"]
     assert (double["calls"], double["op"], double["arguments"][0]["shape"]) == (12_000, None, [256])
     assert (kernel(report, "fill<int>")["calls"], kernel(report, "fill<int>")["autotune_calls"]) == (0, 6000)

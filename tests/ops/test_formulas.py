@@ -206,7 +206,8 @@ FLOATS_AT_MOST = {
 @pytest.mark.parametrize("name", FLOATS_MOVED | FLOATS_AT_MOST)
 def test_bytes(agent, name):
     function, floats = (FLOATS_MOVED | FLOATS_AT_MOST)[name]
-    cost = agent.ops(function)[-1].cost
+    # On the CPU, a foreach op goes on to cast its number.
+    cost = agent.ops(function)[0 if name == "foreach" else -1].cost
     assert (cost.bytes, cost.source) == (4 * floats, "formula" if name in FLOATS_MOVED else "upper_bound")
 
 
@@ -261,7 +262,7 @@ def test_every_op_of_an_ordinary_step_has_a_cost(agent, step):
 
 
 def test_arguments_for_display(agent):
-    (op,) = agent.ops(torch.cat, [meta(2, 3), meta(2, 5)], 1)
+    (op,) = agent.ops(torch.cat, [torch.ones(2, side, dtype=torch.bfloat16) for side in (3, 5)], 1)
     tensors = Argument("tensors[0]", "bf16", (2, 3)), Argument("tensors[1]", "bf16", (2, 5))
     assert (op.name, op.arguments) == ("aten.cat", (*tensors, Argument("dim", "i64", value="1")))
     assert agent.ops(torch.cat, [X] * 9)[0].arguments[0] == Argument("tensors", "fp32", value="9 tensors")

@@ -30,20 +30,12 @@ def tuned(x_ptr, BLOCK: tl.constexpr):
     tl.store(x_ptr + tl.arange(0, BLOCK), 1.0)
 
 
-class Subclass(torch.Tensor):
-    pass
-
-
 def launch_witness():
     global witnesses
     witnesses += 1
     run_double(witness)
     if agent.captures or sys.modules["_mage_tui_agent.autotune_patches"].is_trying_configs():
         return "a capture or a search is still open"
-    if torch.is_inference_mode_enabled() or torch._C._len_torch_dispatch_stack() != modes:
-        return "torch's modes have changed"
-    if open_ops[-1]:
-        return "an op is still open"
     return None
 
 
@@ -84,13 +76,6 @@ def capture():
     graph.replay()
 
 
-def infer():
-    guard = torch._C._InferenceMode(True)
-    guard.__enter__()
-    guard.__exit__(None, None, None)
-    Subclass([1.0])
-
-
 WORK = {
     "tiny": (lambda: tuned.fn[(1,)](small, 16), None),
     "launch": (lambda: run_double(small), None),
@@ -101,14 +86,11 @@ WORK = {
     "graph": (capture, None),
     "op": (lambda: torch.add(small, small), None),
     "new-op": (lambda: torch.neg(big[:size]), grow),
-    "guards": (infer, None),
 }
-open_ops = [0]
-if ops := sys.modules.get("_mage_tui_agent.ops"):
-    ops.watch_cpu()
-    mark_op = agent.collector.mark_op
-    agent.collector.mark_op = lambda op_id: (open_ops.append(op_id), mark_op(op_id))
-modes = torch._C._len_torch_dispatch_stack()
+if "op" in sys.argv:
+    from standin import eager
+
+    eager.survey_cpu()
 
 places, wrong = {}, []
 for name in sys.argv[1:]:

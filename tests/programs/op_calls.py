@@ -1,7 +1,9 @@
-"""Calls ops by hand, as the dispatch mode does, so that the kernels behind each are known. For the stand-ins only."""
+"""Calls ops by hand, as the observer does, so that the kernels behind each are known. For the stand-ins only."""
 
 import ctypes
+import itertools
 import random
+import struct
 import sys
 import time
 
@@ -11,13 +13,15 @@ from rig import ones, run_double
 from standin import cuda, triton_driver
 
 agent = sys.modules["_mage_tui_agent.install"].current.agent
+wire = sys.modules["_mage_tui_agent.wire"]
+agent.send_event("op schema", id=1, name="aten.mm.default", arguments=[("self", "Tensor"), ("mat2", "Tensor")])
 
 
 def product(side, *kernels, pause_s=0):
     """Returns a function that calls one op, which launches `kernels`: (name, duration in ns)."""
     op_id, calls = next(agent.recording().ids), []
-    matrix = {"dtype": "bf16", "shape": [side, side], "strides": [side, 1], "device": "cuda"}
-    call = {"name": "aten.mm.default", "arguments": {"self": matrix, "mat2": matrix}, "results": [matrix]}
+    matrices = [[wire.WORD_TENSOR, 15, 1, 1, number, 2, side, side, side, 1] for number in (0, 1, 0)]
+    words = struct.pack("<30q", *itertools.chain(*matrices))
 
     def run(*first, device=0):
         agent.begin_op(op_id)
@@ -29,7 +33,8 @@ def product(side, *kernels, pause_s=0):
             time.sleep(pause_s)
         agent.end_op()
         if not calls:
-            agent.recording().link.post_event("op", {"id": op_id, "call": call, "file": "model.py", "line": side})
+            agent.send_event("op place", id=op_id, file="model.py", line=side)
+            agent.recording().link.post(wire.OP, wire.OP_FIELDS.pack(op_id, 1, op_id, 0, 160) + words)
         calls.append(1)
 
     return run
@@ -48,7 +53,7 @@ slow()
 both_cards = product(96, ("both_cards", 1000))
 for device in (0, 1, 0, 1):
     both_cards(device=device)
-for side in range(1000, 3050):
+for side in range(1000, 1000 + int(sys.argv[1]) + 2):
     product(side, ("crowded", 900), (f"helper{side % 2}", 100))()
 
 # Records of odd sizes come between, so that a buffer's end falls at every point of an op and of a cache flush.

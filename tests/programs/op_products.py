@@ -1,14 +1,13 @@
 """Matrix products from a module, its backward pass, a thread and torch.compile, each of its own size."""
 
 import os
-import sys
 import threading
 
 import torch
 
 DEVICE = "cuda"
 if "STANDIN_LIBRARIES" in os.environ:
-    from standin import cuda
+    from standin import cuda, eager
 
     def two_kernels(left, right, out=None):
         cuda.launch("split_k", 30_000)
@@ -16,11 +15,10 @@ if "STANDIN_LIBRARIES" in os.environ:
         result = (left[:, :, None] * right).sum(1)
         return result if out is None else out.copy_(result)
 
-    cuda.init()
     library = torch.library.Library("aten", "IMPL")
     for overload in ("mm", "mm.out"):
         library.impl(overload, two_kernels, "CPU")
-    sys.modules["_mage_tui_agent.ops"].watch_cpu()
+    eager.survey_cpu()
     DEVICE = "cpu"
 
 layer = torch.nn.Linear(64, 128, bias=False, device=DEVICE, dtype=torch.bfloat16)

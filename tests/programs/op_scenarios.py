@@ -1,4 +1,4 @@
-"""Prints what PyTorch does in cases that a dispatch mode could change. With --ops it must print the same."""
+"""Prints what PyTorch does in cases that observing its ops could change. With --ops it must print the same."""
 
 import copy
 import gc
@@ -204,6 +204,13 @@ def count_modes(batch):
 
 
 @scenario
+def formulas_that_a_dispatch_mode_would_change():
+    x = random(6, 6, requires_grad=True)
+    result = x.prod(1).sum() + x.cumprod(0).sum() + torch.linalg.svdvals(x).sum() + (x[None] @ random(3, 6, 6)).sum()
+    return result, torch.autograd.grad(result, x)
+
+
+@scenario
 def profiler():
     x = random(4, 4)
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
@@ -302,9 +309,10 @@ if DEVICE == "cuda":
 
 
 @scenario
-def modes():
-    """The one that differs: it shows that the mode is still on at the end."""
-    return torch._C._len_torch_dispatch_stack()
+def is_surveyed():
+    """The one that differs: it shows that the observer is still on at the end."""
+    surveyor = sys.modules["_mage_tui_agent.install"].current.agent.surveyor
+    return surveyor is not None and surveyor.is_on
 
 
 def plain(value):
@@ -324,8 +332,7 @@ def main():
 
 if __name__ == "__main__":
     if "--watch-cpu" in sys.argv:
-        from standin import cuda
+        from standin import eager
 
-        cuda.init()
-        sys.modules["_mage_tui_agent.ops"].watch_cpu()
+        eager.survey_cpu()
     main()

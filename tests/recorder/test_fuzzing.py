@@ -4,6 +4,7 @@ import copy
 import itertools
 import json
 import os
+import struct
 import tempfile
 
 import numpy as np
@@ -26,14 +27,16 @@ fuzz = settings(
     derandomize=True, deadline=None, database=None, max_examples=EXAMPLES, suppress_health_check=list(HealthCheck)
 )
 
-TENSOR = {"dtype": "fp32", "shape": [8, 4], "strides": [4, 1], "device": "cuda"}
 COST = {"flops": 1.0, "bytes": 2.0, "source": "exact", "flops_by_type": [["fp32", 1.0]], "matmul_flops": 0.0}
 STRIDED = {"argument": "x", "stride_bytes": 64, "used_share": 0.125, "requested_bytes": 8.0}
 EVENT = {"kernel": "other", "start_ns": 100, "duration_ns": 50, "key": [["n", "1"]]}
 CALL = {"kernel": 1, "grid": [1, 1, 1], "arguments": [{"name": "x", "dtype": "fp32", "shape": [8], "value": None}]}
 KERNEL = {"id": 1, "name": "other", "source": {"file": "f.py", "line": 1, "text": "pass"}, "constexprs": [["B", "1"]]}
 KERNEL |= {"warps": 4, "stages": 1, "ctas": 1, "warp_size": 32, "registers": 8, "spills": 0, "shared_bytes": 0}
-PRODUCT = {"name": "aten.mm.default", "arguments": {"self": TENSOR, "mat2": TENSOR}, "results": [TENSOR]}
+MATRIX = [wire.WORD_TENSOR, 15, 1, 1, 0, 2, 8, 8, 8, 1]
+PRODUCT = {"id": 1, "name": "aten.mm.default", "arguments": [["self", "Tensor"], ["mat2", "Tensor"]]}
+LINES = {"file": "f.py", "line": 1, "user_file": "g.py", "user_line": 2}
+MEMORY = {"start_ns": 100, "ordinal": 0, "allocated_bytes": 8, "reserved_bytes": 9}
 
 
 def record(correlation, **fields):
@@ -72,7 +75,14 @@ CONVERSATION = [
     ("kernel", "json", KERNEL),
     ("call", "json", {"id": 2, **CALL, "flops": 1.0, "bytes": 4.0}),
     ("call", "json", {"id": 3, **CALL, "counted": {**COST, "requested_bytes": 8.0, "strided": STRIDED}}),
-    ("op", "json", {"id": 4, "call": PRODUCT, "module": "m", "file": "f.py", "line": 1}),
+    ("op schema", "json", PRODUCT),
+    ("op place", "json", {"id": 2, **LINES, "layer": "a.0", "module": "M", "phase": "forward"}),
+    (wire.OP, struct.Struct("<IIIII" + 30 * "q"), [4, 1, 2, 0, 160, *MATRIX * 3]),
+    ("survey", "json", {"start_ns": 100, "duration_ns": 5000}),
+    ("host place", "json", {"number": 1, "start_ns": 100, **LINES, "stack": ["f (f.py:1)"]}),
+    ("host samples", "json", {"start_ns": 2600, "duration_ns": 6000, "offsets_us": [0, 6], "places": [1, 1]}),
+    ("memory sample", "json", {**MEMORY, "peak_allocated_bytes": 8, "peak_reserved_bytes": 9, "step": 1}),
+    ("memory snapshot", "json", {**MEMORY, "reason": "growth", "holders": [{"bytes": 8, "blocks": 1, **LINES}]}),
     ("graph", "json", {"id": 5, "nodes": [[0, [1, 1, 1], 3, 4, 0]]}),
     ("tuning", "json", {**EVENT, "trials": [{"config": "B=1", "duration_ns": 5.0}], "winner": "B=1"}),
     ("compilation", "json", {**EVENT, "compiler": "triton", "reason": "why"}),
@@ -175,7 +185,7 @@ def survive(frames):
 
 def test_the_conversation_has_every_type_of_frame_and_is_understood():
     types = {wire.NOTE, wire.RANGE_DOMAIN, *range(wire.DROPPED, wire.SENDER + 1), *EVENTS}
-    types |= {wire.LOG, wire.WATERMARK, wire.TIMED, wire.TUNING, wire.RANGE}
+    types |= {wire.LOG, wire.WATERMARK, wire.TIMED, wire.TUNING, wire.RANGE, wire.OP}
     assert {kind for kind, _, _ in CONVERSATION} >= types
     told, notes = survive(frames_with([]))
     assert notes == ["a note"]
@@ -230,7 +240,9 @@ def change(kind, *path, to):
         change("compilation", "duration_ns", to=2**63),
         change("tuning", "start_ns", to=2**63),
         change("kernel", "source", "line", to=2**63),
-        change("op", "call", "arguments", "self", "shape", 0, to=1.7e308),
+        change(wire.OP, 11, to=2**63 - 1) + change(wire.OP, 12, to=2**63 - 1),
+        change("host samples", "offsets_us", 1, to=2**63),
+        change("memory snapshot", "holders", 0, "bytes", to=10**400),
         change("call", "counted", "strided", "stride_bytes", to=10**400)[1:],
     ],
 )

@@ -3,9 +3,8 @@
 import sys
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
-
 from standin import cuda
+from torch.utils._python_dispatch import TorchDispatchMode
 
 
 def survey_cpu():

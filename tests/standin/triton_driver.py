@@ -43,8 +43,8 @@ class Launcher(CudaLauncher):
         for hook in filter(None, hooks):
             hook(metadata)
         if x * y * z:
-            tensor = next((value for value in args if isinstance(value, torch.Tensor)), torch.ones(0))
-            run(self.name, 1000 + tensor.numel(), (x, y, z), self.threads)
+            size = next((value.numel() for value in args if isinstance(value, torch.Tensor)), 0)
+            run(self.name, 1000 + size, (x, y, z), self.threads)
 
 
 class Event:

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
 import math
-import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -20,6 +18,7 @@ from ..arrays.buffers import OUTPUT_PATTERN
 from ..arrays.tensor_buffers import TensorBuffer
 from ..faults import Fault
 from .instances import is_torch_model
+from .op_calls import describe_call
 
 NARROW = (torch.float32, torch.float16, torch.bfloat16)
 NARROWING = (torch.Tensor.float, torch.Tensor.half, torch.Tensor.bfloat16)
@@ -135,22 +134,13 @@ def fencing(fenced: list[TensorBuffer]) -> TorchDispatchMode:
 
 
 def noting_ops(calls: list[dict[str, Any]]) -> TorchDispatchMode:
-    """Records each op in the form of the profiler's agent, so that the same formulas cost them."""
-    package = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
-    spec = importlib.util.spec_from_file_location("_mage_tui_ops_calls", os.path.join(package, "agent", "ops_calls.py"))
-    assert spec
-    assert spec.loader
-    describing = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(describing)
-    describing.GPU_TYPES.add("cpu")
+    """Adds a description of each op that does work."""
 
     def see(func: Any, args: Any, kwargs: Any, result: Any) -> Any:
         if not (func.is_view or torch.Tag.inplace_view in func.tags or DOES_NO_WORK.fullmatch(func._schema.name)):
             if len(calls) >= MOST_OPS:
                 raise OverflowError(f"it calls over {MOST_OPS} ops")
-            signature = describing.Signature(torch, func)
-            results = signature.value(result if isinstance(result, tuple) else [result], {})
-            calls.append({**signature.describe(args, kwargs), "results": results})
+            calls.append(describe_call(func, args, kwargs, result))
         return result
 
     return _watching(see)
