@@ -1,6 +1,6 @@
 """An image classifier in training under torch.compile: Inductor's fused kernels between cuDNN's and cuBLAS's.
 
-    mage-tui run --ops recordings/compiled_model.py
+    mage-tui run recordings/compiled_model.py
 
 It is sized for a data-centre card. Without CUDA it trains a tiny model on the CPU, which takes a C++ compiler.
 """

@@ -20,7 +20,7 @@ def record(name: str, target: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folders = ("MAGE_TUI_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
         environment = os.environ | {variable: f"{scratch}/{variable}" for variable in folders}
-        options = ["--detach", "--ops", "--name", name, "--python", sys.executable, "--output", str(target), "--force"]
+        options = ["--detach", "--name", name, "--python", sys.executable, "--output", str(target), "--force"]
         started = [sys.executable, "-m", "mage_tui", "run", *options, f"{name}.py"]
         subprocess.run(started, cwd=FOLDER, env=environment, check=True, capture_output=True)
         report = [sys.executable, "-m", "mage_tui", "report", str(target), "--format", "json"]

@@ -1,6 +1,6 @@
 """An inference loop with three mistakes in it, for the findings to point out. With --fixed it has none.
 
-    mage-tui run --ops --analyze --step batch recordings/three_mistakes.py
+    mage-tui run --analyze --step batch recordings/three_mistakes.py
 
 Without a CUDA card it runs at small sizes on the CPU, under Triton's interpreter.
 """

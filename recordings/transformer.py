@@ -1,6 +1,6 @@
 """A small GPT in training, in plain PyTorch: cuBLAS, fused attention, ATen's own kernels and AdamW.
 
-    mage-tui run --ops recordings/transformer.py
+    mage-tui run recordings/transformer.py
 
 It is sized for a data-centre card. Without CUDA it trains a tiny model on the CPU.
 """

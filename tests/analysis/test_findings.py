@@ -54,8 +54,8 @@ def starve(process, launches=400, kernels=(TINY,)):
         process.launch(kernels[number % len(kernels)], 2 * US, host_ns=15 * US)
 
 
-def load(process):
-    with process.range("step"), process.range("enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"):
+def load(process, name="enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"):
+    with process.range("step"), process.range(name):
         process.pause(4 * MS)
 
 
@@ -75,7 +75,24 @@ def test_starved_by_reading_results_back():
         process.launch(READ_BACK, 2 * US)
         process.pause(40 * US)
     (finding,) = findings_of(process)
-    assert (finding.rule, ".item()" in finding.advice) == ("starved", True)
+    assert (finding.rule, ".item()" in finding.advice) == ("sync", True)
+
+
+@pytest.mark.parametrize(("items", "kernel_us", "is_loop"), [(40, 5, True), (3, 5, False), (40, 100, False)])
+def test_a_loop_that_reads_each_result_back_is_saved_whole(items, kernel_us, is_loop):
+    def each_item(process):
+        for _ in range(items):
+            process.launch(TINY, kernel_us * US, host_ns=30 * US)
+            process.launch(UPDATE, kernel_us * US, host_ns=30 * US)
+            process.launch(READ_BACK, 2 * US)
+            process.synchronize()
+            process.pause(200 * US)
+
+    analysis = analyze(trace_of(training(each_item)))
+    (finding,) = [each for each in analysis.findings if each.rule == "sync"]
+    assert ("about 40 rounds" in finding.evidence) == is_loop
+    if is_loop:
+        assert finding.at_stake_ns == pytest.approx(19 * 39 * 267 * US, rel=0.02)
 
 
 def test_tiny_kernels_that_were_queued_in_time_or_replayed_do_not_starve():
@@ -85,10 +102,11 @@ def test_tiny_kernels_that_were_queued_in_time_or_replayed_do_not_starve():
 
 
 def test_long_gaps_name_what_surrounds_them():
+    (other,) = findings_of(training(lambda process: load(process, "augment")))
+    assert f"between update and {MATMUL[0].name}, with the host in 'augment'" in other.evidence
     (finding,) = findings_of(training(load))
-    assert finding.rule == "idle-gaps"
+    assert (finding.rule, finding.title) == ("idle-gaps", "GPU waits for data")
     assert finding.at_stake_ns == pytest.approx(19 * 4 * MS, rel=0.01)
-    assert f"between update and {MATMUL[0].name}, with the host in 'enumerate(DataLoader)" in finding.evidence
     assert "num_workers" in finding.advice
     assert finding.window_ns[1] - finding.window_ns[0] == pytest.approx(8 * MS, rel=0.01)
 
@@ -100,8 +118,8 @@ def test_no_idle_time_counts_twice():
     assert 0.9 * idle_ns < sum(finding.at_stake_ns for finding in analysis.findings) <= idle_ns
 
 
-@pytest.mark.parametrize("has_steps", [True, False])
-def test_start_up_compiling_and_the_ending_get_no_advice(has_steps):
+@pytest.mark.parametrize("steps", ["optimizer", "loop", None])
+def test_start_up_compiling_and_the_ending_get_no_advice(steps):
     process = Process()
     for _ in range(200):
         process.launch(UPLOAD, MS)
@@ -113,19 +131,20 @@ def test_start_up_compiling_and_the_ending_get_no_advice(has_steps):
         process.launch(MATMUL, 5 * MS)
         if step == 50:
             process.compile("update", SECOND)
-        if has_steps:
+        if steps == "optimizer":
             process.optimize()
     process.pause(2 * SECOND)
     process.launch(READ_BACK, US)
-    analysis = analyze(trace_of(process))
+    analysis = analyze(trace_of(process), step=None if steps else "no such range")
     assert analysis.findings == ()
-    assert any(("99 steps after 1 of warm-up" if has_steps else "as start-up") in note for note in analysis.notes)
+    words = {"optimizer": "99 steps after 1 of warm-up", "loop": "of warm-up", None: "as start-up"}[steps]
+    assert any(words in note for note in analysis.notes)
 
 
 def test_a_librarys_long_tuning_is_start_up():
     process = Process()
     for _ in range(20):
-        process.launch(MATMUL, 10 * MS)
+        process.launch(kernel("gemm_trial", "library", cost=MATMUL[1].cost), 10 * MS)
         process.pause(100 * MS)
     for _ in range(80):
         process.launch(MATMUL, 10 * MS)
@@ -351,8 +370,8 @@ def test_exposed_communication():
 
     hidden = ranks((10, 10, 10), 5, overlapped=True)
     assert hidden.findings == ()
-    # Only the last collective has no compute beside it.
-    assert [(rank.communication_ns, rank.exposed_ns) for rank in hidden.ranks] == [(100 * MS, 5 * MS)] * 3
+    # Each step has the collective of the one before beside it.
+    assert [(rank.communication_ns, rank.exposed_ns) for rank in hidden.ranks] == [(19 * 5 * MS, 0)] * 3
 
 
 def test_three_planted_problems_come_first_in_order_of_their_stakes():

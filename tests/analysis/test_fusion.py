@@ -141,14 +141,3 @@ def test_a_loop_on_one_line_is_not_taken_for_one_kernel():
         return findings_of(repeating((MATMUL, MS), *passes))[0].at_stake_ns
 
     assert saving_ns(line=10) == saving_ns(line=None)
-
-
-def test_a_starved_card_may_be_the_fault_of_recording_the_ops():
-    def advice(what):
-        process = Process()
-        for _ in range(2000):
-            process.launch(what, 2 * US, host_ns=30 * US)
-        return findings_of(process)[0].advice
-
-    assert "Recording ops" in advice(called("add", 1)[0])
-    assert "Recording ops" not in advice(kernel("tiny"))

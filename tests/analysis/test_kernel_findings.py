@@ -64,9 +64,11 @@ def test_a_librarys_kernel_gets_advice_that_its_caller_can_follow(what, advice):
 
 
 def test_ones_own_matmul_is_sent_to_tune_with_its_block_sizes():
-    own, variant = kernel("gated", cost=multiplying(0.3, MS), constexprs=(("BM", "64"), ("EVEN", "True")))
-    own = replace(own, source=Source("/src/my kernel.py", 9, "tl.dot"))
+    constants, x = (("SIDE", "4096"), ("BM", "64"), ("EVEN", "True")), Argument("x", "fp16", (64, 4096))
+    own, variant = kernel("gated", cost=multiplying(0.3, MS), constexprs=constants, arguments=(x,))
+    own = replace(own, source=Source("/src/my kernel.py", 9, "BM: tl.constexpr; tl.maximum(tl.dot(x, y), 0)"))
     (finding,) = findings_of(repeating(((own, variant), MS)))
+    assert finding.at_stake_ns == pytest.approx((1 - 0.3 / 0.6375) * 20 * MS, rel=0.01)
     assert finding.advice.endswith("mage-tui tune TASK 'my kernel.py' --set BM=32,64,128,256")
     assert finding.line == "my kernel.py:9"
 

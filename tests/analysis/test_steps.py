@@ -289,7 +289,8 @@ def test_the_first_step_includes_its_wait_before_the_runs_first_launch():
     ],
 )
 def test_gaps_in_every_step_are_not_blamed_on_one(outer, inner, ending):
-    (finding,) = analyze(trace_of(waiting(outer, inner))).findings
+    finding, unknown = analyze(trace_of(waiting(outer, inner))).findings
+    assert unknown.rule == "unknown-cost"
     assert finding.evidence.endswith(ending)
 
 

@@ -26,6 +26,7 @@ GROUPS = {
     "held-out": ("unet", "vit", "experts", "recommender", "lightning_loop", "dqn"),
 }
 WITHOUT_MODULES = ("jax_transformer", "cupy_stencil", "triton_tiles")
+OUTSIDE_THE_MODEL = ("(input)", "(optimizer)", "(other)")
 MAGE_TUI = (sys.executable, "-m", "mage_tui")
 FEWEST_STEPS, SAVING_FACTOR, IDLE_SHARE, COVERED_SHARE, FLOPS_ERROR, PEAK_ERROR = 10, 1.5, 0.9, 0.95, 0.05, 0.02
 
@@ -113,13 +114,17 @@ def judge_figures(facts, report):
 
 
 def judge_coverage(by_name, by_layer):
-    """The optimizer is in no module, and counts as a layer. Other time outside modules does not."""
+    """Work that is known to lie outside the model's passes has no layer to find, and is shown apart."""
     total_us = sum(row["total_us"] for row in by_name["kernels"])
-    layered = [row for row in by_layer["kernels"] if not row["name"].startswith("(") or row["name"] == "(optimizer)"]
-    costed = [variant for row in by_name["kernels"] for variant in row["variants"] if variant["cost_source"]]
-    for check, rows in (("layer", layered), ("cost", costed)):
-        share = sum(row["total_us"] for row in rows) / total_us
-        yield check, share >= COVERED_SHARE, f"{share:.1%}"
+
+    def share(rows):
+        return sum(row["total_us"] for row in rows) / total_us
+
+    layered = share(row for row in by_layer["kernels"] if not row["name"].startswith("("))
+    outside = share(row for row in by_layer["kernels"] if row["name"] in OUTSIDE_THE_MODEL)
+    yield "layer", layered + outside >= COVERED_SHARE, f"{layered:.1%}, and {outside:.1%} is outside the model"
+    costed = share(variant for row in by_name["kernels"] for variant in row["variants"] if variant["cost_source"])
+    yield "cost", costed >= COVERED_SHARE, f"{costed:.1%}"
 
 
 def judge(folder, name):

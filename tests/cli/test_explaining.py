@@ -103,9 +103,9 @@ def test_bad_options_get_one_line(cli, arguments, complaint):
 
 
 def test_planted_mistakes_are_found_on_a_card_and_gone_when_fixed(real_gpu):
-    real_gpu("run", "--ops", MISTAKES, "--steps", "100")
+    real_gpu("run", MISTAKES, "--steps", "100")
     assert set(rules(real_gpu.report())[:3]) == PLANTED
-    real_gpu("run", "--ops", MISTAKES, "--steps", "100", "--fixed")
+    real_gpu("run", MISTAKES, "--steps", "100", "--fixed")
     assert rules(real_gpu.report()) == []
 
 

@@ -36,7 +36,8 @@ def test_recorded_shapes_give_costs_and_the_rest_stays_unknown(cli):
     assert (matmul["flops"], matmul["bytes"], matmul["bound"]) == (2 * 4096**3, 3 * 2 * 4096**2, "compute")
     assert (own["kind"], own["flops"], own["bytes"], own["cost_source"]) == ("triton", None, None, None)
     assert "no shapes" in own["cost_note"]
-    assert [each["kernel"] for each in report["findings"]] == [SOFTMAX]
+    found = [(each["rule"], each["kernel"]) for each in report["findings"]]
+    assert found == [("below-roof", SOFTMAX), ("unknown-cost", "scale_add")]
 
 
 @pytest.mark.parametrize(

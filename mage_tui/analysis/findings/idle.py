@@ -10,6 +10,7 @@ import numpy as np
 from mage_tui import text
 from mage_tui.analysis.findings.idle_causes import LONG_GAP_NS, QUEUED_GAP_NS, Idle, Part
 from mage_tui.analysis.findings.op_times import totals
+from mage_tui.analysis.findings.read_backs import read_back_loop
 from mage_tui.analysis.launches.arrays import Array, run_starts
 from mage_tui.analysis.launches.named_ranges import families, matching
 from mage_tui.analysis.steps.find_steps import process_name
@@ -184,7 +185,13 @@ def _synchronisations(waits: _Waits) -> Iterator[Finding]:
         "Keep values on the GPU, and read them back together and less often: stack them and call .item() or .cpu() "
         "once. Branches on a tensor's value, boolean masks, nonzero() and copies from pageable memory also synchronise."
     )
-    yield waits.finding("sync", "GPU waits after each synchronisation", evidence, advice)
+    saving_ns = waits.time_ns
+    if (loop := read_back_loop(waits.idle)) and loop.time_ns > saving_ns:
+        saving_ns = loop.time_ns
+        evidence += f" A loop of about {loop.rounds:.0f} rounds reads each result back. With its launches, it takes "
+        evidence += f"{waits.scope.share_of_time(saving_ns)}."
+        advice = f"Handle the loop's items in one batch, or with the torch._foreach_* ops. {advice}"
+    yield waits.finding("sync", "GPU waits after each synchronisation", evidence, advice, saving_ns)
 
 
 def _slow_ops(waits: _Waits) -> Iterator[Finding]:

@@ -105,8 +105,13 @@ class Idle:
         return tuple(sorted((each for each in entries if each.total_ns), key=lambda each: -each.total_ns))
 
     @cached_property
+    def own_ns(self) -> Array:
+        """Each gap's time, less our overhead."""
+        return self.time_ns - self._overhead_ns
+
+    @cached_property
     def parts(self) -> list[Part]:
-        sets, own_ns = self._sets, self.time_ns - self._overhead_ns
+        sets, own_ns = self._sets, self.own_ns
         by_set = np.argsort(sets, kind="stable")
         members = {int(sets[gaps[0]]): gaps for gaps in np.split(by_set, run_starts(sets[by_set]))[1:]}
         parts: list[Part] = []
@@ -230,14 +235,14 @@ class Idle:
                 )
         elif hits := self._hits.get(number):
             if number == AFTER_COPY:
-                whole = whole._replace(times=int(self._is_judged_copy.sum()))
+                whole = whole._replace(times=int(self.is_judged_copy.sum()))
             awaited, total = self.launches.kernel[self._awaited[whole.gaps]], hits.total()
             by_kernel = {kernel: whole.gaps[awaited == kernel] for kernel in {each for _, each in hits if each}}
             for (position, kernel), count in hits.items():
                 part = whole._replace(gaps=by_kernel.get(kernel, whole.gaps), times=whole.times * count / total)
                 yield count / total, self._at_place(part, number, self._samples.places[position])
         elif number == AFTER_COPY:
-            yield 1.0, whole._replace(cause="sync", times=int(self._is_judged_copy.sum()))
+            yield 1.0, whole._replace(cause="sync", times=int(self.is_judged_copy.sum()))
         elif number == SHORT:
             yield from self._by_ops(whole._replace(cause="launch"), has_lines=True)
         else:
@@ -245,7 +250,7 @@ class Idle:
             yield 1.0, whole._replace(cause=cause, phase="input" if cause == "data" else "other")
 
     @cached_property
-    def _is_judged_copy(self) -> Array:
+    def is_judged_copy(self) -> Array:
         starts = self.launches.start
         is_judged: Array = self.is_blocking & (covered(starts, starts + 1, self.scope.spans) > 0)
         return is_judged
@@ -253,8 +258,8 @@ class Idle:
     @cached_property
     def _blocking_copies(self) -> list[OpTime]:
         """Empty unless the ops of most are known."""
-        copies = op_times(self._trace, self.launches.where(self._is_judged_copy))
-        return copies if 2 * sum(each.calls for each in copies) > self._is_judged_copy.sum() else []
+        copies = op_times(self._trace, self.launches.where(self.is_judged_copy))
+        return copies if 2 * sum(each.calls for each in copies) > self.is_judged_copy.sum() else []
 
     def _by_ops(self, whole: Part, *, has_lines: bool) -> Iterator[tuple[float, Part]]:
         """Shares gaps among the ops that end them."""

@@ -1,5 +1,6 @@
 """What to do about a single slow kernel, by who can change it."""
 
+import re
 import shlex
 
 from mage_tui.analysis.findings.kernel_roles import PASSES, role_of
@@ -14,6 +15,8 @@ _TF32_SWITCHES = {
     "jax": 'Set jax_default_matmul_precision to "tensorfloat32"',
     "cupy": "Set CUPY_TF32=1",
 }
+_BLOCK_SIZES = ("16", "32", "64", "128", "256", "512", "1024", "2048", "4096")
+_BLOCK_NAME = re.compile(r"BLOCK|TILE|^B[MNK]$", re.IGNORECASE)
 MAX_AUTOTUNE = 'If it is not on yet, torch.compile(mode="max-autotune") lets Inductor search for other block sizes.'
 
 
@@ -57,14 +60,17 @@ def library_advice(suspect: Suspect) -> str | None:
 
 def tuning_advice(suspect: Suspect) -> str:
     """Names the kernel's block sizes, with half, twice and four times the value that each has."""
-    sizes = [(name, int(value)) for name, value in suspect.variant.constexprs if _is_block_size(value)]
+    variant = suspect.variant
+    # A constant that is a tensor's whole side is the problem's size.
+    sides = {str(side) for each in variant.arguments or () for side in each.shape or ()}
+    sizes = [
+        (name, int(value))
+        for name, value in variant.constexprs
+        if value in _BLOCK_SIZES and (value not in sides or _BLOCK_NAME.search(name))
+    ]
     options = "".join(f" --set {name}={size // 2},{size},{2 * size},{4 * size}" for name, size in sizes[:3])
     file = suspect.kernel.source.file.rpartition("/")[2] if suspect.kernel.source else "FILE"
     return (
         "Search its block sizes, num_warps and num_stages. With those as constants of its file, and a TASK that has "
         f"a reference: mage-tui tune TASK {shlex.quote(file)}{options}"
     )
-
-
-def _is_block_size(value: str) -> bool:
-    return value in ("32", "64", "128", "256", "512", "1024", "2048", "4096")

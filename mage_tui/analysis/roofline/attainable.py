@@ -17,12 +17,13 @@ ATTENTION = 0.5
 """Both are shares of what cuBLAS reaches. Attention waits for its softmax between two products."""
 
 _ATTENTION = re.compile(r"attention|attn|sdpa|fmha|flash", re.IGNORECASE)
+_ONLINE_SOFTMAX = [re.compile(rf"\.{name}\(") for name in ("dot", "max", "exp2?")]
 
 
 def is_attention(kernel: Kernel) -> bool:
     """Tells a fused attention kernel by its name, or by an online softmax beside its products."""
     source = kernel.source.text if kernel.source else ""
-    return bool(_ATTENTION.search(kernel.name)) or all(word in source for word in ("tl.dot", "tl.max", "exp"))
+    return bool(_ATTENTION.search(kernel.name)) or all(each.search(source) for each in _ONLINE_SOFTMAX)
 
 
 def attainable_share(kernel: Kernel, roof: str, roofs: Roofs) -> float:
