@@ -11,7 +11,7 @@ from mage_tui.analysis.diff.groups import group_changes
 from mage_tui.analysis.diff.kernel_change import MOST_UNLIKE, kernel_change, ranked, time_in_both_ns
 from mage_tui.analysis.diff.matching import match_kernels
 from mage_tui.analysis.diff.noise import difference, drift_share
-from mage_tui.analysis.diff.run_summary import Profile, Stepped, with_same_steps
+from mage_tui.analysis.diff.run_summary import Profile, Stepped, with_loops, with_same_steps
 from mage_tui.analysis.diff.samples import Sample, pooled
 from mage_tui.analysis.diff.shape_pairs import Part, parts_of
 from mage_tui.analysis.diff.step_time import stall_difference, step_difference
@@ -34,6 +34,7 @@ def clock_family(clock: Clock) -> Clock:
 
 def compare(old: Profile, new: Profile, query: Query = Query(), by: Metric | None = None) -> Comparison:
     """Compares two runs. Without `by`, it goes by step time if both have steps, and otherwise by GPU time."""
+    old, new = with_loops(old, new, is_asked=by == "step")
     if by == "step" and not (old.steps and new.steps) and query.step is None:
         which = "the new run has none" if old.steps else "the old run has none" if new.steps else "neither run has any"
         raise MageError(
@@ -85,13 +86,8 @@ def compare(old: Profile, new: Profile, query: Query = Query(), by: Metric | Non
         step_time=step_time,
         stall_time=stall_difference(steps[0].time, steps[1].time) if steps and has_total else None,
         by="step" if step_time and by != "gpu" else "gpu",
-        mix_ns=_gpu_ns(steps[1]) - _gpu_ns(steps[0]) - total.change_ns if steps else 0,
+        mix_ns=steps[1].gpu_ns - steps[0].gpu_ns - total.change_ns if steps else 0,
     )
-
-
-def _gpu_ns(steps: Stepped) -> float:
-    """Returns the GPU time of a step as it ran, on whatever shapes."""
-    return sum(each.total_ns for each in steps.samples) / steps.count
 
 
 def _common_family(old: Profile, new: Profile) -> Clock | None:

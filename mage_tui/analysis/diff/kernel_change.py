@@ -125,7 +125,7 @@ def _source_diff(old: Kernel, new: Kernel) -> tuple[SourceLine, ...]:
 
 def _calls(parts: Sequence[Part], by_step: bool) -> Iterator[Change]:
     old, new = sum(part.old_weight for part in parts), sum(part.new_weight for part in parts)
-    if not math.isclose(old, new, rel_tol=0.005):
+    if not math.isclose(old, new, rel_tol=0.005) and round(old, 2) != round(new, 2):
         yield Change("calls a step" if by_step else "calls", *(f"{round(each, 2):,.10g}" for each in (old, new)))
 
 

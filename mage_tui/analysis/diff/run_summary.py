@@ -23,6 +23,10 @@ MOST_MISSING = 0.25
 """Of the time from the first steady step on. With more in gaps, the steps that remain do not stand for the program."""
 LEAST_IN_STEPS = 0.5
 """Of the time from the first steady step on. Steps that were found, and hold less, do not stand for the program."""
+LEAST_MODEL_LAUNCHES = 50
+"""A loop with fewer in a round is taken for a benchmark of kernels, which is better compared call by call."""
+LIKE_WORK = 1.5
+"""A loop's round and another run's step are taken for the same work if their GPU times are within this factor."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +51,11 @@ class Stepped:
     after: "Callable[[int], Stepped | None]"
     """Measures them again, with at least so many steps of warm-up."""
 
+    @property
+    def gpu_ns(self) -> float:
+        """Returns the GPU time of a step as it ran, on whatever shapes."""
+        return sum(each.total_ns for each in self.samples) / self.count
+
 
 @dataclass(frozen=True, eq=False)
 class Profile:
@@ -61,6 +70,8 @@ class Profile:
     gaps: Sequence[Gap] = ()
     """Those that touch `samples`."""
     memory: Memory | None = None
+    find_loop: Callable[[], Stepped | None] | None = None
+    """For a run that marks nothing: finds steps in its repeating launches."""
 
 
 def profile_of(
@@ -81,12 +92,32 @@ def profile_of(
     )
     if totals is not None and trace.is_cut[0]:
         samples = made_whole(trace.variants, samples, totals)
-    steps = _stepped(session, trace, step) if len(trace.ranges) and samples else None
-    if steps and step is None and 1 - steps.outside < LEAST_IN_STEPS:
-        steps = None
+
+    def find_steps() -> Stepped | None:
+        found = _stepped(session, trace, step) if samples else None
+        return found if found and (step is not None or 1 - found.outside >= LEAST_IN_STEPS) else None
+
+    steps, find_loop = (find_steps(), None) if len(trace.ranges) else (None, find_steps)
     is_exact, gaps = totals is not None, _gaps_in_ranges(trace) if in_ranges and samples else trace.gaps
     pooled, memory = without_surveys(samples.values()), memory_of(trace.memory_samples, trace.memory_snapshots)
-    return Profile(session, pooled, steps, trace.gpus, trace.notes, is_exact, trace.has_gaps, gaps, memory)
+    return Profile(session, pooled, steps, trace.gpus, trace.notes, is_exact, trace.has_gaps, gaps, memory, find_loop)
+
+
+def with_loops(old: Profile, new: Profile, *, is_asked: bool) -> tuple[Profile, Profile]:
+    """Gives steps to runs that mark none, if step time `is_asked` for or both runs' steps are of one model.
+
+    Nothing says that a round of repeating launches is what the other run calls a step, so its work must be alike.
+    """
+    before = old.steps or (old.find_loop and old.find_loop())
+    after = before and (new.steps or (new.find_loop and new.find_loop()))
+    if not (before and after):
+        return old, new
+    less_ns, more_ns = sorted((before.gpu_ns, after.gpu_ns))
+    launches = max(sum(each.calls for each in steps.samples) / steps.count for steps in (before, after))
+    is_alike = more_ns <= LIKE_WORK * less_ns
+    if (is_alike and launches >= LEAST_MODEL_LAUNCHES) or (is_asked and (is_alike or before.origin == after.origin)):
+        return replace(old, steps=before), replace(new, steps=after)
+    return old, new
 
 
 def with_same_steps(old: Profile, new: Profile) -> tuple[Profile, Profile]:
@@ -167,6 +198,6 @@ def _gaps_in_steps(session: SessionInfo, trace: Trace, found: Sequence[Measured]
     start_ns, end_ns = min(each.steps.window_ns[0] for each in found), int(trace.spans[1][-1])
     gaps = [gap for gap in trace.gaps if gap.pid in pids]
     end_ns = end_ns if trace.is_cut[1] else max(end_ns, session.elapsed_ns)
-    missing_ns = max(length(clipped(missing_time(gaps), start_ns, end_ns)), *(length(each.left_out) for each in found))
+    missing_ns = max(length(clipped(missing_time(gaps), start_ns, end_ns)), *(each.lacking_ns for each in found))
     is_enough = all(each.is_complete for each in found) and missing_ns <= MOST_MISSING * (end_ns - start_ns)
     return [] if is_enough else [gap for gap in gaps if gap.touches(start_ns, OPEN)] or gaps

@@ -44,6 +44,8 @@ class Measured(NamedTuple):
     """When the steps ran that are not counted, since they lack launches or were surveyed."""
     is_complete: bool
     """Whether no gap in the recording touches the steps that are counted."""
+    lacking_ns: int
+    """The part of `left_out` in steps that lack launches."""
 
 
 def leading_steps(trace: Trace, launches: Columns, step: str | None) -> tuple[Measured | None, tuple[str, ...]]:
@@ -150,6 +152,7 @@ def _measure(
     skipped = np.setdiff1d(np.arange(warm_up, len(ranges)), counted)
     lacking = int(lacks[skipped].sum())
     left_out = union(starts[skipped], ends[skipped])
+    lacking_ns = int((ends - starts)[skipped] @ lacks[skipped])
     ranges, starts, ends, durations = ranges[counted], starts[counted], ends[counted], durations[counted]
 
     idle_ns = None
@@ -182,7 +185,9 @@ def _measure(
         )
     if not is_complete:
         notes.append("Launches are missing from the steps, so their metrics may be wrong.")
-    return Measured(pid, steps, tuple(notes), launched, ranges, starts, ends, durations, left_out, is_complete)
+    return Measured(
+        pid, steps, tuple(notes), launched, ranges, starts, ends, durations, left_out, is_complete, lacking_ns
+    )
 
 
 def _with_outer_steps(trace: Trace, ranges: Array) -> Intervals:
