@@ -62,7 +62,14 @@ def _phases(
     gpu_ns["other"] += max(summed_ns - sum(gpu_ns.values()), 0)
     # Kernels that run side by side take less of a step than the sum of their times.
     busy_ns = int(covered(*working.busy, scope.spans).sum()) / steps.count
-    busy_ns = busy_ns if steps.idle_ns is None else max(steps.mean_ns - steps.idle_ns - exposed_ns, 0)
+    if steps.idle_ns is not None:
+        own_ns, busy_ns = busy_ns, max(steps.mean_ns - steps.idle_ns - exposed_ns, 0)
+        is_shared = len(distinct(scope.launches.pid[scope.launches.device == working.busiest_device()])) > 1
+        if is_shared and 0 < own_ns < busy_ns:
+            # What other processes run on this GPU is part of the step, but of none of its phases.
+            others_ns = summed_ns * (busy_ns / own_ns - 1)
+            gpu_ns["other"] += others_ns
+            summed_ns += others_ns
     waits = totals((part.phase, part.time_ns) for part in idle.parts) if idle else {}
     per_wait = None if steps.idle_ns is None else steps.idle_ns / (sum(waits.values()) or math.inf)
     return tuple(
@@ -97,7 +104,7 @@ def _matmul_work(scope: Scope, launches: Columns) -> tuple[float | None, float |
             uncounted_ns += times[key] * (role_of(kernel) == "product")
             unknown_ns += times[key] * (cost.source is None)
     if (
-        not counted_ns
+        not any(by_unit.values())
         or uncounted_ns > MOST_UNCOUNTED_SHARE * counted_ns
         or unknown_ns > MOST_UNKNOWN_SHARE * times.sum()
     ):
@@ -123,12 +130,11 @@ def _items(parts: list[OpTime], steps: int) -> tuple[float | None, Item]:
     ]
     item: Item
     if lookups and not images and any("attention" in each.op.name for each in parts):
-        layer = max(lookups, key=lambda each: shapes_of(each.op)[0]).op.layer
-        counts, item = (
-            [(each, math.prod(shapes_of(each.op)[1])) for each in lookups if each.op.layer == layer],
-            "tokens",
-        )
-    elif len({each.op.layer for each in images}) == 1:
+        tables = [(shapes_of(each.op)[0], each.op.layer or "") for each in lookups]
+        largest = max(tables, key=lambda table: table[0])
+        lookups = [each for each, table in zip(lookups, tables, strict=True) if table == largest]
+        counts, item = [(each, math.prod(shapes_of(each.op)[1])) for each in lookups], "tokens"
+    elif len({(each.op.layer, shapes_of(each.op)[1]) for each in images}) == 1:
         counts, item = [(each, shapes_of(each.op)[0][0]) for each in images], "samples"
     else:
         return None, "items"

@@ -45,6 +45,7 @@ class TableCache:
         self._extension: Extension | None = None
         self._extended_at = (0, 0)
         """The number of variants with ops, and the GPU time."""
+        self._surveyed_kernels: set[int] = set()
         self._was_live = False
 
     @property
@@ -81,6 +82,9 @@ class TableCache:
                 variant = replace(variant, cost=cost)
             if variant is not blank and row["op_id"] is not None:
                 variant = replace(variant, op=self._op(connection, row["op_id"]))
+                if row["kernel_id"] not in self._surveyed_kernels:
+                    self._surveyed_kernels.add(row["kernel_id"])
+                    self._extension = None
                 if kernel.kind == "library":
                     self._op_of_variant[row["id"]] = row["op_id"]
                     self._variants_of_op[row["op_id"]].add(row["id"])
@@ -104,7 +108,7 @@ class TableCache:
         return tuple(OpShare(self._op(connection, op_id), *map(float, shares)) for op_id, *shares in stored)
 
     def _extend(self, is_live: bool) -> None:
-        """In a live run, only new variants are extended until there is a good deal more to go by."""
+        """In a live run, only new variants are extended until a new kernel is surveyed, or much else is."""
         totals, (surveyed, total_ns) = self.totals, self._extended_at
         now = len(self.variants) - len(self._unsurveyed), int(totals.sums[1].sum())
         if self._extension is None or not is_live or now[0] > GROWTH * surveyed or now[1] > GROWTH * total_ns:
