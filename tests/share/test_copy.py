@@ -81,6 +81,8 @@ def test_what_was_deleted_or_added_by_hand_does_not_come_along(export, run_file,
 
 @pytest.mark.parametrize("session", ["three_mistakes", "transformer", TESTS / "store/formats/1.mage"])
 def test_a_whole_copy_reports_the_same(export, tmp_path, session):
+    # This loss is in no module, so only its lines tell which ops belong to it.
+    needs_lines = ["Looks like a cross-entropy loss, unfused"] * (session == "transformer")
     export(session, "--output", "copy.mage")
     export(session, "--output", "bare.mage", "--anonymous")
     original = json_report(tmp_path, session)
@@ -88,7 +90,10 @@ def test_a_whole_copy_reports_the_same(export, tmp_path, session):
     bare = json_report(tmp_path, "bare.mage")
     for field in ("name", "calls", "total_us", "p99_us", "flops", "roof_share"):
         assert [each[field] for each in bare["kernels"]] == [each[field] for each in original["kernels"]]
-    assert [each["rule"] for each in bare["findings"]] == [each["rule"] for each in original["findings"]]
+    kept = [each for each in original["findings"] if each["title"] not in needs_lines]
+    assert [(each["rule"], each["title"]) for each in bare["findings"]] == [
+        (each["rule"], each["title"]) for each in kept
+    ]
 
 
 def test_output_keeps_its_times_for_a_replay(export, tmp_path):
