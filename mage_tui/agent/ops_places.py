@@ -38,6 +38,9 @@ class _Thread:
         self.latest = Place()
         self.is_autograds = False
 
+    def has_passed(self, number: int) -> bool:
+        return bool(self.numbers) and self.numbers[0] <= number < self.numbers[-1]
+
     def place_of(self, number: int) -> Place | None:
         at = bisect.bisect_right(self.numbers, number)
         # An op makes only a few nodes.
@@ -95,7 +98,10 @@ class Places:
         else:
             # A node does not say which thread made it. A pass that this thread began is of its own nodes.
             others = [each for each in list(self._threads.values()) if not each.is_autograds]
-            found = {each.place_of(number) for each in ([thread] if has_own_engine else others)} - {None}
+            # A thread that has not been seen to make that node, such as one that serves, may never do so.
+            makers = [each for each in others if each.has_passed(number)] or others
+            makers = [thread] if has_own_engine and thread.place_of(number) else makers
+            found = {each.place_of(number) for each in makers} - {None}
             forward = (found.pop() if len(found) == 1 else None) or Place()
         if own.phase == "forward" and (own.layer is not None or self.is_grad_enabled()):
             user_line = own[2:4] if own.user_file else forward[2:4]

@@ -24,8 +24,9 @@ MOST_OPTIMIZERS = 4
 """A survey lasts for a step of each, since they may take turns."""
 FIRST_STEP_NS = 5 * SECOND_NS
 """Of GPU time. For so long, a program that has made an optimizer is taken to be in its warm-up."""
-LEAST_OPS, ROUNDS = 200, 3
-"""A loop with no optimizer is surveyed for so many ops and rounds, or for a second if that covers one round."""
+LEAST_OPS, ROUNDS, MOST_ROUNDS = 200, 3, 12
+"""A loop with no optimizer is surveyed for so many ops and rounds, or for a second if that covers one round.
+Its rounds are counted in ops of all kinds seen, so a short loop after a long start needs the upper limit."""
 MOST_OPS = 200_000
 MOST_GIL_WAIT_NS = SECOND_NS // 4
 PAUSE_NS = SECOND_NS // 4
@@ -44,7 +45,7 @@ class _Progress:
         self.keys: set[object] = set()
         self.round_key: object = None
         """The first op after the last new one. A survey that ends as it comes again has seen whole rounds."""
-        self.round_ops = self.round_ns = 0
+        self.rounds = self.round_ops = self.round_ns = 0
 
 
 class Surveyor:
@@ -165,10 +166,12 @@ class Surveyor:
             progress.keys.add(key)
             progress.round_key = None
         elif progress.round_key is None:
-            progress.round_key, progress.round_ops, progress.round_ns = key, progress.ops, now_ns
-        elif key == progress.round_key and self._has_enough_rounds(progress, now_ns):
-            self._finish()
-            return False
+            progress.round_key, progress.rounds, progress.round_ops, progress.round_ns = key, 0, progress.ops, now_ns
+        elif key == progress.round_key:
+            progress.rounds += 1
+            if self._has_enough_rounds(progress, now_ns):
+                self._finish()
+                return False
         if key in self._seen:
             return True
         self._seen.add(key)
@@ -176,7 +179,9 @@ class Surveyor:
 
     def _has_enough_rounds(self, progress: _Progress, now_ns: int) -> bool:
         ops, kinds = progress.ops - progress.round_ops, len(progress.keys)
-        return ops >= max(LEAST_OPS, ROUNDS * kinds) or (ops >= kinds and now_ns - progress.round_ns > SECOND_NS)
+        if ops >= LEAST_OPS and (ops >= ROUNDS * kinds or progress.rounds >= MOST_ROUNDS):
+            return True
+        return ops >= kinds and now_ns - progress.round_ns > SECOND_NS
 
     def expect_steps(self) -> None:
         """Is called as the program makes an optimizer."""

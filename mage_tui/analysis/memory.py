@@ -11,6 +11,7 @@ from mage_tui.snapshot.memory import HeldMemory, Memory, OutOfMemory
 
 MOST_SAMPLES = 240
 MOST_POINTS = 2048
+STEPS_OF_SLACK = 10
 
 
 def memory_of(samples: Sequence[MemorySample], snapshots: Sequence[MemorySnapshot]) -> Memory | None:
@@ -49,7 +50,7 @@ def _of_one_gpu(samples: list[MemorySample], snapshots: list[MemorySnapshot]) ->
         steps_until_full=steps_until_full,
         holders=holders,
         holders_reason=shown.reason if shown else None,
-        out_of_memory=_error_of(error) if error else None,
+        out_of_memory=_error_of(error, growth) if error else None,
     )
 
 
@@ -81,8 +82,10 @@ def _with_growth(holders: tuple[HeldMemory, ...], growing: tuple[HeldMemory, ...
     )
 
 
-def _error_of(snapshot: MemorySnapshot) -> OutOfMemory:
+def _error_of(snapshot: MemorySnapshot, growth: float | None) -> OutOfMemory:
     requested, unused = snapshot.requested_bytes or 0, snapshot.reserved_bytes - snapshot.allocated_bytes
+    # Some memory is always lost between blocks. Where memory grows, that would have lasted only a few steps.
+    is_fragmentation = 0 < requested <= unused and unused > STEPS_OF_SLACK * (growth or 0)
     return OutOfMemory(
-        snapshot.start_ns, requested, snapshot.allocated_bytes, snapshot.reserved_bytes, 0 < requested <= unused
+        snapshot.start_ns, requested, snapshot.allocated_bytes, snapshot.reserved_bytes, is_fragmentation
     )

@@ -12,7 +12,7 @@ from mage_tui.snapshot import Query, Row, Snapshot
 MOST_STALLS = 3
 _LEGEND = {
     "*": "* differs between calls; --group variant separates them. Launch settings are the top variant's.",
-    "~": "~ is an estimate. It is extended from surveyed steps, or shared among the kernels of one op.",
+    "~": "~ is an estimate. It is extended from like launches, or shared among the kernels of one op.",
     "≤": "≤ is an upper bound.",
     "≥": "≥ is a lower bound.",
 }

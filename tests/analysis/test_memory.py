@@ -80,3 +80,9 @@ def test_the_process_that_failed_is_shown_before_a_fuller_one():
         "Held: 18.0 GiB from train.py:41 (mlp.py:7); 12.0 GiB from no recorded line.",
     )
     assert [(each.rule, each.line) for each in memory_findings(memory)] == [("out-of-memory", "train.py:41")]
+
+
+@pytest.mark.parametrize(("gibs", "is_fragmentation"), [([77] * 20, True), (range(58, 78), False)])
+def test_what_a_leak_would_soon_have_filled_is_no_fragmentation(gibs, is_fragmentation):
+    error = MemorySnapshot(30, 0, "out of memory", 77 * GIB, 79 * GIB, (), GIB, 0, pid=1)
+    assert memory_of(samples_of(gibs), [error]).out_of_memory.is_fragmentation == is_fragmentation

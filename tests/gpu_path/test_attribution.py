@@ -28,7 +28,7 @@ def test_an_op_is_costed_once_however_many_kernels_and_buffers_it_takes(standin)
     parts = Counter(each["flops"] and round(each["flops"] / (2 * each["op"]["line"] ** 3), 6) for each in helpers)
     assert parts == {0.1: MOST_OP_VARIANTS, None: 2}
     (double,) = kernel(report, "double")["variants"]
-    assert (double["calls"], double["op"], double["arguments"][0]["shape"]) == (12_000, None, [256])
+    assert (double["calls"], double["op"]["name"], double["arguments"][0]["shape"]) == (12_000, "double", [256])
     assert (kernel(report, "fill<int>")["calls"], kernel(report, "fill<int>")["autotune_calls"]) == (0, 6000)
     with standin.only_session() as session:
         lines = {row.name: row.op and row.op.line for row in session.snapshot().rows}

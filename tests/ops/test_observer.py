@@ -111,17 +111,29 @@ def test_tensors_of_every_layout_are_read_without_a_word(agent, capfd):
     assert capfd.readouterr() == ("", "")
 
 
-def test_nodes_of_two_threads_with_one_number_have_no_place(agent):
-    x, results = torch.ones(2, requires_grad=True), []
-    sine, exponential = (
-        lambda: results.append(x.sin()),
-        lambda: results.append(x.exp()),
-    )
-    for work in (sine, exponential):
-        thread = threading.Thread(target=agent.ops, args=(work,))
-        thread.start()
-        thread.join()
-    assert places(agent.ops(results[0].backward, torch.ones(2)))["aten.cos", "SinBackward0"] == (None, None)
+def sine(x):
+    return x.sin(), x.exp()
+
+
+@pytest.mark.parametrize(
+    ("other", "line"),
+    [(lambda x: x.cos().exp(), None), (torch.no_grad()(torch.neg), sine.__code__.co_firstlineno + 1)],
+    ids=["trains", "serves"],
+)
+def test_a_node_has_no_place_if_two_threads_may_have_made_it(agent, other, line):
+    x, results, lock, is_done = torch.ones(2, requires_grad=True), {}, threading.Lock(), threading.Barrier(3)
+
+    def in_turn(name, work):
+        with lock, agent.watching():
+            results[name] = work(x)
+        is_done.wait()
+
+    # This thread's own numbers move on, past theirs.
+    sine(x)
+    for name, work in (("first", sine), ("other", other)):
+        threading.Thread(target=in_turn, args=(name, work)).start()
+    is_done.wait()
+    assert places(agent.ops(results["first"][0].backward, torch.ones(2)))["aten.cos", "SinBackward0"] == (None, line)
 
 
 def test_inference_mode_shows_the_same_ops(agent):

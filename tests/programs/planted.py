@@ -31,9 +31,18 @@ x, out = torch.randn(2**28, device="cuda"), torch.empty(2**28, device="cuda")
 square, tiny, host = x[: 2**24].view(4096, 4096), torch.ones(64, device="cuda"), torch.ones(2**24)
 narrow, rows = square.bfloat16(), x[: 2**24]
 lengths = iter(range(1, 100))
+
+
+def work_and_pause():
+    for _ in range(100):
+        narrow @ narrow
+    torch.cuda.synchronize()
+    time.sleep(0.1)
+
+
 cases = {
     "starved": (2000, lambda: (tiny.sort(), time.sleep(0))),
-    "idle-gaps": (6, lambda: ([narrow @ narrow for _ in range(100)], torch.cuda.synchronize(), time.sleep(0.1))),
+    "idle-gaps": (6, work_and_pause),
     "fusable": (100, lambda: ((rows * 2 + 1).sin().exp() - 3, narrow @ narrow)),
     "spills": (10, lambda: center[(4096,)](x, out, 65536, num_warps=4)),
     "small-grid": (10, lambda: copy[(8,)](x, out, 2**26, 1, 4096)),

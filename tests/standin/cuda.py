@@ -30,6 +30,11 @@ def init():
     driver.cuInit(0)
 
 
+def surveyor():
+    started = getattr(sys.modules.get("_mage_tui_agent.install"), "current", None)
+    return started and started.agent.surveyor
+
+
 def next_correlation():
     return cupti.standin_next_correlation() & 0xFFFFFFFF
 

@@ -1,7 +1,5 @@
 """Makes PyTorch's CPU ops launch on the stand-in: a kernel of the op's name, with a block for each element."""
 
-import sys
-
 import torch
 from standin import cuda
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -9,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 def survey_cpu():
     cuda.init()
-    if (install := sys.modules.get("_mage_tui_agent.install")) and (surveyor := install.current.agent.surveyor):
+    if surveyor := cuda.surveyor():
         surveyor.watch_cpu()
 
 

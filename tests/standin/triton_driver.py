@@ -18,6 +18,9 @@ captured = None
 def run(name, duration_ns, grid, threads):
     if captured is None:
         cuda.launch(name, duration_ns, grid, threads)
+        if surveyor := cuda.surveyor():
+            # As when torch starts CUDA.
+            surveyor.begin()
     else:
         captured.append((name, duration_ns, grid, threads))
         cuda.driver.standin_add_node(*grid)

@@ -37,7 +37,8 @@ class Groups:
         self.siblings: dict[int, tuple[int, ...]] = {}
         """The variants of each kernel."""
         self.leaders: dict[int, int] = {}
-        """Variants that differ only in the index of their layer are shown as one: for each, the first of them."""
+        """Variants that differ only in their layer's index, or a Triton kernel's in their op, are shown as one.
+        For each, the first of them."""
         self.namesakes: defaultdict[str, set[int]] = defaultdict(set)
         """The kernels of each name."""
         self.numbers: dict[str, int] = {}
@@ -76,6 +77,12 @@ class Groups:
             self.key_ranks = np.argsort(np.argsort(list(self.numbers)))
 
     def _leader(self, kernel_id: int, variant_id: int, kernel: Kernel, variant: Variant) -> int:
+        if kernel.kind in ("triton", "inductor"):
+            # It tells its own shapes. Those of one launch that no survey saw differ in their declared costs.
+            launch = kernel_id, launch_of(variant)
+            if variant.op is None and self._leader_of_repeats.setdefault((launch, None), variant_id) != variant_id:
+                return variant_id
+            return self._leader_of_repeats.setdefault(launch, variant_id)
         if (op := variant.op) is None or op.layer is None or (layer := folded(op.layer)) == op.layer:
             return variant_id
         size = variant.cost.bytes if kernel.kind in ("memcpy", "memset") else None
