@@ -60,12 +60,13 @@ def compare(old: Profile, new: Profile, query: Query = Query(), by: Metric | Non
     else:
         paces = weigh_by_call(parts)
         total, uncounted = difference(parts), _left_out_of_calls(by_kernel, paces.main)
+    if lacking := list(_on_ops(query.group, olds, news)):
+        query, warnings = replace(query, group="name"), warnings + lacking
     if query.group == "name":
         both = zip(pairs, by_kernel, strict=True)
         kernels = [kernel_change(*pair, own, total.old_ns, bool(steps)) for pair, own in both]
     else:
         kernels = group_changes(parts, query.group, total.old_ns, by_step=bool(steps))
-        warnings += _on_ops(query.group, olds, news)
 
     left_out = max(_unlike_shares(parts, counted=False))
     warnings += _on_coverage(left_out, steps, paces, parts)
@@ -146,7 +147,7 @@ def _unlike_shares(parts: Sequence[Part], *, counted: bool) -> list[float]:
 def _on_ops(group: Grouping, olds: Sequence[Sample], news: Sequence[Sample]) -> Iterator[Caution]:
     for word, samples in (("old", olds), ("new", news)) if group in get_args(OpGrouping) else ():
         if not any(variant.op_shares for each in samples for variant, _, _ in each.members):
-            yield Caution("ops", f"The {word} run has no ops, so its time has no {group}.")
+            yield Caution("ops", f"The {word} run has no ops, so the rows are kernels and not {group}s.")
 
 
 def _on_clocks(family: Clock, has_others: bool) -> Iterator[Caution]:

@@ -58,7 +58,7 @@ def cells_of(kernel: KernelChange) -> Cells:
         new_call=text.duration(kernel.new_call_ns),
         change=signed(time.change if time and is_in_both else None),
         noise=plus_minus(time.noise if time and is_in_both else None),
-        calls=f"{text.count(kernel.old_calls)} → {text.count(kernel.new_calls)}",
+        calls=" → ".join(with_mark(text.count(n), mark if n else "") for n in (kernel.old_calls, kernel.new_calls)),
     )
 
 
@@ -152,7 +152,7 @@ def split(comparison: Comparison, most: int) -> tuple[list[KernelChange], list[s
     """The kernels to list, and sentences on the rest."""
     notable = [each for each in comparison.kernels if is_notable(each)]
     rests = (
-        (notable[most:], "more with a smaller effect" if comparison.total else "more"),
+        (notable[most:], "with a smaller effect" if comparison.total else "not shown"),
         ([each for each in comparison.kernels if not is_notable(each)], "within noise"),
     )
     sentences = []
