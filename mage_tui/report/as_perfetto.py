@@ -1,6 +1,5 @@
 """A session as a trace in Chrome's JSON format, which Perfetto opens."""
 
-import heapq
 import itertools
 import json
 import math
@@ -13,6 +12,7 @@ from mage_tui import text
 from mage_tui.records import Compilation, Kernel, Tuning, Variant
 from mage_tui.records.host import Survey
 from mage_tui.records.memory import MemorySample
+from mage_tui.report.perfetto_lanes import Lanes, NestingLanes
 from mage_tui.report.session_facts import counter_facts
 from mage_tui.snapshot.event_stream import EventStream
 
@@ -36,9 +36,6 @@ _SENSORS: dict[str, tuple[Callable[[Any], Any], float]] = {
     "DRAM activity (%)": (attrgetter("dram_activity"), 100),
     "throttled": (lambda sample: None if sample.throttle_reasons is None else bool(sample.throttle_reasons), 1),
 }
-MOST_NESTING_LANES = 8
-DEEPEST = 200
-"""Perfetto drops what lies deeper than 255."""
 
 
 class PerfettoTrace:
@@ -137,6 +134,8 @@ class PerfettoTrace:
             yield self._slice(each.pid, track, each.start_ns, each.end_ns, cat=category, name=name, args=arguments)
 
     def _host_events(self) -> Iterator[dict[str, object]]:
+        for doing in self._stream.python(with_lines=self._has_source):
+            yield self._slice(doing.pid, "Python, sampled", doing.start_ns, doing.end_ns, cat="python", name=doing.name)
         for each in self._stream.events():
             span = each.start_ns, each.start_ns + each.duration_ns
             if isinstance(each, Tuning | Compilation):
@@ -266,47 +265,3 @@ def _first_few(names: Iterable[str | None]) -> str | None:
 
 def _place(file: str, line: int | None) -> str:
     return os.path.basename(file) + (f":{line}" if line else "")
-
-
-class Lanes:
-    """Lanes on which no two slices overlap. Slices that come by start need the fewest.
-
-    Perfetto drops a slice that crosses another of its track.
-    """
-
-    def __init__(self, new_track: Callable[[], int]) -> None:
-        self._new_track = new_track
-        self._first: int | None = None
-        self._first_end_ns = 0
-        self._others: list[tuple[int, int]] = []
-
-    def place(self, start_ns: int, end_ns: int) -> int:
-        if self._first is None or start_ns >= self._first_end_ns:
-            self._first, self._first_end_ns = self._first or self._new_track(), end_ns
-            return self._first
-        is_free = self._others and self._others[0][0] <= start_ns
-        track = heapq.heappop(self._others)[1] if is_free else self._new_track()
-        heapq.heappush(self._others, (end_ns, track))
-        return track
-
-
-class NestingLanes:
-    """Lanes on which a slice may lie wholly inside another. They must come by start, the outer first."""
-
-    def __init__(self, new_track: Callable[[], int]) -> None:
-        self._new_track = new_track
-        self._lanes: list[tuple[int, list[int]]] = []
-        """Each track, and the ends of its open slices."""
-        self._rest = Lanes(new_track)
-
-    def place(self, start_ns: int, end_ns: int) -> int:
-        for track, ends in self._lanes:
-            while ends and ends[-1] <= start_ns:
-                ends.pop()
-            if not ends or (end_ns <= ends[-1] and len(ends) < DEEPEST):
-                ends.append(end_ns)
-                return track
-        if len(self._lanes) == MOST_NESTING_LANES:
-            return self._rest.place(start_ns, end_ns)
-        self._lanes.append((self._new_track(), [end_ns]))
-        return self._lanes[-1][0]

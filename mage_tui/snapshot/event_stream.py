@@ -40,6 +40,9 @@ class EventStream(Protocol):
     def events(self) -> Sequence[Event]:
         """Returns what the processes did on the host, by start time, outer first."""
 
+    def python(self, *, with_lines: bool) -> Iterator[Interval]:
+        """Yields what each process's launching thread was doing, such as "forward at train.py:41", by start time."""
+
     def samples(self) -> Iterator[tuple[int, GpuSample]]:
         """Yields each sample with the id of its GPU."""
 

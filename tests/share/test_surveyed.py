@@ -112,6 +112,14 @@ def test_a_trace_has_surveys_memory_and_layers(run, export, tmp_path):
     assert {each["args"].get("layer") for each in events if each["name"] == "gemm"} == {None, *LAYERS}
 
 
+@pytest.mark.parametrize(("option", "place"), [("--force", " at PRIVATE_MAIN.py:41"), ("--no-source", "")])
+def test_a_trace_has_what_the_host_did_in_its_window(run, export, tmp_path, option, place):
+    export(run, "--output", "trace.json", "--from", "0.1", "--to", "0.2", option)
+    events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+    doing = [(each["name"], each["ts"], each["dur"]) for each in events if each.get("cat") == "python"]
+    assert doing == [(f"waiting for data{place}", 100_000, 100_000)]
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -161,6 +169,14 @@ def test_a_diff_finds_the_slower_layer_and_the_peak(run, tmp_path):
     table = command(tmp_path, "diff", run, slower, "--group", "layer")
     assert "Peak memory 33.0 GiB → 10.0 GiB, -69.7%." in table
     assert "3 layers within noise" in table
+    assert "~21 → ~21" in table
+
+
+def test_layers_are_not_gone_from_a_run_that_was_not_surveyed(run, tmp_path):
+    found = compared(tmp_path, run, write_run(tmp_path / "plain.mage", surveyed=()), "--group", "layer")
+    assert {(each["name"], each["verdict"]) for each in found["kernels"]} == {("gemm", "noise"), ("adam", "noise")}
+    assert found["group"] == "name"
+    assert "The new run has no ops, so the rows are kernels and not layers." in str(found["warnings"])
 
 
 @pytest.mark.parametrize(

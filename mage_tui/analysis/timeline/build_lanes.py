@@ -10,17 +10,14 @@ from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.launches.arrays import NO_DEVICE, NO_STREAM, OPEN, Array, run_starts
 from mage_tui.analysis.launches.intervals import clipped, covered, length, spread, without
 from mage_tui.analysis.launches.named_ranges import on_gpu
-from mage_tui.analysis.trace.host_samples import Samples, user_line
+from mage_tui.analysis.trace.host_samples import Samples
 from mage_tui.analysis.trace.window import Columns, Trace, distinct, has_true_clock
 from mage_tui.records import Kind
-from mage_tui.records.host import HostPlace
 from mage_tui.snapshot import Bar, Lane, Timeline
-from mage_tui.snapshot.step import IDLE_CAUSES
 
 MOST_STREAMS = 12
 MOST_DEPTHS = 4
 MOST_HOST_DEPTHS = 2
-FARTHEST_SAMPLE_NS = 25_000_000
 
 
 def timeline_of(trace: Trace, span_ns: tuple[int, int] | None, columns: int, extent_ns: tuple[int, int]) -> Timeline:
@@ -123,24 +120,12 @@ def _idle_lanes(
     return lanes, busy_ns / len(names.devices) / length(chosen) if length(chosen) else None
 
 
-def _doing(place: HostPlace) -> str:
-    in_python = place.op or ("Python" if place.phase == "other" else place.phase)
-    doing = in_python if place.activity == "python" else IDLE_CAUSES[place.activity]
-    return f"{doing} at {line}" if (line := user_line(place)) else doing
-
-
 def _host_lane(trace: Trace, pid: int, edges: Array, names: _Names) -> Iterator[Lane]:
-    """Each sample of the host stands for the time that is nearer to it than to another."""
-    times, at, places = Samples.of(trace, pid)
-    if not len(times):
+    samples = Samples.of(trace, pid)
+    if not len(samples.times):
         return
-    distinct_words, numbers = np.unique([_doing(each) for each in places], return_inverse=True)
-    middles = (times[1:] + times[:-1]) // 2
-    starts = np.maximum(np.append(times[0], middles), times - FARTHEST_SAMPLE_NS)
-    ends = np.minimum(np.append(middles, times[-1] + 1), times + FARTHEST_SAMPLE_NS)
-    opens = np.flatnonzero(np.append(True, (np.diff(numbers[at]) != 0) | (starts[1:] > ends[:-1])))
-    ends = ends[np.append(opens[1:], len(ends)) - 1]
-    bars = bars_of(starts[opens], ends, numbers[at[opens]], edges, lambda number: Label(str(distinct_words[number])))
+    starts, ends, numbers, words = samples.stretches()
+    bars = bars_of(starts, ends, numbers, edges, lambda number: Label(words[number]))
     yield Lane(names.lane("Python", pid=pid), "host", bars, on_host=True)
 
 

@@ -7,7 +7,9 @@ import numpy as np
 
 from mage_tui.analysis.launches.arrays import NO_STREAM, OPEN, ORDERED_LAUNCH, Array, Chunk, by_start, concatenated
 from mage_tui.analysis.launches.named_ranges import on_gpu
+from mage_tui.analysis.trace.host_samples import Samples
 from mage_tui.records import Device, Event, GpuSample, Unfinished, Variants
+from mage_tui.records.host import HostPlace, HostSamples
 from mage_tui.snapshot.event_stream import Interval, Launch
 from mage_tui.store.read.selection import Selection
 
@@ -69,6 +71,16 @@ class OrderedStream:
             if self._selection.pid in (None, each.pid) and start_ns <= last_ns and end_ns >= first_ns:
                 chosen.append(replace(each, start_ns=start_ns, duration_ns=end_ns - start_ns))
         return sorted(chosen, key=lambda each: (each.start_ns, -each.duration_ns))
+
+    def python(self, *, with_lines: bool) -> Iterator[Interval]:
+        places, batches = self._state.events_of(HostPlace), self._state.events_of(HostSamples, self._selection.pid)
+        first_ns, last_ns = self._counted_span()
+        for pid in sorted({each.pid for each in batches}):
+            if len((samples := Samples.among(places, batches, pid)).times):
+                starts, ends, numbers, words = samples.stretches(with_lines=with_lines)
+                starts, ends = np.maximum(starts, first_ns), np.minimum(ends, last_ns)
+                for at in np.flatnonzero(starts < ends):
+                    yield Interval(words[numbers[at]], pid, int(starts[at]), int(ends[at]))
 
     def samples(self) -> Iterator[tuple[int, GpuSample]]:
         is_own = self._selection.pid is not None
