@@ -76,6 +76,7 @@ def _idle(idle: IdleTime) -> Fields:
         "total_us": microseconds(idle.total_ns),
         "count": idle.count,
         "stack": idle.stack,
+        "is_queued": idle.is_queued,
         "window": _span(idle.window_ns),
     }
 

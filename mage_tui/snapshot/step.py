@@ -36,6 +36,8 @@ class IdleTime:
     """The commonest, as a HostPlace has it."""
     window_ns: tuple[int, int] | None = None
     """Where the timeline shows it best."""
+    is_queued: bool = False
+    """Most of it lies between kernels that were queued in time, so it is not the host's doing."""
 
 
 @dataclass(frozen=True, slots=True)

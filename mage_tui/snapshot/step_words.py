@@ -11,6 +11,10 @@ from mage_tui.snapshot.step import IDLE_CAUSES, IdleCause, IdleTime
 
 LEAST_SHARE = 0.002
 """Of a step. A smaller part is not worth a place."""
+QUEUED = (
+    "Launch-bound time without a line is mostly the pause between kernels that were queued in time. "
+    "Fewer kernels shorten it, and a faster host does not."
+)
 
 
 class StepPart(NamedTuple):

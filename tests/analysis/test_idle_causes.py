@@ -10,6 +10,7 @@ from tracing import MATMUL, MS, US, Process, kernel, trace_of
 from mage_tui.analysis.findings.analyze import analyze
 from mage_tui.records import Op, OpShare
 from mage_tui.records.host import HostPlace, HostSamples, Survey
+from mage_tui.snapshot.step_words import QUEUED
 
 STEPS = 20
 """Those that count: one more leads up to them."""
@@ -191,6 +192,12 @@ def test_launch_bound_time_is_less_our_own_overhead():
     # Queued launches would still be 1 µs apart.
     assert finding.at_stake_ns == pytest.approx(STEPS * (own_ms - 0.1) * MS, rel=0.001)
     assert "CUDA graph" in finding.advice
+
+
+def test_pauses_between_queued_kernels_are_not_blamed_on_the_host():
+    queued, starved = analysis(launching(7)), analysis(launching(25))
+    assert (queued.idle[0].is_queued, queued.idle[0].line, QUEUED in queued.notes) == (True, None, True)
+    assert (starved.idle[0].is_queued, QUEUED in starved.notes) == (False, False)
 
 
 def test_a_host_that_only_surveys_slow_is_not_blamed():

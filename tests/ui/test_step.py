@@ -11,7 +11,7 @@ from ui.surveyed import FRAGMENTED, GIB, GROWING, IDLE, ROWS, STEADY, SUMMARY, U
 
 from mage_tui.snapshot import Analysis, memory_words
 from mage_tui.snapshot.memory import HeldMemory
-from mage_tui.snapshot.step import StepSummary
+from mage_tui.snapshot.step import IdleTime, StepSummary
 from mage_tui.snapshot.step_words import step_parts
 from mage_tui.ui.draw.charts import apportion
 from mage_tui.ui.timeline.timeline_screen import steady_span
@@ -178,3 +178,18 @@ async def test_users_text_stays_text_in_every_new_pane_at_any_size(start):
             pane = user.app.screen.focused
             for size in ((0, 0), (16, 3), (18, 6), (30, 9), (45, 12)):
                 assert len(pane.draw(*size)) <= max(1, size[1])
+
+
+async def test_the_idle_pane_explains_pauses_between_queued_kernels(start):
+    view = SurveyedView()
+    view.analysed = replace(view.analysed, idle=(IdleTime("launch", 9 * MS, is_queued=True), *IDLE))
+    async with start(view) as user:
+        await user.sees("9 idle")
+        await user.press("9")
+        await user.sees("Launch-bound time without a line is mostly the pause")
+
+
+async def test_a_failed_run_without_output_opens_on_its_findings(start):
+    view = SurveyedView(FRAGMENTED, output=b"").end("failed", 1)
+    async with start(view) as user:
+        await user.sees("╭─ 5 findings")

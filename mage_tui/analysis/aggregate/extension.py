@@ -18,7 +18,7 @@ LIKE_TIME, LIKE_NS = 1.25, 2_000
 """Launches on one grid whose times differ by more than this factor and this much are taken to have other shapes."""
 FARTHEST_RATE = 4
 """A rate says nothing of launches that are so many times longer or shorter than any that it was measured on."""
-SAME_GRID = "Extended from surveyed launches of this kernel on the same grid."
+SAME_GRID = "From surveyed launches of this kernel on the same grid."
 OTHER_SHAPES = "Its shapes were not surveyed. This is its time at the rate of like launches that were."
 TOO_UNLIKE = Cost(note="Its shapes were not surveyed, and its time is unlike that of launches that were.")
 

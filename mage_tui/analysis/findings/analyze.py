@@ -19,8 +19,11 @@ from mage_tui.analysis.steps.find_steps import leading_steps
 from mage_tui.analysis.trace.window import Columns, Trace
 from mage_tui.snapshot import Analysis, Finding
 from mage_tui.snapshot.memory import Memory
+from mage_tui.snapshot.step_words import QUEUED
 
 MOST_PER_RULE = 3
+LEAST_QUEUED_SHARE = 0.02
+"""Of the time analysed. Less idle time between queued kernels needs no note."""
 NO_TIMELINE = "No steps: ncu records no timeline, so only individual kernels are analysed, not idle time or fusion."
 
 
@@ -53,8 +56,10 @@ def _of_launches(trace: Trace, step: str | None, memory: Memory | None) -> Analy
     extra_ns = outside_ns(scope, repeated)
     span_ns = scope.span_ns + extra_ns
     shown, left_out = _ranked(findings, span_ns)
+    listed = idle.listed() if idle else ()
     notes = [*trace.notes, *step_notes, *_scope_notes(scope, extra_ns), *left_out]
-    return Analysis(shown, steps, ranks, span_ns, tuple(dict.fromkeys(notes)), idle.listed() if idle else ())
+    notes += [QUEUED for each in listed if each.is_queued and each.total_ns > LEAST_QUEUED_SHARE * span_ns]
+    return Analysis(shown, steps, ranks, span_ns, tuple(dict.fromkeys(notes)), listed)
 
 
 def _without_timeline(trace: Trace, everything: Columns) -> Analysis:

@@ -101,7 +101,8 @@ class Idle:
             count = round(sum(part.times for part in parts)) or None
             stack = next(iter(totals((part.stack, part.time_ns) for part in parts))) if line else ()
             total_ns = round(sum(part.time_ns for part in parts))
-            entries.append(IdleTime(cause, total_ns, line, op, count, stack, self.window_ns(top.gaps)))
+            is_queued = 2 * sum(part.time_ns for part in parts if self._sets[part.gaps[0]] == QUEUED) > total_ns
+            entries.append(IdleTime(cause, total_ns, line, op, count, stack, self.window_ns(top.gaps), is_queued))
         return tuple(sorted((each for each in entries if each.total_ns), key=lambda each: -each.total_ns))
 
     @cached_property

@@ -59,9 +59,8 @@ def _roof_entries(row: Row, prediction: Prediction | None) -> list[Entry]:
         best += [(f"; it takes {text.duration(row.total_ns / row.calls)}", "muted")]
     entries.append(("best", best))
     if row.win_back_ns is not None:
-        entries.append(
-            ("saving", [(COLUMNS["winback"].cell(row), "bold"), (f" of {text.duration(row.total_ns)}", "muted")])
-        )
+        against = f" of {text.duration(row.total_ns)}, against a good kernel"
+        entries.append(("saving", [(COLUMNS["winback"].cell(row), "bold"), (against, "muted")]))
     rates = (text.byte_rate(row.bytes_per_s), text.flop_rate(row.flops_per_s))
     entries.append(("achieved", joined([(marked(rate, cost), "")] for rate in rates if rate != text.UNKNOWN)))
     return [*entries, ("", _prose(row.roof_note) if row.roof_note != cost.note else [])]

@@ -3,8 +3,8 @@
 from mage_tui import text
 from mage_tui.snapshot import Analysis
 from mage_tui.snapshot.step import IDLE_CAUSES, IdleTime
-from mage_tui.snapshot.step_words import idle_by_cause
-from mage_tui.ui.draw.spans import Line, bare_op, clip, drop_parts, joined, labelled, shorten
+from mage_tui.snapshot.step_words import QUEUED, idle_by_cause
+from mage_tui.ui.draw.spans import Line, bare_op, clip, drop_parts, joined, labelled, paragraph, shorten
 from mage_tui.ui.overview.analysis_panes import AnalysisTable, portion
 from mage_tui.ui.widgets.canvas import centered_message, key_for, key_hints
 from mage_tui.ui.widgets.table import Column
@@ -87,12 +87,14 @@ class IdlePane(AnalysisTable[IdleTime]):
 
     def below(self, width: int, height: int) -> list[Line]:
         # Room for the deepest stack, so that the list holds still under the cursor.
-        deepest = max(bool(item.op) + len(item.stack) for item in self.items)
+        queued = paragraph(QUEUED, width, "muted")
+        deepest = max(len(queued) if item.is_queued else bool(item.op) + len(item.stack) for item in self.items)
         free = height - len(self.above(width, height)) - 2
         room = min(deepest, max(free - len(self.items), min(free - _LEAST_LISTED, free // 2)))
         if (item := self.current) is None or room < 1:
             return []
         lines = labelled([("op", "muted")], [(text.printable(item.op), "")], _LABEL, width)[:1] if item.op else []
+        lines += queued * item.is_queued
         for at, frame in enumerate(item.stack):
             style = "accent" if item.line and frame.endswith(f"({item.line})") else ""
             label = "in" if at == 0 else "from"

@@ -29,14 +29,14 @@ from mage_tui.ui.widgets.bars import Prompt
 from mage_tui.ui.widgets.dialogs import notify_error
 
 
-def _first_lower_pane(snapshot: Snapshot | None, explained: bool) -> str:
+def _first_lower_pane(snapshot: Snapshot | None, explained: bool, has_output: bool) -> str:
     """What a small screen has under the table until the user chooses."""
     if snapshot and snapshot.prediction and snapshot.session.status == "finished":
         return "roofline"
-    if snapshot is None or not snapshot.gpus or snapshot.session.status == "failed":
+    if snapshot is None or not snapshot.gpus or (snapshot.session.status == "failed" and has_output):
         return "output"
     status = snapshot.session.status
-    if explained and status != "running":
+    if status == "failed" or (explained and status != "running"):
         return "findings"
     if snapshot.gpu_note and not any(gpu.samples for gpu in snapshot.gpus):
         return "findings" if status == "finished" else "output"
@@ -133,7 +133,7 @@ class OverviewScreen(PolledScreen):
         box = overview_layout(area, ["output"], gpu_count, (), self._step_bar.height).get("output", area)
         self.poller.terminal_size = OutputPane.inner_size(Size(box.width, box.height))
         empty = [pane.title for pane in self._analysed if pane.is_empty]
-        visited = [*self.visited, _first_lower_pane(snapshot, self._explained)]
+        visited = [*self.visited, _first_lower_pane(snapshot, self._explained, bool(self.poller.transcript.lines))]
         return overview_layout(area, visited, gpu_count, empty, self._step_bar.height)
 
     def update_panes(self) -> None:
