@@ -258,7 +258,8 @@ def test_variants_are_labelled_by_their_op():
         return Op(name, (Argument("self", "bf16", (side, 8)),), file="/src/model.py", line=line)
 
     ops = op("aten.mm", 4, 10), op("aten.mm", 4, 20), op("aten.mm", 2, 10), op("aten.addmm", 4, 10)
-    assert [each.label for each in rows(*(ran(Cost(), 1, op=each) for each in ops), group="variant")] == [
+    found = rows(*(ran(Cost(), 1, op=each) for each in ops), group="variant", kind="library")
+    assert [each.label for each in found] == [
         "aten.mm bf16[4×8] model.py:10",
         "aten.mm bf16[4×8] model.py:20",
         "aten.mm bf16[2×8] model.py:10",
