@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import bisect
+import functools
+import weakref
 from collections.abc import Iterator
 from types import CodeType, FrameType, ModuleType
 from typing import Any, NamedTuple
@@ -54,19 +56,21 @@ class Places:
         self._running_node = torch._C._current_autograd_node
         self.is_grad_enabled = torch.is_grad_enabled
         self._layers = Layers()
-        self._roles: dict[int, tuple[int | None, str | None]] = {}
-        self._codes: list[CodeType] = []
-        """Held, since they are looked up by address."""
+        self._roles: dict[int, tuple[tuple[int | None, str | None], object]] = {}
+        """By the code's address, with the weak reference that removes it. Dynamo frees a graph only with its code."""
         self._threads: dict[int, _Thread] = {}
         self.forward_thread: int | None = None
 
     def forget(self) -> None:
         """Nodes that were made unseen must not pass for those of the last op that was seen."""
-        self._threads, self._roles, self._codes = {}, {}, []
+        self._threads = {}
 
     def of_op(self, frame: FrameType | None) -> Place:
-        identity = native.get_ident()
-        thread = self._threads.get(identity) or self._threads.setdefault(identity, _Thread())
+        identity, number = native.get_ident(), self._next_node()
+        thread = self._threads.get(identity)
+        # A new thread may have the identity of one that has ended.
+        if thread is None or (thread.numbers and number < thread.numbers[-1]):
+            thread = self._threads[identity] = _Thread()
         place, has_own_engine = self._of_stack(frame)
         node = self._running_node()
         if node is not None:
@@ -80,7 +84,6 @@ class Places:
         if place.phase == "backward" and node is not None and (making := self._threads.get(self.forward_thread or 0)):
             making.latest = place
         thread.latest = place
-        number = self._next_node()
         if thread.numbers and thread.numbers[-1] == number:
             thread.places[-1] = place
         else:
@@ -114,11 +117,10 @@ class Places:
         roles, has_engine = self._roles, False
         while frame is not None:
             code = frame.f_code
-            role = roles.get(id(code))
-            if role is None:
-                self._codes.append(code)
-                role = roles[id(code)] = self._role_of(code)
-            if role is not SILENT:
+            known = roles.get(id(code))
+            if known is None:
+                known = roles[id(code)] = self._role_of(code), weakref.ref(code, functools.partial(roles.pop, id(code)))
+            if (role := known[0]) is not SILENT:
                 kind, own_phase = role
                 if kind == ENGINE:
                     has_engine = True

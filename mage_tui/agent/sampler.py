@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 import _signal  # type: ignore[import-not-found]
+import functools
 import gc
 import os
 import sys
 from collections.abc import Callable
+from itertools import accumulate, chain, compress, repeat, starmap, takewhile
+from operator import attrgetter, methodcaller
 from time import monotonic_ns
-from types import CodeType, FrameType, ModuleType
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from . import native
 from .signals import pass_on
-from .stacks import Role, read_stack, role_of
+from .stacks import read_stack, role_of
 
 if TYPE_CHECKING:
     from .process_state import Agent
@@ -28,22 +31,37 @@ SHOWN_FRAMES = 8
 MOST_PLACES, MOST_STACKS = 4000, 50_000
 
 Tick = Callable[[int], "int | None"]
+Stack = list[tuple[str, str, "int | None"]]
+"""Each frame's file, function and line, innermost first."""
+
+_role_of = functools.lru_cache(MOST_STACKS)(role_of)
 
 
-def _frames() -> dict[int, FrameType]:
-    """Python 3.11 can deadlock if it collects garbage in there. Through `map`, so that no other thread runs between."""
-    if sys.version_info[:2] != (3, 11) or not gc.isenabled():
-        return sys._current_frames()
-    frames: Any = list(map(type(gc.enable).__call__, (gc.disable, sys._current_frames, gc.enable)))[1]
-    return dict(frames)
+def _stack_of(thread: int | None) -> Stack:
+    """Reads it in one call into C, so that the thread cannot go on while we hold a frame, and with it its tensors."""
+    innermost = map(methodcaller("get", thread), starmap(sys._current_frames, [()]))
+    frames = takewhile(bool, accumulate(chain(innermost, repeat("f_back")), getattr))
+    lines = map(attrgetter("f_code.co_filename", "f_code.co_name", "f_lineno"), frames)
+    if sys.version_info >= (3, 12):
+        return list(lines)
+    # Earlier ones may collect garbage in there, which runs Python and can deadlock 3.11.
+    found: list[Any] = []
+    pause = chain(starmap(gc.isenabled, [()]), starmap(gc.disable, [()]))
+    try:
+        found.extend(chain(pause, lines, starmap(gc.enable, compress([()], found))))
+    except BaseException:
+        if found[:1] == [True]:
+            gc.enable()
+        raise
+    return [each for each in found[2:] if each]
 
 
 class Sampler:
     def __init__(self, agent: Agent, tick: Tick | None) -> None:
         self._agent, self.tick, self.pid = agent, tick, os.getpid()
         self._first_thread = native.get_ident()
-        self._roles: dict[int, tuple[Role, CodeType]] = {}
-        self._by_stack: dict[tuple[Any, ...], int] = {}
+        self._by_stack: dict[int, int] = {}
+        """By hash, since a stack takes kilobytes."""
         self._numbers: dict[tuple[Any, ...], int] = {}
         self._samples: list[tuple[int, int]] = []
 
@@ -76,6 +94,8 @@ class Sampler:
             self._samples += [(moment_ns, number) for moment_ns in (*missed, now_ns)]
             if self._samples and now_ns - self._samples[0][0] > BATCH_NS:
                 self.send()
+        if self.tick:
+            self.tick(monotonic_ns())
 
     def send(self) -> None:
         samples, self._samples = self._samples, []
@@ -90,32 +110,20 @@ class Sampler:
             )
 
     def _place_of(self, thread: int | None, now_ns: int, *, is_collecting: bool) -> int:
-        frames = _frames()
-        frame = frames.get(thread or 0) or frames.get(self._first_thread)
-        del frames
-        stack = []
-        while frame is not None:
-            code = frame.f_code
-            if id(code) not in self._roles:
-                self._roles[id(code)] = role_of(code.co_filename, code.co_name), code
-            stack.append((id(code), frame.f_lasti, frame))
-            frame = frame.f_back
-        key = (is_collecting, *[each[:2] for each in stack])
+        lines = _stack_of(thread or self._first_thread) or _stack_of(self._first_thread)
+        key = hash((is_collecting, *lines))
         if key not in self._by_stack:
-            number = self._describe([each[2] for each in stack], now_ns, is_collecting)
-            if len(self._by_stack) > MOST_STACKS or len(self._roles) > MOST_STACKS:
-                self._by_stack, self._roles = {}, {}
-                return number
-            self._by_stack[key] = number
+            if len(self._by_stack) > MOST_STACKS:
+                self._by_stack = {}
+            self._by_stack[key] = self._describe(lines, now_ns, is_collecting)
         return self._by_stack[key]
 
-    def _describe(self, frames: list[FrameType], now_ns: int, is_collecting: bool) -> int:
-        lines = [(frame.f_code, frame.f_lineno or 0) for frame in frames]
-        reading = read_stack([(self._roles[id(code)][0], code.co_filename, line) for code, line in lines])
+    def _describe(self, lines: Stack, now_ns: int, is_collecting: bool) -> int:
+        reading = read_stack([(_role_of(file, function), file, line or 0) for file, function, line in lines])
         reading = reading._replace(activity="gc") if is_collecting else reading
         # A compiler's stacks never repeat.
         shown = lines[:SHOWN_FRAMES] if len(self._numbers) < MOST_PLACES and reading.activity != "compile" else []
-        stack = [f"{code.co_name} ({os.path.basename(code.co_filename)}:{line})" for code, line in shown]
+        stack = [f"{function} ({os.path.basename(file)}:{line or 0})" for file, function, line in shown]
         key = (reading, *stack)
         if key not in self._numbers:
             self._numbers[key] = len(self._numbers) + 1
@@ -128,7 +136,7 @@ _current: list[Sampler] = []
 
 
 def start_sampler(agent: Agent, tick: Tick | None = None) -> None:
-    """Starts this process's sampler, if it has none. `tick` is called before each sample."""
+    """Starts this process's sampler, if it has none. `tick` is called before each sample, and at the end."""
     if _current and _current[0].pid == os.getpid():
         _current[0].tick = tick or _current[0].tick
         return

@@ -28,6 +28,8 @@ LEAST_OPS, ROUNDS, MOST_ROUNDS = 200, 3, 12
 """A loop with no optimizer is surveyed for so many ops and rounds, or for a second if that covers one round.
 Its rounds are counted in ops of all kinds seen, so a short loop after a long start needs the upper limit."""
 MOST_OPS = 200_000
+MOST_CALLS = 4_000_000
+"""Of ops on any device and at any depth. Those on the CPU are slowed too, and would never end a survey."""
 MOST_GIL_WAIT_NS = SECOND_NS // 4
 PAUSE_NS = SECOND_NS // 4
 LEAST_UNSURVEYED_SHARE = 0.15
@@ -41,7 +43,7 @@ class _Progress:
     def __init__(self, last_step: int | None) -> None:
         self.last_step = last_step
         """None for one that goes by rounds of a loop."""
-        self.ops = self.gil_wait_ns = 0
+        self.ops = self.calls = self.gil_wait_ns = 0
         self.keys: set[object] = set()
         self.round_key: object = None
         """The first op after the last new one. A survey that ends as it comes again has seen whole rounds."""
@@ -117,6 +119,7 @@ class Surveyor:
         self._progress, self._due_ns = None if self._is_constant else _Progress(last_step), None
         self._count += 1
         self._observer.take_gil_wait_us()
+        self._observer.take_call_count()
         self.switch()
 
     def _finish(self) -> None:
@@ -209,10 +212,13 @@ class Surveyor:
         """Returns the thread that calls the ops, where that is known."""
         if self._first_op_ns and (now_ns - self._last_op_ns > PAUSE_NS or now_ns - self._first_op_ns > 4 * SECOND_NS):
             self.report()
-        if (progress := self._progress) is not None:
+        if self._agent.recording() is None:
+            self.end()
+        elif (progress := self._progress) is not None:
             # Beside a thread that is busy in Python, each op would wait milliseconds for the GIL.
             progress.gil_wait_ns += 1000 * self._observer.take_gil_wait_us()
-            if progress.ops > MOST_OPS or progress.gil_wait_ns > MOST_GIL_WAIT_NS:
+            progress.calls += self._observer.take_call_count()
+            if progress.ops > MOST_OPS or progress.calls > MOST_CALLS or progress.gil_wait_ns > MOST_GIL_WAIT_NS:
                 self._finish()
         elif self._has_begun and not self._is_constant:
             self._look_for_news(now_ns)

@@ -29,6 +29,7 @@ CALLBACK_FIELDS = (
     "std::array<bool, static_cast<size_t>(RecordScope::NUM_SCOPES)> scopes_ = {}; "
     "bool needs_inputs_ = false; bool needs_outputs_ = false; bool needs_ids_ = false; };"
 )
+WRAPPER_KEYS = ("Python", "FuncTorchBatched", "Batched")
 TENSOR_BYTES, CALL_BYTES = 208, 640
 
 OnOp = Callable[[Any, Any, bytes, int], int]
@@ -54,7 +55,7 @@ class Layout(NamedTuple):
     device: int = 0
     keys: int = 0
     dense_key: int = 0
-    python_key: int = 0
+    wrapper_keys: int = 0
     gpu_types: int = 1 << CUDA
 
 
@@ -68,6 +69,7 @@ class Observer:
         self._functions = [ctypes.cast(getattr(native, name), ctypes.c_void_p).value for name in FUNCTIONS]
         self._callbacks: list[OnOp] = []
         self.observe, self.take_gil_wait_us = self._library.mage_observe, self._library.mage_take_gil_wait
+        self.take_call_count = self._library.mage_take_call_count
         with open("/proc/self/mem", "rb", buffering=0) as memory:
             self._memory = memory.fileno()
             self.layout = self._with_calls(self._with_tensors(Layout(self._scope_count())))
@@ -122,7 +124,7 @@ class Observer:
             device=self._field("device", "bbb", 1, [(small, (CPU, -1, 1)), (other, (META, -1, 1))], dtype + 2),
             keys=self._field("kind", "q", 8, keys, 24),
             dense_key=native.DispatchKeySet(native.DispatchKey.Dense).raw_repr(),
-            python_key=native.DispatchKeySet(native.DispatchKey.Python).raw_repr(),
+            wrapper_keys=sum(native.DispatchKeySet(native._parse_dispatch_key(key)).raw_repr() for key in WRAPPER_KEYS),
         )
 
     def _with_calls(self, layout: Layout) -> Layout:

@@ -1,5 +1,8 @@
 import sys
 import threading
+import time
+import weakref
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,7 +11,7 @@ from torch._subclasses import FakeTensorMode
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils.checkpoint import checkpoint
 
-from mage_tui.agent import ops, torch_layout
+from mage_tui.agent import ops, ops_places, torch_layout
 from mage_tui.agent.inductor_lines import kernel_lines
 
 
@@ -231,3 +234,77 @@ def test_an_inductor_kernels_line_is_that_of_most_of_its_nodes():
 
     code = kernel("a.py", "relu", "mul", "add", "sin") + kernel("b.py", "relu") + kernel("c.py", "sin")
     assert kernel_lines(code, graph) == {"a.py": ("/src/model.py", 12), "c.py": ("/src/model.py", 13)}
+
+
+@pytest.mark.parametrize(
+    "batched",
+    [torch.func.vmap(torch.mm), torch.func.vmap(torch.func.grad(lambda x, y: torch.mm(x, y).sum()))],
+    ids=["plain", "grad"],
+)
+def test_vmaps_ops_cost_the_whole_batch(agent, batched):
+    found = agent.ops(batched, torch.ones(5, 3, 4), torch.ones(5, 4, 2))
+    # Launches belong to the innermost op.
+    assert [op.cost.flops for op in found if op.name.endswith("mm")][-1] == 5 * 2 * 3 * 4 * 2
+
+
+def test_a_new_thread_does_not_get_the_places_of_one_that_has_ended(agent, monkeypatch):
+    monkeypatch.setattr(ops_places, "native", SimpleNamespace(get_ident=lambda: 1))
+    x = torch.ones(2, requires_grad=True)
+    with agent.watching() as found:
+        for work in (lambda: [x.exp() for _ in range(50)], lambda: sine(x)[0].sum().backward()):
+            thread = threading.Thread(target=work)
+            thread.start()
+            thread.join()
+    assert places(found)["aten.cos", "SinBackward0"] == (None, sine.__code__.co_firstlineno + 1)
+
+
+def test_the_code_that_called_an_op_is_not_kept(agent):
+    code = compile("x.neg()", "made.py", "eval")
+    assert agent.ops(eval, code, {"x": torch.ones(2)})[0].file == "made.py"
+    reference = weakref.ref(code)
+    del code
+    assert reference() is None
+
+
+def test_running_out_of_stack_in_an_op_raises_nothing_more(agent):
+    x, caught = torch.ones(2), []
+
+    def descend():
+        x.neg()
+        descend()
+
+    def work():
+        try:
+            descend()
+        except RecursionError:
+            caught.append(True)
+
+    agent.note = len
+    with agent.watching():
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+        work()
+    assert caught == [True, True]
+
+
+def test_what_is_raised_in_another_threads_op_stays_on_that_thread(agent):
+    class Stop(BaseException):
+        pass
+
+    def stop():
+        raise Stop
+
+    def work():
+        try:
+            x.neg()
+            time.sleep(0)
+        except Stop:
+            stopped.append(True)
+
+    x, stopped, agent.recording = torch.ones(2), [], stop
+    with agent.watching():
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+    assert stopped == [True]

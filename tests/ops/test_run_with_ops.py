@@ -123,3 +123,25 @@ def test_nearly_all_of_a_transformers_time_has_a_cost(real_gpu):
     assert costed_us > 0.95 * sum(each["total_us"] for each in found)
     backward = [each["op"] for each in found if each["op"] and each["op"]["backward"]]
     assert {"Linear", "LayerNorm", "GELU", "Block", "Embedding"} <= {op["module"] for op in backward}
+
+
+@pytest.mark.parametrize(
+    "cause",
+    ["sys.modules['_mage_tui_agent.survey'].MOST_CALLS = 1000", "agent.recording().link.abandon()"],
+    ids=["only the CPU works", "the recorder is gone"],
+)
+def test_a_survey_that_learns_nothing_ends(standin, cause):
+    script = f"""
+        import sys, time, torch
+        from standin import cuda
+        cuda.init()
+        agent = sys.modules["_mage_tui_agent.install"].current.agent
+        agent.surveyor.begin()
+        assert agent.is_surveying
+        {cause}
+        deadline = time.monotonic() + 10
+        while agent.is_surveying and time.monotonic() < deadline:
+            torch.ones(2).neg()
+        print(agent.is_surveying)
+    """
+    assert standin("run", standin.write("idle.py", script)).stdout == "False\n"

@@ -15,7 +15,7 @@ static struct {
     const char *(*name)(const void *), *(*overload_name)(const void *);
     size_t (*input_count)(const void *), (*output_count)(const void *);
     int64_t scope_count, inputs, outputs, tensor_tag, int_tag, bool_tag, double_tag, list_tag;
-    int64_t rank, dtype, device, keys, dense_key, python_key, gpu_types;
+    int64_t rank, dtype, device, keys, dense_key, wrapper_keys, gpu_types;
 } layout;
 
 typedef struct {
@@ -55,8 +55,8 @@ static void put_tensor(Encoding *encoding, const void *tensor) {
     size_t own = encoding->tensors++, same = own < MOST_COMPARED ? 0 : own;
     if (own < MOST_COMPARED) memcpy(encoding->memory[own], memory, sizeof memory);
     while (same < own && memcmp(encoding->memory[same], memory, sizeof memory)) same++;
-    /* A subclass's ops come again on the plain tensors inside it. */
-    if (keys & layout.python_key) encoding->has_failed = 1;
+    /* The ops of a subclass, or of one of vmap's batches, come again on the plain tensors inside it. */
+    if (keys & layout.wrapper_keys) encoding->has_failed = 1;
     encoding->has_gpu_tensor |= is_on_gpu;
     const int64_t *sizes = rank > 5 ? (const int64_t *)fields[1] : fields + 1;
     PUT(encoding, WORD_TENSOR, AT(uint16_t, tensor, layout.dtype), is_on_gpu, is_dense, same, rank);
@@ -94,9 +94,12 @@ static struct {
     void (*GILState_Release)(int), (*_DecRef)(void *);
     void (*Err_Fetch)(void **, void **, void **), (*Err_Restore)(void *, void *, void *);
     unsigned long long (*Long_AsUnsignedLongLongMask)(void *);
+    unsigned long (*Thread_get_thread_ident)(void);
+    int (*ThreadState_SetAsyncExc)(unsigned long, void *);
+    void **Exc_RecursionError;
 } py;
 static void *on_op, *set_eval_frame, *py_none, *held_error[3];
-static _Atomic int64_t gil_wait;
+static _Atomic int64_t gil_wait, call_count;
 static _Atomic uint64_t observer;
 static __thread int is_in_python;
 
@@ -108,7 +111,18 @@ static int raise_held_error(void *unused) {
     return -1;
 }
 
-/* Calls `on_op` out of Dynamo's sight. That raises only what a signal handler did, which the program gets next. */
+/* Has this thread raise what a signal handler or another thread raised in `on_op`, as soon as it runs Python again.
+ * Running out of stack there is our own error. Takes the references. */
+static void pass_error_on(void *error[3]) {
+    if (error[0] && error[0] != *py.Exc_RecursionError) {
+        if (syscall(SYS_gettid) != getpid()) py.ThreadState_SetAsyncExc(py.Thread_get_thread_ident(), error[0]);
+        else if (!held_error[0] && !py._AddPendingCall(raise_held_error, NULL))
+            return (void)memcpy(held_error, error, sizeof held_error);
+    }
+    for (int i = 0; i < 3; i++) py._DecRef(error[i]);
+}
+
+/* Calls `on_op` out of Dynamo's sight. */
 static uint64_t call_python(const char *name, const char *overload, const void *data, size_t size, uint64_t state) {
     int64_t asked = now();
     int gil = py.GILState_Ensure();
@@ -124,8 +138,7 @@ static uint64_t call_python(const char *name, const char *overload, const void *
     py.Err_Fetch(&error[0], &error[1], &error[2]);
     py._DecRef(result);
     if (dynamo) py._DecRef(py.Object_CallFunction(set_eval_frame, "(N)", dynamo));
-    if (error[0] && !held_error[0] && !py._AddPendingCall(raise_held_error, NULL)) memcpy(held_error, error, sizeof error);
-    else for (int i = 0; i < 3; i++) py._DecRef(error[i]);
+    pass_error_on(error);
     py.Err_Restore(earlier[0], earlier[1], earlier[2]);
     is_in_python = 0;
     py.GILState_Release(gil);
@@ -152,6 +165,7 @@ static int is_part_of(const char *owner, const char *name) {
 }
 
 static void op_begins(const void *call) {
+    __atomic_fetch_add(&call_count, 1, __ATOMIC_RELAXED);
     if (++op_depth > DEEPEST_OP) return;
     OpenOp *op = open_ops + op_depth;
     *op = op[-1];
@@ -163,7 +177,8 @@ static void op_begins(const void *call) {
         return;
     Encoding encoding = {0};
     put_last(&encoding, AT(IValue *, call, layout.inputs), AT(size_t, call, layout.inputs + 8), layout.input_count(call));
-    if (!encoding.has_failed && (encoding.has_gpu_tensor || (!encoding.tensors && strncmp(name, "aten::", 6)))) {
+    if (encoding.has_failed) op->owner = NULL;
+    else if (encoding.has_gpu_tensor || (!encoding.tensors && strncmp(name, "aten::", 6))) {
         op->state = call_python(name, layout.overload_name(call), encoding.words, 8 * encoding.count, op->state);
         op->owner = op->state & IS_OWNER ? name : NULL;
         if ((uint32_t)op->state) op->mark = (uint32_t)op->state == UNMARKED ? 0 : numbered_op(op->state);
@@ -207,7 +222,8 @@ EXPORT int mage_prepare_observer(const void *fields, void *callback, void *eval_
     return begin && FROM_PYTHON(GILState_GetThisThreadState) && FROM_PYTHON(Object_CallFunction) &&
            FROM_PYTHON(Bytes_FromStringAndSize) && FROM_PYTHON(GILState_Ensure) && FROM_PYTHON(_AddPendingCall) &&
            FROM_PYTHON(GILState_Release) && FROM_PYTHON(_DecRef) && FROM_PYTHON(Err_Fetch) &&
-           FROM_PYTHON(Err_Restore) && FROM_PYTHON(Long_AsUnsignedLongLongMask);
+           FROM_PYTHON(Err_Restore) && FROM_PYTHON(Long_AsUnsignedLongLongMask) && FROM_PYTHON(Exc_RecursionError) &&
+           FROM_PYTHON(Thread_get_thread_ident) && FROM_PYTHON(ThreadState_SetAsyncExc);
 }
 
 /* Adds or removes the observer, for all threads. Needs the GIL, so that no fork comes in the middle. */
@@ -227,3 +243,6 @@ EXPORT void mage_observe(int on) {
 
 /* The microseconds that ops have waited for the GIL since the last call. */
 EXPORT int mage_take_gil_wait(void) { return __atomic_exchange_n(&gil_wait, 0, __ATOMIC_RELAXED) / 1000; }
+
+/* How many ops have begun since the last call, on any device and at any depth. */
+EXPORT int mage_take_call_count(void) { return __atomic_exchange_n(&call_count, 0, __ATOMIC_RELAXED); }
