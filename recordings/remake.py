@@ -1,4 +1,7 @@
-"""Records the bundled sessions again. On a GPU, with mage-tui installed: `python recordings/remake.py [NAME...]`."""
+"""Records the bundled sessions, and the tutorial's, again.
+
+On a GPU, with mage-tui installed: `python recordings/remake.py [NAME...]`.
+"""
 
 import json
 import os
@@ -12,22 +15,23 @@ from contextlib import closing
 from pathlib import Path
 
 FOLDER = Path(__file__).resolve().parent
-NAMES = ("triton_kernels", "transformer", "compiled_model", "three_mistakes")
+TUTORIAL = FOLDER.parent / "examples/tutorial"
+NAMES = ("triton_kernels", "transformer", "compiled_model", "three_mistakes", "before", "after")
 
 
-def record(name: str, target: Path) -> None:
+def record(name: str, script: Path, target: Path) -> None:
     """With empty caches, so that compiling and tuning show as they would on a first run."""
     with tempfile.TemporaryDirectory() as scratch:
         folders = ("MAGE_TUI_HOME", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR")
         environment = os.environ | {variable: f"{scratch}/{variable}" for variable in folders}
         options = ["--detach", "--name", name, "--python", sys.executable, "--output", str(target), "--force"]
-        started = [sys.executable, "-m", "mage_tui", "run", *options, f"{name}.py"]
-        subprocess.run(started, cwd=FOLDER, env=environment, check=True, capture_output=True)
+        started = [sys.executable, "-m", "mage_tui", "run", *options, script.name]
+        subprocess.run(started, cwd=script.parent, env=environment, check=True, capture_output=True)
         report = [sys.executable, "-m", "mage_tui", "report", str(target), "--format", "json"]
         while (status := json.loads(subprocess.check_output(report))["session"]["status"]) == "running":
             time.sleep(2)
     if status != "finished":
-        sys.exit(f"{name}.py ended as {status}. See `mage-tui open {target}`.")
+        sys.exit(f"{script.name} ended as {status}. See `mage-tui open {target}`.")
 
 
 def shrink(path: Path) -> None:
@@ -53,7 +57,9 @@ def anonymize(path: Path) -> None:
                 provenance = json_remove(provenance, '$.argv', '$.folder', '$.git_commit', '$.git_dirty');
             UPDATE devices SET uuid = NULL;
             UPDATE kernels SET source_file = basename(source_file);
-            UPDATE ops SET file = basename(file);
+            UPDATE ops SET file = basename(file), user_file = basename(user_file);
+            UPDATE host_places SET file = basename(file), user_file = basename(user_file);
+            UPDATE memory_snapshots SET holders = basename(holders);
             UPDATE compilations SET "key" = basename("key"), reason = basename(reason);
             VACUUM;
             """
@@ -61,9 +67,24 @@ def anonymize(path: Path) -> None:
     path.chmod(0o644)
 
 
+def remake(name: str, scratch: Path) -> Path:
+    script, target = FOLDER / f"{name}.py", FOLDER / f"{name}.mage"
+    if name in ("before", "after"):
+        script, target = scratch / "train.py", TUTORIAL / target.name
+        source = (TUTORIAL / script.name).read_text()
+        if name == "after":
+            source = source.replace("import torch\n", "import mage_tui\nimport torch\n", 1)
+            body = "    return mage_tui.rmsnorm(x, weight, eps=1e-6)\n"
+            source = re.sub(r"(def rms_norm.*\n)(    .*\n)+", lambda found: found[1] + body, source)
+        script.write_text(source)
+    record(name, script, target)
+    shrink(target)
+    anonymize(target)
+    return target
+
+
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or NAMES:
-        record(chosen, FOLDER / f"{chosen}.mage")
-        shrink(FOLDER / f"{chosen}.mage")
-        anonymize(FOLDER / f"{chosen}.mage")
-        print(f"{chosen}.mage: {(FOLDER / f'{chosen}.mage').stat().st_size:,} bytes", flush=True)
+        with tempfile.TemporaryDirectory() as folder:
+            made = remake(chosen, Path(folder))
+        print(f"{made.name}: {made.stat().st_size:,} bytes", flush=True)

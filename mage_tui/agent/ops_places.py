@@ -16,6 +16,7 @@ from .stacks import HIDDEN, USER, role_of
 MOST_NODES = 1 << 17
 LIBRARY_LINE, USER_LINE, MODULE_CALL, ENGINE = range(4)
 SILENT = (None, None)
+KEPT_PLACE = "_mage_place"
 
 
 class Place(NamedTuple):
@@ -113,7 +114,7 @@ class Places:
 
     def _of_stack(self, frame: FrameType | None) -> tuple[Place, bool]:
         """Also tells whether the thread is inside a backward pass that it began. Frames beyond that do not count."""
-        file = line = user_file = user_line = layer = phase = None
+        file = line = user_file = user_line = phase = None
         roles, has_engine = self._roles, False
         while frame is not None:
             code = frame.f_code
@@ -127,17 +128,28 @@ class Places:
                     break
                 phase = phase or own_phase
                 if kind == MODULE_CALL:
-                    layer = layer or self._layer_at(frame)
-                elif kind is not None:
+                    outer, has_engine = self._of_module_call(frame)
+                    inner = (file, line) if file else outer[:2]
+                    user = (user_file, user_line) if user_file else outer[2:4]
+                    return Place(*inner, *user, outer.layer, outer.module, phase or "other"), has_engine
+                if kind is not None:
                     if file is None:
                         file, line = code.co_filename, frame.f_lineno
                     if kind == USER_LINE and user_file is None:
                         user_file, user_line = code.co_filename, frame.f_lineno
-                if layer and user_file:
-                    break
             frame = frame.f_back
-        path, module = layer or (None, None)
-        return Place(file, line, user_file, user_line, path, module, phase or "other"), has_engine
+        return Place(file, line, user_file, user_line, phase=phase or "other"), has_engine
+
+    def _of_module_call(self, frame: FrameType) -> tuple[Place, bool]:
+        """The stack from here out stays as it is while the call lasts, so the frame keeps what was read from it."""
+        # Reading f_locals keeps them until the frame ends. This frame's never change.
+        names = frame.f_locals
+        known: tuple[Place, bool] | None = names.get(KEPT_PLACE)
+        if known is None:
+            layer = self._layer_of(names["self"], frame)
+            outer, has_engine = self._of_stack(frame.f_back)
+            known = names[KEPT_PLACE] = Place(*outer[:4], *(layer or outer[4:6])), has_engine
+        return known
 
     def _role_of(self, code: CodeType) -> tuple[int | None, str | None]:
         owner, _, phase = role_of(code.co_filename, code.co_name)
@@ -149,9 +161,7 @@ class Places:
             return (None, phase) if phase else SILENT
         return USER_LINE if owner == USER else LIBRARY_LINE, phase
 
-    def _layer_at(self, frame: FrameType) -> tuple[str, str] | None:
-        # Reading f_locals keeps them until the frame ends. This frame's never change.
-        module = frame.f_locals["self"]
+    def _layer_of(self, module: Any, frame: FrameType) -> tuple[str, str] | None:
         if (known := self._layers.of(module)) is None and not _is_generated(module):
             self._layers.learn(reversed([each for each in self._modules_from(frame) if not _is_generated(each)]))
             return self._layers.of(module)

@@ -21,9 +21,11 @@ from pathlib import Path
 TRANSFORMER = Path(__file__).resolve().parents[2] / "recordings/transformer.py"
 FIRST_STEPS, MOST_ADDED, RUN_S = 6, 0.01, 60
 JOBS = {
-    "GPU-bound": {"processes": 1, "steps": 4, "rounds": 12},
-    "launch-bound": {"processes": 5, "steps": 20, "rounds": 15},
+    "GPU-bound": {"processes": 1, "steps": 3, "rounds": 12},
+    "launch-bound": {"processes": 6, "steps": 6, "rounds": 20},
 }
+COMPARED = ("baseline", "run")
+"""The other ways have one process each."""
 
 
 def train(job):
@@ -65,7 +67,7 @@ def start(job, options, checkout, folder):
 def measure(job, ways, folder):
     """Returns each way's seconds for a steady step, and what its first steps took beyond that."""
     plan, readings, chance = JOBS[job], defaultdict(list), random.Random(0)
-    turns = [(way, start(job, *ways[way], folder)) for _ in range(plan["processes"]) for way in ways]
+    turns = [(way, start(job, *ways[way], folder)) for way in [*ways, *COMPARED * (plan["processes"] - 1)]]
     for _, process in turns:
         process.stdout.readline()
     # The very first step loads kernels, and varies by more than all that follows.
