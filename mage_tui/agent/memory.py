@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 MEMORY_VARIABLE = "MAGE_TUI_MEMORY"
 SECOND = 10**9
-PERIOD_NS = SECOND // 10
-"""Between readings of one GPU, which take 0.08 ms. After 200 s it grows with the run."""
+PERIOD_NS = SECOND // 5
+"""Between readings of one GPU, which take 0.08 ms. After 400 s it grows with the run."""
 UNTHROTTLED_STEPS = 32
 FIRST_STACKS, STACKS_PER_S = 20_000, 250
 """How many allocations may get a stack, at about 2 µs each, while memory does not grow."""

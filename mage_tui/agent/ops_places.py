@@ -148,7 +148,7 @@ class Places:
         if known is None:
             layer = self._layer_of(names["self"], frame)
             outer, has_engine = self._of_stack(frame.f_back)
-            known = names[KEPT_PLACE] = Place(*outer[:4], *(layer or outer[4:6])), has_engine
+            known = names[KEPT_PLACE] = Place._make((*outer[:4], *(layer or outer[4:6]), "other", None)), has_engine
         return known
 
     def _role_of(self, code: CodeType) -> tuple[int | None, str | None]:

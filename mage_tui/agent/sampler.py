@@ -7,6 +7,7 @@ import functools
 import gc
 import os
 import sys
+from bisect import bisect
 from collections.abc import Callable
 from itertools import accumulate, chain, compress, repeat, starmap, takewhile
 from operator import attrgetter, methodcaller
@@ -23,7 +24,8 @@ if TYPE_CHECKING:
 
 PERIODS_S = (0.0071, 0.0123, 0.0089, 0.0137, 0.0053, 0.0109, 0.0118)
 """Uneven, so that the samples do not keep time with a loop."""
-SLOWER_AFTER_NS, SLOWER = 20 * 10**9, 2
+HALVED_AFTER_NS = (4 * 10**9, 15 * 10**9)
+"""At the full rate, sampling slows a launch-bound job by over 1%. A longer run has samples enough."""
 WAIT_S = 0.1
 BATCH_NS = 500_000_000
 LATE_NS, MOST_MISSED = 8_000_000, 200
@@ -80,7 +82,7 @@ class Sampler:
         while self._agent.recording() is not None:
             count += 1
             asleep_ns = monotonic_ns()
-            period_s = PERIODS_S[count % len(PERIODS_S)] * (SLOWER if asleep_ns - began_ns > SLOWER_AFTER_NS else 1)
+            period_s = PERIODS_S[count % len(PERIODS_S)] * 2 ** bisect(HALVED_AFTER_NS, asleep_ns - began_ns)
             native.sleep(period_s)
             now_ns, period_ns = monotonic_ns(), round(period_s * 1e9)
             thread = self.tick(now_ns) if self.tick else None

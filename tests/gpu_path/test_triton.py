@@ -41,7 +41,9 @@ def test_trials_and_flushes_are_counted_apart(gpu):
     assert flush["autotune_calls"] == told["flushes"]
     own = [variant for variant in fills if variant is not flush]
     made_by_ones = "STANDIN_LIBRARIES" not in gpu.environment
-    assert [(each["calls"], each["autotune_calls"]) for each in own] == [(6 + told["calls"] + made_by_ones, 0)]
+    # A library's kernel has a variant for each op that a survey saw.
+    counts = [sum(each[name] for each in own) for name in ("calls", "autotune_calls")]
+    assert counts == [6 + told["calls"] + made_by_ones, 0]
 
 
 def test_triton_kernels_describe_themselves(gpu):
