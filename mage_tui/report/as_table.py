@@ -31,7 +31,7 @@ _MOST_WORDS_WIDTH = 40
 _MOST_WIDTHS = {"op": 14, "layer": 20}
 _NAMESPACE = re.compile(r"aten\._?")
 _MOST_ROOF_NOTES = 3
-_ASCII = str.maketrans("µ×…·≤≥" + BARS, "ux~|<>" + "_.:-=+*#")
+_ASCII = str.maketrans("µ×…·≤≥†" + BARS, "ux~|<>+" + "_.:-=+*#")
 MOST_STEP_KERNELS = 8
 _INDENT = "  "
 

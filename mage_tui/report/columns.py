@@ -22,7 +22,8 @@ from mage_tui.snapshot.estimate_marks import (
     with_mark,
 )
 
-MIXED_MARK = "*"
+MIXED_MARK = "†"
+"""Not a star, which folded layers such as `layers.*` end in."""
 BARS = "▁▂▃▄▅▆▇█"
 _TREND_WIDTH = 16
 

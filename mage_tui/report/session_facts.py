@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from mage_tui import text
 from mage_tui.records import Counters, SessionInfo
 from mage_tui.records.clocks import CLOCKS
-from mage_tui.report.columns import COLUMNS, column_named, report_defaults, sorted_rows
+from mage_tui.report.columns import COLUMNS, MIXED_MARK, column_named, report_defaults, sorted_rows
 from mage_tui.report.text_table import wrap
 from mage_tui.snapshot import Query, Row, Snapshot
 
 MOST_STALLS = 3
 _LEGEND = {
-    "*": "* differs between calls; --group variant separates them. Launch settings are the top variant's.",
+    MIXED_MARK: f"{MIXED_MARK} differs between calls; --group variant separates them. "
+    "Launch settings are the top variant's.",
     "~": "~ is an estimate. It is extended from like launches, or shared among the kernels of one op.",
     "≤": "≤ is an upper bound.",
     "≥": "≥ is a lower bound.",

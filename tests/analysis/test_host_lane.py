@@ -36,7 +36,7 @@ def host_lanes(*batches, pids=(1,)):
 
 def test_bars_change_halfway_between_samples_that_read_differently():
     assert host_lanes(samples({10: 1, 20: 5, 30: 1, 40: 2, 50: 2}), samples({60: 3, 70: 4, 80: 4})) == {
-        "Python": [
+        "host": [
             ("waiting for data at train.py:41", 10, 35),
             ("backward at train.py:44", 35, 55),
             ("aten.nonzero", 55, 65),
@@ -47,13 +47,13 @@ def test_bars_change_halfway_between_samples_that_read_differently():
 
 def test_time_far_from_any_sample_of_a_known_place_is_blank():
     assert host_lanes(samples({10: 3, 80: 99, 150: 3, 160: 3})) == {
-        "Python": [("aten.nonzero", 10, 35), ("aten.nonzero", 125, 160)]
+        "host": [("aten.nonzero", 10, 35), ("aten.nonzero", 125, 160)]
     }
 
 
 def test_the_lane_is_that_of_the_busiest_process():
     batches = samples({10: 1, 20: 1}), samples({30: 1, 40: 1}, pid=2)
-    assert host_lanes(*batches, pids=(2, 1)) == {"pid 2 Python": [("saving", 30, 40)]}
+    assert host_lanes(*batches, pids=(2, 1)) == {"pid 2 host": [("saving", 30, 40)]}
 
 
 def test_without_samples_there_is_no_lane():

@@ -103,12 +103,12 @@ def test_ranges_lie_where_their_kernels_ran():
     lanes = lanes_of(process)
     placed = {
         label: [(bar.name, round(bar.start_ns / MS), round(bar.end_ns / MS)) for bar in lanes[label]]
-        for label in ("ranges", "ranges 2", "host")
+        for label in ("ranges", "ranges 2", "host ranges")
     }
     assert placed == {
         "ranges": [("step", 50, 100)],
         "ranges 2": [("forward", 50, 75), ("backward", 75, 100)],
-        "host": [("load", 0, 10)],
+        "host ranges": [("load", 0, 10)],
     }
 
 

@@ -35,8 +35,8 @@ def test_at_80_columns(sample):
 def test_a_wide_table_adds_the_launch_and_explains_its_mark(sample):
     report = render_table(sample)
     assert cells(report, 0)[5:] == ["BOUND", "P99", "TUNING", "GRID", "BLOCK", "KIND"]
-    assert cells(report, 1)[5:] == ["compute", "215 µs", "400", "32×16*", "256", "triton"]
-    assert "* differs between calls" in report
+    assert cells(report, 1)[5:] == ["compute", "215 µs", "400", "32×16†", "256", "triton"]
+    assert "† differs between calls" in report
 
 
 @pytest.mark.parametrize("width", [50, 60, 80, 100, 120, 200])

@@ -115,7 +115,7 @@ class SurveyedView(ExplainedView):
         self.analysed = replace(ANALYSIS, findings=findings, steps=steps, idle=IDLE, memory=memory, ranks=())
         doing = [("forward train.py:41", 0, 4500), ("backward train.py:43", 4500, 7600)]
         self.lanes = {
-            ("Python", "host"): every_step([*doing, ("waiting for data train.py:38", 7600, 10_000)])
+            ("host", "host"): every_step([*doing, ("waiting for data train.py:38", 7600, 10_000)])
         } | self.lanes
         self.trees, self.tree_requests = dict(TREES), []
 

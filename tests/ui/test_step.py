@@ -115,7 +115,7 @@ async def test_a_wait_has_its_cause_line_and_stack_and_leads_to_the_timeline(sta
         await user.reads("host: waiting for data train.py:38")
         assert view.spans[0][0] < WAIT_NS[0] < WAIT_NS[1] < view.spans[0][1] < WAIT_NS[1] + MS
         await user.press("k", "k")
-        await user.sees("▸Python", "▸ waiting for data train.py:38  2.40 ms")
+        await user.sees("▸host", "▸ waiting for data train.py:38  2.40 ms")
 
 
 @pytest.mark.parametrize("is_live", [False, True])

@@ -17,10 +17,10 @@ async def test_shows_figures_labels_and_marks(start):
     async with start(FakeView(), size=(140, 40)) as user:
         assert user.line_with("matmul_kernel").split()[1] == "39.5%"
         assert "96,000    24.0 s   250 µs   compute   325 µs" in user.line_with("matmul_kernel")
-        assert "32×32*" in user.line_with("matmul_kernel")
+        assert "32×32†" in user.line_with("matmul_kernel")
         assert "tuning only" in user.line_with("elementwise<fill>")
         await user.sees(
-            "layer_norm norms.py:12", "tuning counted separately: 1,640 in 374 ms", "* differs between calls"
+            "layer_norm norms.py:12", "tuning counted separately: 1,640 in 374 ms", "† differs between calls"
         )
 
 

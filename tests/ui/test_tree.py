@@ -1,11 +1,15 @@
 """The tree pane and its icicle chart."""
 
+from dataclasses import replace
+
+import pytest
 from ui.fakes import FakeHistory
 from ui.surveyed import TREES, SurveyedView, kernel, node
 from ui.user import User
 
 from mage_tui.api.replaying import OpenReplay
 from mage_tui.api.sessions import open_session
+from mage_tui.records import Cost
 from mage_tui.snapshot import Query
 from mage_tui.store.history.history import BUNDLED_FOLDER
 from mage_tui.ui.draw.icicle import icicle, icicle_root
@@ -61,6 +65,23 @@ async def test_a_live_tree_is_read_only_in_sight_and_the_cursor_keeps_its_node(s
         reads = len(view.tree_requests)
         await user.waits_for_polls(view, 8)
         assert len(view.tree_requests) == reads
+
+
+@pytest.mark.parametrize("width", [80, 140])
+async def test_a_memory_bound_node_has_its_bandwidth_where_only_one_rate_fits(start, width):
+    def phase(name, flops, unit):
+        cost = Cost(flops, 1e12, "formula", flops_by_type=((unit, flops),))
+        return replace(node(name, "phase", kernel("only", 1000)), cost=cost)
+
+    view = SurveyedView().end()
+    kinds = ("adding", 2e12, "fp32"), ("sgemm", 40e12, "fp32"), ("decoding", 40e12, "bf16 tensor")
+    view.trees["phase"] = tuple(phase(*each) for each in kinds)
+    async with start(view, size=(width, 24)) as user:
+        await user.press("8")
+        await user.sees("+ adding")
+        lines = [user.line_with(f"+ {name}") for name, _, _ in kinds]
+        shown = [("TFLOP/s" in line, "1.00 TB/s" in line) for line in lines]
+        assert shown == ([(False, True), (True, False), (False, True)] if width == 80 else [(True, True)] * 3)
 
 
 def test_boxes_lie_under_their_parents_and_the_chart_closes_in_on_what_is_small_or_deep():

@@ -126,7 +126,7 @@ def _host_lane(trace: Trace, pid: int, edges: Array, names: _Names) -> Iterator[
         return
     starts, ends, numbers, words = samples.stretches()
     bars = bars_of(starts, ends, numbers, edges, lambda number: Label(words[number]))
-    yield Lane(names.lane("Python", pid=pid), "host", bars, on_host=True)
+    yield Lane(names.lane("host", pid=pid), "host", bars, on_host=True)
 
 
 def _range_lanes(trace: Trace, busiest: int | None, edges: Array, names: _Names, notes: list[str]) -> Iterator[Lane]:
@@ -141,7 +141,8 @@ def _range_lanes(trace: Trace, busiest: int | None, edges: Array, names: _Names,
     starts, ends, counts = on_gpu(trace.launches, ranges)
     is_on_host = (counts == 0) & (covered(starts, np.maximum(ends, starts + 1), trace.spans) > 0)
     ends = np.where(ends == OPEN, trace.spans[1].max(initial=0), ends)
-    for word, wanted, most in (("ranges", counts > 0, MOST_DEPTHS), ("host", is_on_host, MOST_HOST_DEPTHS)):
+    for on_host, wanted, most in ((False, counts > 0, MOST_DEPTHS), (True, is_on_host, MOST_HOST_DEPTHS)):
+        word = "host ranges" if on_host else "ranges"
         members = np.flatnonzero(wanted)
         depths = _depths(ranges["begin"][members], ranges["end"][members])
         levels = distinct(depths)
@@ -153,7 +154,7 @@ def _range_lanes(trace: Trace, busiest: int | None, edges: Array, names: _Names,
             bars = bars_of(
                 starts[own], ends[own], ranges["name"][own], edges, lambda name: Label(trace.range_names.get(name, "?"))
             )
-            yield Lane(names.lane(word if number == 1 else f"{word} {number}", pid=pid), "ranges", bars, word == "host")
+            yield Lane(names.lane(word if number == 1 else f"{word} {number}", pid=pid), "ranges", bars, on_host)
 
 
 def _depths(begins: Array, ends: Array) -> Array:

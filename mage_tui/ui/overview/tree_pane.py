@@ -21,6 +21,8 @@ TREE_GROUPINGS: tuple[OpGrouping, ...] = ("phase", *(each for each in get_args(O
 _OPEN_SHARE = 0.5
 """A node with more of the time than this is open at first, unless only kernels are below it."""
 _MOST_LEVELS = 12
+_LOW_RIDGE, _LOW_TENSOR_RIDGE = 10, 100
+"""In FLOP per byte. Below them, a data-centre GPU is bound by its memory."""
 _NAME_STYLES = {"phase": "bold", "layer": "", "op": "good", "line": "accent", "kernel": "triton", "root": ""}
 
 
@@ -47,14 +49,16 @@ def _share(path: Path, width: int) -> Line:
     return portion(path[-1].total_ns / path[0].total_ns if path[0].total_ns else None, width)
 
 
-def _rate(work: float | None, node: TreeNode, write: Callable[[float], str]) -> Line:
+def _rate(work: float | None, node: TreeNode, write: Callable[[float], str], style: str = "") -> Line:
     if not work or not node.total_ns:
         return [(text.UNKNOWN, "muted")]
-    return [(marked(write(work / node.total_ns * 1e9), node.cost), "")]
+    return [(marked(write(work / node.total_ns * 1e9), node.cost), style)]
 
 
-def _throughput(path: Path, _: int) -> Line:
-    return _rate(path[-1].cost.flops, path[-1], text.flop_rate)
+def _is_memory_bound(node: TreeNode) -> bool:
+    on_tensor_cores = any(flops and label.endswith("tensor") for label, flops in node.cost.flops_by_type)
+    ridge = _LOW_TENSOR_RIDGE if on_tensor_cores else _LOW_RIDGE
+    return (node.cost.flops or 0) < ridge * (node.cost.bytes or 0)
 
 
 def _bandwidth(path: Path, _: int) -> Line:
@@ -72,7 +76,7 @@ class TreePane(Table[Path]):
             Column[Path]("share", 11, _share, priority=5, stretch=36),
             Column[Path]("time", 8, _time, priority=4),
             Column[Path]("calls", 9, lambda path, _: [(text.count(path[-1].calls), "")], priority=2),
-            Column[Path]("throughput", 13, _throughput, priority=3),
+            Column[Path]("throughput", 13, self._throughput_cell, priority=3),
             Column[Path]("bandwidth", 10, _bandwidth, priority=1),
         ]
         super().__init__("tree", columns, _key)
@@ -141,6 +145,12 @@ class TreePane(Table[Path]):
             (f"{fold:2}", "muted"),
             (shorten(_label(path), width - indent - 2), _NAME_STYLES[node.what]),
         ]
+
+    def _throughput_cell(self, path: Path, width: int) -> Line:
+        is_memory_bound = _is_memory_bound(node := path[-1])
+        if is_memory_bound and "bandwidth" not in self.names_in_view:
+            return _bandwidth(path, width)
+        return _rate(node.cost.flops, node, text.flop_rate, "muted" if is_memory_bound else "")
 
     def heading(self) -> Line:
         groupings = joined(([(each, "bold" if each == self.by else "muted")] for each in TREE_GROUPINGS), blank(1))

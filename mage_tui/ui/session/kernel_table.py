@@ -116,10 +116,6 @@ class KernelPane(Table[Row]):
             rows = tuple(row for row in rows if word in _searched(row))
         self.show(rows)
 
-    @property
-    def names_in_view(self) -> set[str]:
-        return {column.name for column, _ in self.layout_now}
-
     def toggle_column(self, name: str) -> None:
         """A default that has no room is taken to be wanted, since the user cannot see it."""
         if name in self.names and (name in self.names_in_view or name in self._asked_for):

@@ -16,7 +16,7 @@ from mage_tui.ui.draw.charts import BRAILLE_BLANK, BRAILLE_DOTS
 _STAND_INS = {
     glyph: stand_in
     for stand_in, glyphs in {
-        "+": "╭╮╰╯┌┐└┘├┤┬┴┼",
+        "+": "╭╮╰╯┌┐└┘├┤┬┴┼†",
         "-": "─╸╺–—▔",
         "|": "│▏▎▍▕",
         "=": "━▅▆⇄",

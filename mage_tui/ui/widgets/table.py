@@ -109,6 +109,10 @@ class Table(Pane, Generic[Item]):
     def layout_now(self) -> Layout[Item]:
         return fit_columns(self.columns, self.size.width - 4)
 
+    @property
+    def names_in_view(self) -> set[str]:
+        return {column.name for column, _ in self.layout_now}
+
     def placeholder(self, width: int, height: int) -> list[Line]:
         """What to show when there are no items."""
         return []
