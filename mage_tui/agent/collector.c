@@ -13,6 +13,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdarg.h>
+#include <stddef.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -50,8 +51,10 @@ static void nap(void) { poll(NULL, 0, 1); }
 #include "collector_parts/outbox.c"
 #include "collector_parts/activity_buffers.c"
 #include "collector_parts/cupti_client.c"
+#include "collector_parts/windows.c"
 #include "collector_parts/flush_threads.c"
 #include "collector_parts/entry_points.c"
+#include "collector_parts/attaching.c"
 #include "collector_parts/marks.c"
 #include "collector_parts/nvtx.c"
 #include "collector_parts/op_observer.c"

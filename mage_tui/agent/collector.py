@@ -12,15 +12,46 @@ if TYPE_CHECKING:
     from typing import Any
 
 
+IS_RESTING, WANTS_EDGE = range(2)
+AT_ONCE = 2
+"""The positions in `Collector.flags`, and the second's value where an edge should not wait for a step."""
+
+
 class Collector:
     """Every call does nothing until the CUDA driver, or `start`, has loaded the library."""
 
     def __init__(self, path: str | None) -> None:
         self.file = self._path = path
         self._library: Any = None
+        self.flags: Any = bytes(2)
+        """The library's own memory, once it is loaded. Reading it takes far less than a call."""
+
+    def _open(self, path: str, mode: int) -> None:
+        import ctypes
+
+        library = ctypes.CDLL(path, mode)
+        library.mage_begin_range.restype = ctypes.c_uint64
+        library.mage_end_range.argtypes = [ctypes.c_uint64, ctypes.c_char_p]
+        library.mage_report_progress.argtypes = counts = [ctypes.c_int64] * 3
+        library.mage_window_edge.argtypes = [ctypes.c_int, *counts]
+        self.flags = memoryview((ctypes.c_uint8 * 2).in_dll(library, "mage_flags")).cast("B")
+        self._library = library
+
+    def make_edges(self, will: bool) -> None:
+        """Says whether the agent will make the edges of windows, which the collector otherwise does by the clock."""
+        if self._library is not None:
+            self._library.mage_make_edges(will)
+
+    def make_edge(self, at_step: bool, steps: int, step_ns: int, allocations: int) -> int:
+        """Returns which of wire.py's edges it made, or -1."""
+        return int(self._library.mage_window_edge(at_step, steps, step_ns, allocations))
+
+    def report_progress(self, steps: int, step_ns: int, allocations: int) -> None:
+        if self._library is not None:
+            self._library.mage_report_progress(steps, step_ns, allocations)
 
     def start(self, path: str, socket_path: str, cupti_candidates: str) -> None:
-        self._library = _open(path, os.RTLD_LOCAL)
+        self._open(path, os.RTLD_LOCAL)
         self._library.mage_restore_clock()
         self._library.mage_start(os.fsencode(socket_path), os.fsencode(cupti_candidates))
 
@@ -105,7 +136,8 @@ class Collector:
     def _load_early(self) -> bool:
         """Loads the library before CUDA starts it. Asking at each mark whether it is loaded would take 50 µs."""
         try:
-            self._library = _open(self._path, os.RTLD_LOCAL) if self._path else self._library
+            if self._path:
+                self._open(self._path, os.RTLD_LOCAL)
         except (ImportError, OSError):
             pass_on()
         self._path = None
@@ -114,17 +146,8 @@ class Collector:
     def _load(self) -> bool:
         if self._library is None and self._path:
             try:
-                self._library = _open(self._path, os.RTLD_NOLOAD)
+                self._open(self._path, os.RTLD_NOLOAD)
             except (ImportError, OSError):
                 pass_on()
                 return False
         return self._library is not None
-
-
-def _open(path: str, mode: int) -> Any:
-    import ctypes
-
-    library = ctypes.CDLL(path, mode)
-    library.mage_begin_range.restype = ctypes.c_uint64
-    library.mage_end_range.argtypes = [ctypes.c_uint64, ctypes.c_char_p]
-    return library

@@ -138,6 +138,8 @@ class _Replays:
 
     def id_to_mark(self, agent: Agent) -> int | None:
         """One marked replay tells the recorder which graph this is. Ever rarer ones make up for a lost one."""
+        if not agent.windows.is_open:
+            return None
         self._count += 1
         if self._count & (self._count - 1) or self._recording is None or self._recording() is not agent.recording():
             return None
@@ -213,6 +215,7 @@ def watch_graphs(agent: Agent, graphs: ModuleType) -> None:
                 agent.begin_op(graph_id)
             result = replay(graph, *args, **kwargs)
             end_replay(graph_id, token, known.range_name)
+            agent.windows.after_replay()
             return result
         except BaseException:
             end_replay(graph_id, token, known.range_name)

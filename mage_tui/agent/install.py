@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from .process_state import Agent
 
 SOCKET_VARIABLE = "MAGE_TUI_SOCKET"
+SESSION_VARIABLE = "MAGE_TUI_SESSION"
+"""`ORIGIN_NS:PATH` of the session that is recording this process."""
 COLLECTOR_VARIABLE = "MAGE_TUI_COLLECTOR"
 OPS_VARIABLE = "MAGE_TUI_OPS"
 """1 surveys every step, and 0 none."""
@@ -68,7 +70,8 @@ RUN_PATCHES = {
 class Installation:
     def __init__(self, socket_path: str | None, collector_path: str | None) -> None:
         self.collector = Collector(collector_path)
-        self._socket_path = socket_path
+        self.socket_path = socket_path
+        self.address = os.environ.get(SESSION_VARIABLE) if socket_path else None
         self._agent: Agent | None = None
         patches = {**PATCHES, **RUN_PATCHES} if socket_path else PATCHES
         self._watcher = ImportWatcher({name: self._patcher(*patch) for name, patch in patches.items()})
@@ -78,7 +81,7 @@ class Installation:
         if self._agent is None:
             from .process_state import Agent
 
-            self._agent = Agent(self._socket_path, self.collector)
+            self._agent = Agent(self.socket_path, self.collector)
         return self._agent
 
     def drain(self) -> None:
@@ -87,16 +90,16 @@ class Installation:
             self._agent.drain(EXIT_WAIT_S)
         # Other Pythons, such as a wrapper script's, are not what the kernels came from.
         if self._agent is not None or self.collector.is_on():
-            self._report_versions()
+            self.report_versions()
 
-    def _report_versions(self) -> None:
+    def report_versions(self) -> None:
         # An import can fail this late, or this short of descriptors.
         try:
             from .versions import report
         except Exception:
             pass_on()
             return
-        report(self._socket_path)
+        report(self.socket_path)
 
     def drain_before_exit(self, status: int) -> None:
         """Sends what it can and exits, for os._exit. Returns only where the collector is off."""
@@ -126,7 +129,7 @@ class Installation:
                 pass_on()
                 if self._agent is not None:
                     self._agent.note_always(f"This version of {module.__name__} is not supported ({error!r}): {loss}.")
-            self._report_versions()
+            self.report_versions()
 
         return patch
 

@@ -34,6 +34,8 @@ def launch({arguments}):
     thread = agent.plain
     if thread is None:
         return site.launch_slow_path(launcher, ({arguments},))
+    if flags[0]:
+        return {call}
     try: call_id = ids[{key}]
     except Exception:
         pass_on()
@@ -44,7 +46,7 @@ def launch({arguments}):
         raise
 """
 """Written out for each kernel: naming the arguments saves packing them, and lets Python inline the calls.
-A `try:` on a line of its own would be one more instruction."""
+`flags[0]` is set between a sampled run's windows. A `try:` on a line of its own would be one more instruction."""
 SKIP_IDLE_HOOKS = "if a6 is None and a7 is idle_hooks[0] and a8 is idle_hooks[1]: a7 = a8 = None"
 
 
@@ -103,7 +105,7 @@ class Site:
 
     def _rewrite(self, launch: FunctionType) -> None:
         scope = launch.__globals__
-        scope["ids"] = self._ids
+        scope.update(ids=self._ids, flags=self._agent.collector.flags)
         if self._argument_count is None:
             launch.__code__ = _launch_code("*args", self._key_text, "launcher(*args)")
             return
@@ -114,10 +116,9 @@ class Site:
 
     def launch_slow_path(self, launcher: Callable[..., Any], args: Args) -> Any:
         agent = self._agent
-        recording = agent.recording()
-        call_id = self.call_id(args)
-        if recording is None:
+        if (recording := agent.recording()) is None:
             return launcher(*args)
+        call_id = self.call_id(args)
         if agent.surveyor is not None and agent.surveyor.is_on and self._description is not None:
             kernel = self._description.kernel
             source_line = line_of((kernel.get("source") or {}).get("file"))

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
 
 MEMORY_VARIABLE = "MAGE_TUI_MEMORY"
 SECOND = 10**9
-PERIOD_NS = SECOND // 5
-"""Between readings of one GPU, which take 0.08 ms. After 400 s it grows with the run."""
+PERIOD_NS = SECOND // 10
+"""Between readings of one GPU, which take 0.08 ms. After 200 s it grows with the run."""
 UNTHROTTLED_STEPS = 32
 FIRST_STACKS, STACKS_PER_S = 20_000, 250
 """How many allocations may get a stack, at about 2 µs each, while memory does not grow."""
@@ -71,7 +71,7 @@ class MemoryWatch:
 
     def __init__(self, agent: Agent, allocator: Allocator) -> None:
         self._agent, self._allocator, self._history = agent, allocator, allocator.history
-        self._is_requested = bool(os.environ.get(MEMORY_VARIABLE))
+        self._is_requested = False
         self._busy = native.allocate_lock()
         self._pid: int | None = None
         """Set while it works. A forked child cannot use CUDA."""
@@ -113,7 +113,29 @@ class MemoryWatch:
         self._allocator.on_out_of_memory(functools.partial(self.guarded, self._out_of_memory, 0.5))
         self._agent.after_step.append(self._after_step)
         atexit.register(self.guarded, self._at_exit, 0.5)
-        self._history.switch(self._is_recording())
+        self._agent.windows.count_allocations = self._count_allocations
+        self._agent.on_attach.append(functools.partial(self.guarded, self._join, 1))
+        self._agent.on_leave.append(functools.partial(self.guarded, self._leave, 1))
+        self._join()
+
+    def _join(self) -> None:
+        self._is_requested = bool(self._agent.settings.get(MEMORY_VARIABLE))
+        is_under_way = self._agent.main_thread is not None
+        if is_under_way:
+            # What a job allocates as it starts is past.
+            self._began, self._stacks = time.monotonic_ns(), FIRST_STACKS
+        self._history.switch(self._is_recording() and (self._is_requested or not is_under_way))
+
+    def _leave(self) -> None:
+        self._gpus, self._steps, self._next_step, self._next_tick = {}, 0, 0, 0
+        self._history.switch(False)
+        self._history.switch(False)
+
+    def _count_allocations(self) -> int:
+        with suppress(Exception):
+            if self._pid == os.getpid():
+                return sum(self._allocator.statistics(each).allocations for each in range(self._gpu_count))
+        return -1
 
     def _is_recording(self) -> bool:
         """Also joins the sender of a new recording."""

@@ -131,7 +131,7 @@ class Places:
                     outer, has_engine = self._of_module_call(frame)
                     inner = (file, line) if file else outer[:2]
                     user = (user_file, user_line) if user_file else outer[2:4]
-                    return Place(*inner, *user, outer.layer, outer.module, phase or "other"), has_engine
+                    return Place._make((*inner, *user, *outer[4:6], phase or "other", None)), has_engine
                 if kind is not None:
                     if file is None:
                         file, line = code.co_filename, frame.f_lineno

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
 import sys
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from . import native, wire
@@ -16,6 +17,7 @@ from .cuda_event_timer import EventTimer
 from .link import Lease, Link
 from .lock import Lock
 from .signals import after_fork, between, finish, suppress
+from .windows import Windows
 
 if TYPE_CHECKING:
     from .graph_patches import Captures
@@ -63,9 +65,17 @@ class Agent:
         self.collector = collector
         self.sites: set[weakref.ref[Site]] = set()
         self.graphs: Captures | None = None
-        self.after_step: list[Callable[[], None]] = []
+        self.settings: Mapping[str, str] = os.environ
+        self.windows = Windows(self)
+        self.after_step: list[Callable[[], None]] = [self.windows.after_update]
         """Called on the program's thread as each outermost optimizer step ends. They raise nothing of their own."""
-        self.before_drain: list[Callable[[], None]] = []
+        self.before_drain: list[Callable[[], None]] = [self.windows.report]
+        self.on_attach: list[Callable[[], None]] = []
+        self.on_leave: list[Callable[[], None]] = []
+        self.main_thread: int | None = None
+        """Where the agent was started from another, as by attaching."""
+        self.generation = 0
+        """Counts the recordings that this process has begun and left."""
         self.surveyor: Surveyor | None = None
         self._lasting_notes: list[str] = []
         self._reset(socket_path)
@@ -73,6 +83,7 @@ class Agent:
 
     def _reset(self, socket_path: str | None) -> None:
         self._socket_path = socket_path
+        self.generation += 1
         self._recording: Recording | None = None
         self.lock = Lock()
         self.captures: set[int] = set()

@@ -60,8 +60,8 @@ def _stack_of(thread: int | None) -> Stack:
 
 class Sampler:
     def __init__(self, agent: Agent, tick: Tick | None) -> None:
-        self._agent, self.tick, self.pid = agent, tick, os.getpid()
-        self._first_thread = native.get_ident()
+        self._agent, self.tick, self.generation = agent, tick, agent.generation
+        self._first_thread = agent.main_thread or native.get_ident()
         self._by_stack: dict[int, int] = {}
         """By hash, since a stack takes kilobytes."""
         self._numbers: dict[tuple[Any, ...], int] = {}
@@ -70,23 +70,36 @@ class Sampler:
     def run(self) -> None:
         _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
         try:
-            while not self._agent.collector.is_on():
+            while self.is_current and not self._agent.collector.is_on():
                 native.sleep(WAIT_S)
+            self._agent.windows.begin()
             self._keep_sampling()
         except Exception as error:
             pass_on()
             self._agent.note(f"Later idle time lacks causes, as the program's stack could not be read ({error!r}).")
+        if _current == [self]:
+            self._agent.collector.make_edges(False)
+
+    @property
+    def is_current(self) -> bool:
+        return self.generation == self._agent.generation
 
     def _keep_sampling(self) -> None:
         began_ns, collections, count = monotonic_ns(), gc.get_stats()[-1]["collections"], 0
-        while self._agent.recording() is not None:
+        while self.is_current and self._agent.recording() is not None:
             count += 1
             asleep_ns = monotonic_ns()
             period_s = PERIODS_S[count % len(PERIODS_S)] * 2 ** bisect(HALVED_AFTER_NS, asleep_ns - began_ns)
             native.sleep(period_s)
             now_ns, period_ns = monotonic_ns(), round(period_s * 1e9)
+            if not self.is_current:
+                break
+            self._agent.windows.tick(now_ns)
             thread = self.tick(now_ns) if self.tick else None
             earlier, collections = collections, gc.get_stats()[-1]["collections"]
+            if not self._agent.windows.is_open:
+                self.send()
+                continue
             late_ns = now_ns - asleep_ns - period_ns
             number = self._place_of(thread, now_ns, is_collecting=collections != earlier and late_ns > LATE_NS // 4)
             # A call that holds the GIL lets us in only as it ends.
@@ -139,13 +152,15 @@ _current: list[Sampler] = []
 
 def start_sampler(agent: Agent, tick: Tick | None = None) -> None:
     """Starts this process's sampler, if it has none. `tick` is called before each sample, and at the end."""
-    if _current and _current[0].pid == os.getpid():
+    if _current and _current[0].is_current:
         _current[0].tick = tick or _current[0].tick
         return
+    if not _current:
+        agent.before_drain.append(lambda: _current[0].send() if _current and _current[0].is_current else None)
     _current[:] = [sampler := Sampler(agent, tick)]
-    agent.before_drain.append(lambda: sampler.send() if sampler.pid == os.getpid() else None)
     try:
         native.start_new_thread(sampler.run, ())
+        agent.collector.make_edges(True)
     except RuntimeError:
         pass_on()
 
@@ -155,3 +170,4 @@ def watch_stack(agent: Agent, _library: ModuleType) -> None:
     if agent.collector.file is not None:
         agent.collector.load()
         start_sampler(agent)
+        agent.on_attach.append(lambda: start_sampler(agent))

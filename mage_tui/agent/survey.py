@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import functools
-import os
 import sys
 from time import monotonic_ns
 from types import ModuleType
@@ -53,8 +52,8 @@ class _Progress:
 class Surveyor:
     """`tick` runs on the sampler's thread, and the rest on the program's."""
 
-    def __init__(self, agent: Agent, torch: ModuleType, collector_path: str, is_constant: bool) -> None:
-        self._agent, self._is_constant = agent, is_constant
+    def __init__(self, agent: Agent, torch: ModuleType, collector_path: str) -> None:
+        self._agent = agent
         self.ops = Ops(agent, torch, self._wants)
         self._observer = Observer(torch, collector_path)
         self._observer.prepare(self.ops.on_op, self._observer.layout)
@@ -65,19 +64,29 @@ class Surveyor:
     def _reset(self) -> None:
         self._progress: _Progress | None = None
         self._seen: set[object] = set()
-        self._has_begun = self._is_lent = self._is_stale = self._awaits_steps = False
+        self._is_constant = self._has_begun = self._is_lent = self._is_stale = self._awaits_steps = False
         self._optimizers = self._steps = self._warm_up_ns = 0
-        self._began_ns = self._checked_ns = monotonic_ns()
+        self._began_ns = self._checked_ns = self._started_ns = monotonic_ns()
         self._cost_ns = self._step_ns = self._first_op_ns = self._last_op_ns = self._count = 0
         self._due_ns: int | None = None
 
     def begin(self) -> None:
         """Is called as CUDA starts."""
-        if not self._has_begun and self._agent.collector.is_on():
+        agent = self._agent
+        if not self._has_begun and agent.collector.is_on() and agent.settings.get(OPS_VARIABLE) != "0":
+            self._is_constant = agent.settings.get(OPS_VARIABLE) == "1"
             self._has_begun, self._began_ns = True, monotonic_ns()
-            start_sampler(self._agent, self.tick)
-            if self._is_constant or not self._awaits_steps:
+            agent.windows.begin()
+            start_sampler(agent, self.tick)
+            if self._is_constant or (not self._awaits_steps and agent.windows.is_open and not agent.main_thread):
                 self._start()
+            elif not self._awaits_steps:
+                self._due_ns = self._began_ns + 1
+
+    def is_busy(self, now_ns: int) -> bool:
+        """Whether a survey is under way, and still sees ops."""
+        is_active = self._last_op_ns > max(self._started_ns, now_ns - 2 * SECOND_NS)
+        return self._progress is not None and (is_active or now_ns - self._started_ns < PAUSE_NS)
 
     def watch_cpu(self) -> None:
         """For tests without a GPU, whose stand-in launches on CPU tensors."""
@@ -86,7 +95,8 @@ class Surveyor:
         )
         self.begin()
 
-    def in_child(self) -> None:
+    def restart(self) -> None:
+        """Forgets all, for a forked child or another recording."""
         self._reset()
         self.switch()
 
@@ -117,7 +127,7 @@ class Surveyor:
 
     def _start(self, last_step: int | None = None) -> None:
         self._progress, self._due_ns = None if self._is_constant else _Progress(last_step), None
-        self._count += 1
+        self._count, self._started_ns = self._count + 1, monotonic_ns()
         self._observer.take_gil_wait_us()
         self._observer.take_call_count()
         self.switch()
@@ -189,6 +199,7 @@ class Surveyor:
     def expect_steps(self) -> None:
         """Is called as the program makes an optimizer."""
         self._optimizers += 1
+        self._agent.windows.expect_steps()
         if not self._steps and not self._is_constant:
             self._awaits_steps, self._warm_up_ns, self._due_ns = True, 0, None
             self._finish()
@@ -203,7 +214,7 @@ class Surveyor:
                 progress.last_step = self._steps + 2 * turns
             elif self._steps >= progress.last_step:
                 self._finish()
-        elif self._due_ns or (self._awaits_steps and self._steps >= turns):
+        elif self._agent.windows.is_open and (self._due_ns or (self._awaits_steps and self._steps >= turns)):
             self._awaits_steps = False
             self._finish()
             self._start(self._steps + turns)
@@ -240,7 +251,7 @@ class Surveyor:
             if unsurveyed_ns > LEAST_UNSURVEYED_SHARE * eager_ns and is_rested and is_affordable:
                 # Where there are steps, it begins with one.
                 self._due_ns = now_ns + (2 * SECOND_NS if now_ns - self._step_ns < 2 * SECOND_NS else 0)
-        if self._due_ns is not None and now_ns >= self._due_ns:
+        if self._due_ns is not None and now_ns >= self._due_ns and self._agent.windows.is_open:
             self._start()
 
 
@@ -249,29 +260,43 @@ def _watch_optimizers(optimizer: Any, surveyor: Surveyor) -> None:
 
     @functools.wraps(make)
     def __init__(*args: Any, **kwargs: Any) -> None:
-        make(*args, **kwargs)
         surveyor.expect_steps()
+        make(*args, **kwargs)
 
     optimizer.__init__ = __init__
 
 
+def _make_surveyor(agent: Agent, torch: ModuleType, path: str) -> None:
+    if agent.surveyor is not None or agent.settings.get(OPS_VARIABLE) == "0":
+        return
+    try:
+        surveyor = agent.surveyor = Surveyor(agent, torch, path)
+    except Exception as error:
+        pass_on()
+        text = f"Kernels lack ops and layers, since torch {torch.__version__} cannot be surveyed: {error}."
+        torch.cuda._lazy_call(lambda: agent.note_always(text))
+        return
+    _watch_optimizers(torch.optim.Optimizer, surveyor)
+    agent.after_step.append(surveyor.after_step)
+    agent.before_drain.append(surveyor.report)
+    agent.on_leave.append(surveyor.restart)
+    after_fork(surveyor.restart)
+    atexit.register(surveyor.end)
+
+
 def watch_ops(agent: Agent, torch: ModuleType) -> None:
     """Is called as torch has been imported, when no mode of the program's can see the ops that probe its layout."""
-    setting, path = os.environ.get(OPS_VARIABLE), agent.collector.file
-    if path is None:
+    if (path := agent.collector.file) is None:
         return
-    if setting != "0":
-        try:
-            surveyor = agent.surveyor = Surveyor(agent, torch, path, setting == "1")
-        except Exception as error:
-            pass_on()
-            text = f"Kernels lack ops and layers, since torch {torch.__version__} cannot be surveyed: {error}."
-            torch.cuda._lazy_call(lambda: agent.note_always(text))
-        else:
-            _watch_optimizers(torch.optim.Optimizer, surveyor)
-            agent.after_step.append(surveyor.after_step)
-            agent.before_drain.append(surveyor.report)
-            after_fork(surveyor.in_child)
-            atexit.register(surveyor.end)
-            torch.cuda._lazy_call(surveyor.begin)
-    torch.cuda._lazy_call(lambda: start_sampler(agent))
+
+    def begin() -> None:
+        if agent.surveyor is not None:
+            agent.surveyor.begin()
+        start_sampler(agent)
+
+    def prepare() -> None:
+        _make_surveyor(agent, torch, path)
+        torch.cuda._lazy_call(begin)
+
+    prepare()
+    agent.on_attach.append(prepare)

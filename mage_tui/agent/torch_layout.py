@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from . import native
 from .signals import between, suppress
 
 WANTS_RESULTS = 1 << 61
@@ -65,8 +66,8 @@ class Observer:
     def __init__(self, torch: ModuleType, collector_path: str) -> None:
         self._torch, self._library = torch, ctypes.PyDLL(collector_path)
         self._folder = os.path.dirname(torch._C.__file__)
-        native = ctypes.CDLL(os.path.join(self._folder, "lib", "libtorch_cpu.so"), os.RTLD_NOLOAD)
-        self._functions = [ctypes.cast(getattr(native, name), ctypes.c_void_p).value for name in FUNCTIONS]
+        library = ctypes.CDLL(os.path.join(self._folder, "lib", "libtorch_cpu.so"), os.RTLD_NOLOAD)
+        self._functions = [ctypes.cast(getattr(library, name), ctypes.c_void_p).value for name in FUNCTIONS]
         self._callbacks: list[OnOp] = []
         self.observe, self.take_gil_wait_us = self._library.mage_observe, self._library.mage_take_gil_wait
         self.take_call_count = self._library.mage_take_call_count
@@ -107,7 +108,7 @@ class Observer:
         raise UnknownLayout(f"a tensor's {what} cannot be found")
 
     def _with_tensors(self, layout: Layout) -> Layout:
-        torch, native = self._torch, self._torch._C
+        torch, private = self._torch, self._torch._C
         base = torch.empty(400, dtype=torch.bfloat16, device="cpu")
         small, large = base.as_strided((3, 5, 7), (41, 8, 1), 11), base.as_strided((2,) * 6, (1, 2, 4, 8, 16, 33))
         other = torch.empty(2, dtype=torch.int64, device="meta")
@@ -116,26 +117,29 @@ class Observer:
         sizes = self._read(large._cdata + rank + 8, "q")
         if not has_storage or self._read(sizes[0], "12q") != (*large.shape, *large.stride()):
             raise UnknownLayout("a tensor has other fields")
-        keys = [(each, (native._dispatch_keys(each).raw_repr(),)) for each in (small, other)]
+        keys = [(each, (private._dispatch_keys(each).raw_repr(),)) for each in (small, other)]
         dtype = self._field("type", "H", 2, [(small, (15,)), (other, (4,))], rank + 96)
         return layout._replace(
             rank=rank,
             dtype=dtype,
             device=self._field("device", "bbb", 1, [(small, (CPU, -1, 1)), (other, (META, -1, 1))], dtype + 2),
             keys=self._field("kind", "q", 8, keys, 24),
-            dense_key=native.DispatchKeySet(native.DispatchKey.Dense).raw_repr(),
-            wrapper_keys=sum(native.DispatchKeySet(native._parse_dispatch_key(key)).raw_repr() for key in WRAPPER_KEYS),
+            dense_key=private.DispatchKeySet(private.DispatchKey.Dense).raw_repr(),
+            wrapper_keys=sum(
+                private.DispatchKeySet(private._parse_dispatch_key(key)).raw_repr() for key in WRAPPER_KEYS
+            ),
         )
 
     def _with_calls(self, layout: Layout) -> Layout:
         """Calls two ops on the CPU. A value is 8 bytes and a tag; a list has a vector of them after its counts."""
-        tensor = self._torch.empty((1, 1), device="cpu")
+        tensor, thread = self._torch.empty((1, 1), device="cpu"), native.get_ident()
         calls: list[dict[int, tuple[int, ...]]] = []
         items: list[tuple[int, ...]] = []
 
         def look(name: bytes | None, _overload: object, address: bytes, _state: int) -> int:
             """Keeps what each word of the call points to, with the word after it."""
-            if name is not None and (name not in (b"aten::amax", b"aten::fill_") or len(calls) not in (0, 2)):
+            is_wanted = name is None or (name in (b"aten::amax", b"aten::fill_") and len(calls) in (0, 2))
+            if not is_wanted or native.get_ident() != thread:
                 return 0
             words = self._read(struct.unpack("q", address)[0], f"{CALL_BYTES // 8}q")
             pairs = enumerate(zip(words, words[1:]))

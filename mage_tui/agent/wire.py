@@ -37,6 +37,13 @@ GAP = 13  # MOMENTS, then the cause. One that ends at 0 is open, until the next 
 SENDER = 14  # a NUMBER: the thread that connects again if the program closes the socket, or 0 for none
 RESUME = 15  # a stream's NUMBER. What follows carries on from the last byte that its earlier connection took.
 RANGE_DOMAIN = 16  # a NAME_ID, then the NVTX domain in which it first named a range
+WINDOW = 17  # one of the next six, its moment, its number, whether it is between steps, and then counts or -1: the
+# process's steps so far, the median of those since the last edge, and its allocations so far
+WINDOW_FIELDS = struct.Struct("<7q")
+EDGE_START, EDGE_WAS_OPEN = 0, 1  # The first: the process starts with a pause, or has been recorded whole so far.
+EDGE_BASELINE = 2  # CUPTI is about to be enabled for the first time.
+EDGE_OPEN, EDGE_CLOSE = 3, 4  # A mark with the edge's number follows. Only the launches between the two are kept.
+EDGE_PROGRESS, EDGE_DISABLED = 5, 6  # Only counts; and all of a window's buffers have been sent.
 
 EVENT = 20  # its kind, a line feed, then JSON. recorder/agent_events.py lists the kinds.
 LOG = 22  # a thread's NUMBER, then a pair of them for each launch: what it was, and the moment that it returned
@@ -57,6 +64,11 @@ WORD_NONE, WORD_INT, WORD_BOOL, WORD_DOUBLE, WORD_LIST, WORD_TENSOR = range(6)
 RANGE = 31  # where there is no collector: RANGE_FIELDS, then the name
 RANGE_FIELDS = struct.Struct("<qq")  # when it began and ended
 VERSIONS = 32  # lines of NAME=VERSION. It needs no HELLO before it.
+
+# An armed process listens on the abstract socket "mage-tui/<inode of its pid namespace>/<pid>". A request is five
+# texts, each ending in a NUL: the collector's file name, the recorder's socket, candidates for libcupti, and Python to
+# run on attaching and on leaving. The reply is one byte.
+ATTACHED, IS_RECORDED, OTHER_VERSION, OTHER_OWNER, HAS_FAILED = b"y", b"b", b"v", b"o", b"f"
 
 
 def unsent_path(socket_path: str, number: int) -> str:

@@ -15,7 +15,7 @@ from typing import Any, Self
 from mage_tui.agent import install, versions
 from mage_tui.errors import AlreadyExists, MageError
 from mage_tui.launch import cupti_libraries
-from mage_tui.launch.environment import SESSION_VARIABLE, choose_collector
+from mage_tui.launch.environment import choose_collector
 from mage_tui.launch.output_name import free_name
 from mage_tui.launch.provenance import provenance_of_block
 from mage_tui.launch.recording import Recording
@@ -55,8 +55,8 @@ class Profile:
         if self._is_open:
             raise MageError("This profile is running already.", "Call profile_triton() again to nest one.")
         injected = sys.modules.get("_mage_tui_agent.install")
-        if injected is not None and injected.current is not None:
-            self._join(injected.current, os.environ[SESSION_VARIABLE])
+        if injected is not None and injected.current is not None and injected.current.address:
+            self._join(injected.current, injected.current.address)
         elif _outermost is not None and _outermost[0] == os.getpid():
             self._join(install.current, _outermost[1])
         else:

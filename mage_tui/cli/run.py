@@ -59,6 +59,7 @@ class RunCommand(click.Command):
 @click.option(
     "--memory", is_flag=True, help="Record the lines that hold memory, even if it neither grows nor runs out."
 )
+@click.option("--sample", is_flag=True, help="Record only short windows, and estimate the rest.")
 @click.option("--ops", is_flag=True, help="Survey every step for its ops and layers, not just a few. Slows the host.")
 @click.option("--no-survey", is_flag=True, help="Survey no step: library kernels then have no op, layer or cost.")
 @click.option(
@@ -90,6 +91,7 @@ def command(
     theme: str | None,
     items_per_step: int | None,
     memory: bool,
+    sample: bool,
     ops: bool,
     no_survey: bool,
     analyze: bool,
@@ -114,7 +116,10 @@ def command(
             "--detach shows nothing.", "Give --analyze, --gpu and --step to `mage-tui report` or `open` later."
         )
     screen = Screen(columns, theme, query_of(gpu=gpu, step=step))
-    chosen, options = Backend(backend, **filters), Options(ops, not no_survey, memory, items_per_step)
+    chosen, options = (
+        Backend(backend, **filters),
+        Options(ops, not no_survey, memory, items_per_step, 0.02 if sample else None),
+    )
     is_on_screen = not (detach or no_tui) and chosen.attach_to is None and has_terminal()
     if is_on_screen:
         # A mistake in the config file must show before the program starts.

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from mage_tui.agent.install import COLLECTOR_VARIABLE, OPS_VARIABLE, SOCKET_VARIABLE
+from mage_tui.agent.install import COLLECTOR_VARIABLE, OPS_VARIABLE, SESSION_VARIABLE, SOCKET_VARIABLE
 from mage_tui.agent.memory import MEMORY_VARIABLE
 from mage_tui.launch import build, cupti_libraries
 from mage_tui.launch.options import Options
@@ -12,8 +12,6 @@ from mage_tui.launch.program import Program
 BOOT_FOLDER = build.SOURCE.parent / "boot"
 INJECTION_VARIABLE = "CUDA_INJECTION64_PATH"
 NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
-SESSION_VARIABLE = "MAGE_TUI_SESSION"
-"""`ORIGIN_NS:PATH` of the session that is recording this process."""
 
 _WITHOUT_CUPTI = "so CUPTI is off and only Triton kernels are seen"
 

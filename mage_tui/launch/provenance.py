@@ -25,6 +25,7 @@ def provenance_of(program: Program, options: Options, tool: ToolPlan | None) -> 
         options.items_per_step,
         ncu_filters=filters,
         fingerprint=_fingerprint(folder, program.words),
+        budget=options.budget,
     )
 
 

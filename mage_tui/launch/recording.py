@@ -19,6 +19,7 @@ from mage_tui.backends.plans import RecorderPlan, ToolPlan
 from mage_tui.errors import MageError, Unavailable
 from mage_tui.launch import output_name
 from mage_tui.records import Provenance, SessionInfo
+from mage_tui.records.sampling import share_for
 from mage_tui.store.history import claims, history
 from mage_tui.store.live import working_copy
 from mage_tui.store.live.live_folder import LiveFolder, RunRecord, Unsaved
@@ -65,6 +66,9 @@ class Recording:
         self._run_record = RunRecord(self.session.id, str(self.target), KnownProcess.of(os.getpid()))
         try:
             keep_secrets(self.folder, secrets)
+            if provenance is not None and provenance.budget is not None:
+                self.folder.set_budget(provenance.budget)
+                self.folder.set_share(share_for(provenance.budget))
             self._start_recorder(notes, [] if reservation is None else [reservation])
         except OSError as error:
             self._tidy()

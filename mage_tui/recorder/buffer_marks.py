@@ -1,7 +1,8 @@
 """Reads the marks that collector.c puts among a buffer's records.
 
 A mark's top two bits are its type. An op's has 30 bits that number the call, then 32 for the op, or only zeros at
-its end. A range's has 18 bits for its name, 12 for its serial, and the low 32 of its moment in microseconds.
+its end. A range's has 18 bits for its name, 12 for its serial, and the low 32 of its moment in microseconds. A
+window's edge has its number.
 """
 
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from mage_tui.analysis.launches.arrays import Array
 from mage_tui.analysis.launches.range_edges import RANGE_EDGE
 from mage_tui.recorder.frames import MARK_RECORD, OP_AT_REQUEST_RECORD, RECORD
 
-OP, BEGIN, END = 1, 2, 3
+EDGE, OP, BEGIN, END = range(4)
 LOW_HALF = 0xFFFFFFFF
 
 
@@ -23,6 +24,7 @@ class Parted(NamedTuple):
     op_calls: Array | None
     """For each of those, the bits of the op's mark that it was launched under, or 0."""
     range_marks: bytes = b""
+    edge_marks: Array = np.zeros(0, RECORD)
 
 
 def part(data: bytes) -> Parted:
@@ -44,7 +46,8 @@ def part(data: bytes) -> Parted:
     states = np.append(at_request.astype(np.int64).sum(), bits[types == OP] & ((1 << 62) - 1))
     op_calls = states[np.cumsum(types == OP)[~is_mark]]
     range_marks = records.compress(types > OP).tobytes()
-    return Parted(records.compress(~is_mark).tobytes(), op_calls if op_calls.any() else None, range_marks)
+    edge_marks = records.compress(is_mark & (types == EDGE))
+    return Parted(records.compress(~is_mark).tobytes(), op_calls if op_calls.any() else None, range_marks, edge_marks)
 
 
 def names_of(range_marks: bytes) -> list[int]:

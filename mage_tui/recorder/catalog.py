@@ -19,6 +19,7 @@ from mage_tui.recorder.frames import COPY_RECORD, KERNEL_RECORD, CallMessage, Ke
 from mage_tui.recorder.gap_tracker import Gaps
 from mage_tui.recorder.late_provenance import ProvenanceWriter
 from mage_tui.records import Clock, Cost, Device, Kernel, Kind, Op, Unfinished, Variant, clocks
+from mage_tui.records.sampling import WindowEdge
 from mage_tui.store.write.writer import SessionWriter
 
 MOST_VARIANTS = 2048
@@ -44,7 +45,7 @@ class Catalog:
         self.code = Code(writer)
         self.provenance = ProvenanceWriter(writer)
         self._writer = writer
-        self._origin_ns = origin_ns
+        self.origin_ns = origin_ns
         self._range_ids: dict[str, int] = {}
         self._range_name_counts: Counter[str | None] = Counter()
         self._gap_starts: set[tuple[int | None, int]] = set()
@@ -91,13 +92,16 @@ class Catalog:
         return self._range_ids.get(name, 0)
 
     def add_range_edges(self, edges: Array) -> None:
-        edges["time"] -= self._origin_ns
+        edges["time"] -= self.origin_ns
         self._writer.add_range_edges(edges)
 
     def add_event(self, event: Any) -> None:
         # torch.compile times itself by the wall clock, which may be set back.
         if is_possible(event.start_ns, getattr(event, "duration_ns", 0)):
-            self._writer.add_event(replace(event, start_ns=event.start_ns - self._origin_ns))
+            self._writer.add_event(replace(event, start_ns=event.start_ns - self.origin_ns))
+
+    def add_window_edge(self, edge: WindowEdge) -> None:
+        self.add_event(replace(edge, host_ns=edge.host_ns - self.origin_ns))
 
     def add_rank(self, pid: int, rank: int) -> None:
         self._writer.add_rank(pid, rank)
@@ -106,11 +110,11 @@ class Catalog:
         self._writer.count_op_calls(op, device, calls)
 
     def set_unfinished(self, launches: Sequence[Unfinished]) -> None:
-        launches = [replace(each, since_ns=each.since_ns - self._origin_ns) for each in launches]
+        launches = [replace(each, since_ns=each.since_ns - self.origin_ns) for each in launches]
         self._writer.update(unfinished=msgspec.json.encode(launches).decode() if launches else None)
 
     def gaps_of(self, pid: int | None) -> Gaps:
-        return Gaps(pid, self._origin_ns, self._writer.put_gap, self._gap_starts)
+        return Gaps(pid, self.origin_ns, self._writer.put_gap, self._gap_starts)
 
     def recorded_variant(
         self,

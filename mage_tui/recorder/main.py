@@ -1,6 +1,7 @@
 """The recorder process. Its standard input carries JSON lines: its plan, then the program's start and end."""
 
 import json
+import math
 import os
 import selectors
 import shutil
@@ -21,6 +22,7 @@ from mage_tui.recorder.followers import OutputFollower, Sampler
 from mage_tui.recorder.saving import Publisher, Saver
 from mage_tui.recorder.socket_server import Server
 from mage_tui.recorder.windows import Windows
+from mage_tui.records.sampling import share_for
 from mage_tui.store.format.output_times import time_output
 from mage_tui.store.history import claims
 from mage_tui.store.history.salvage import ending_of, sweep
@@ -59,6 +61,7 @@ class Recorder:
         self._saver = Saver(self._writer, self._folder, self._note)
         self.publisher = Publisher(self._folder, Path(plan.target))
         self._windows = Windows(self._folder.database, self._writer.connection, self._note)
+        self._share = share_for(made.budget if (made := plan.session.provenance) else None)
         self._tool_run = None
         if plan.tool is not None:
             from mage_tui.recorder.tool_run import ToolRun
@@ -84,12 +87,20 @@ class Recorder:
                     key.data()
             self._catalog.code.keep_up()
             self._windows.keep_up()
+            self._pace_sampling()
             if self._tool_run is not None:
                 self._tool_run.keep_up()
             self._commit()
             if failure := self.publisher.failure:
                 self._note(f"For a time the copy at {self._plan.target} could not be kept up to date ({failure}).")
         self._finish()
+
+    def _pace_sampling(self) -> None:
+        elapsed_s = (time.monotonic_ns() - self._plan.origin_ns) / 1e9
+        share = share_for(self._folder.budget(), self._server.window_overhead, elapsed_s)
+        if not math.isclose(share, self._share, rel_tol=0.05):
+            self._folder.set_share(share)
+            self._share = share
 
     def _has_heard_all(self) -> bool:
         return self._ending["status"] != "lost" and not self._server.has_connections

@@ -8,7 +8,7 @@ from contextlib import suppress
 import numpy as np
 
 from mage_tui.agent import wire
-from mage_tui.analysis.launches.arrays import NO_STREAM, ORDERED_LAUNCH, Array, concatenated
+from mage_tui.analysis.launches.arrays import NO_STREAM, OPEN, ORDERED_LAUNCH, Array, concatenated
 from mage_tui.analysis.launches.range_edges import RANGE_EDGE
 from mage_tui.recorder import buffer_marks, frames, gap_tracker
 from mage_tui.recorder.agent_events import Sender, handle_event
@@ -18,6 +18,7 @@ from mage_tui.recorder.frames import RECORD, WireError
 from mage_tui.recorder.gap_tracker import Bounds, Times, neighbours
 from mage_tui.recorder.thread_log import Buffer, CacheFlush, Joined, Requests, ThreadLog, latest_log
 from mage_tui.recorder.unfinished_launches import Awaited, PendingLaunch, PendingLaunches, is_unfinished
+from mage_tui.recorder.window_trimming import WindowTrimmer
 from mage_tui.records import Unfinished
 from mage_tui.system.rank_variables import launcher_rank
 
@@ -56,6 +57,7 @@ class Process:
         self._range_domains: dict[int, str] = {}
         self._pending = PendingLaunches(pid)
         self._awaited = Awaited()
+        self.windows = WindowTrimmer(pid, catalog.origin_ns, catalog.add_window_edge)
         if (rank := launcher_rank(pid)) is not None:
             catalog.add_rank(pid, rank)
 
@@ -84,7 +86,8 @@ class Process:
             records = payload[wire.SPAN.size :]
             if not records or len(records) % RECORD.itemsize:
                 raise WireError("part of a record")
-            records, op_calls, range_marks = buffer_marks.part(records)
+            records, op_calls, range_marks, edge_marks = buffer_marks.part(records)
+            self.windows.add_marks(edge_marks["bytes"], self._orders.widen(edge_marks["correlation"]))
             if range_marks:
                 names = buffer_marks.names_of(range_marks)
                 range_ids = {name: self._range_id(name) for name in sorted(set(names))}
@@ -103,6 +106,9 @@ class Process:
         elif kind == wire.GAP:
             since, until = wire.MOMENTS.unpack_from(payload)
             self.gaps.add(since, until or None, payload[wire.MOMENTS.size :].decode(errors="replace"))
+            self.windows.stop_waiting()
+        elif kind == wire.WINDOW:
+            self.windows.receive(payload)
         elif kind == wire.RANGE_DOMAIN:
             (name,) = wire.NAME_ID.unpack_from(payload)
             self._range_domains[name] = payload[wire.NAME_ID.size :].decode(errors="replace")
@@ -177,7 +183,7 @@ class Process:
     def _pending_in_copy(self, payload: bytes) -> list[PendingLaunch]:
         """Joined as the buffer will be, but with copies of all that joining uses up."""
         thread, requested, copied = wire.SPAN.unpack_from(payload)
-        records, op_calls, _ = buffer_marks.part(payload[wire.SPAN.size :])
+        records, op_calls, *_ = buffer_marks.part(payload[wire.SPAN.size :])
         if not records:
             return []
         buffers = [Buffer(requested, copied, records, 0, op_calls)]
@@ -214,7 +220,9 @@ class Process:
         self._timed.clear()
         waiting = sum(len(buffer.records) for buffers in self._buffers.values() for buffer in buffers)
         hurry = not self.roles_open or waiting > MOST_WAITING_BYTES
-        for thread, buffers in list(self._buffers.items()):
+        if hurry:
+            self.windows.stop_waiting()
+        for thread, buffers in [] if self.windows.awaits_a_mark else list(self._buffers.items()):
             ready = [buffer for buffer in buffers if hurry or self._is_ready(buffer, now)]
             ready.sort(key=lambda buffer: buffer.requested)
             if not ready:
@@ -232,6 +240,8 @@ class Process:
                 self._buffers[thread] = [buffer for buffer in buffers if id(buffer) not in taken]
                 if not self._buffers[thread]:
                     del self._buffers[thread]
+        requests = (buffer.requested for buffers in self._buffers.values() for buffer in buffers)
+        self.windows.tell(min([self._awaited.since(now), *requests]) if self.roles_open else OPEN)
         return concatenated(parts)
 
     def _is_ready(self, buffer: Buffer, now: int) -> bool:
@@ -263,7 +273,10 @@ class Process:
     def _launches(self, joined: Joined, bounds: Bounds, now: int) -> Array:
         records = joined.records
         usable = self._times.believable(records, bounds) & np.isin(records["name"], list(self._described.symbols))
-        columns = (records, joined.tuning, *self._attribution.attribute(joined, self._described.calls_by_id()))
+        columns = [records, joined.tuning, *self._attribution.attribute(joined, self._described.calls_by_id())]
+        if self.windows.is_sampled:
+            is_kept = self.windows.keeps(records, self._orders.widen(records["correlation"]), usable)
+            records, usable, columns = records[is_kept], usable[is_kept], [each[is_kept] for each in columns]
         if not usable.all():
             self._set_aside(records, usable, columns[2], columns[3], bounds, now)
         records, tuning, calls, ops, leads = (array if usable.all() else array[usable] for array in columns)

@@ -23,6 +23,7 @@ from mage_tui.recorder.unfinished_launches import SENDING_NS
 from mage_tui.records import Unfinished
 
 MOST_UNFINISHED = 96
+NO_WINDOW = "A process ended before sampling had recorded any of it. Record a short program whole."
 RESUMING_NS = 10**9
 """A collector that outlives its connection by this long could not make another."""
 
@@ -103,6 +104,11 @@ class Server:
         return min([sent, *(process.arrived_until(sent) for process in self._processes)])
 
     @property
+    def window_overhead(self) -> float | None:
+        """The share of a window's time that recording takes, in the process that it slows most."""
+        return max(filter(None, (process.windows.overhead for process in self._processes)), default=None)
+
+    @property
     def has_connections(self) -> bool:
         return bool(self._connections)
 
@@ -122,6 +128,8 @@ class Server:
         )
         self._report_unfinished(now)
         self._catalog.provenance.keep_up()
+        if any(each.is_done and each.windows.is_sampled and not each.windows.has_recorded for each in self._processes):
+            self._note(NO_WINDOW)
         self._dropped_by_ended += sum(process.dropped for process in self._processes if process.is_done)
         self._processes = [process for process in self._processes if not process.is_done]
         waiting_since = min((process.waiting_since(now + 1) for process in self._processes), default=now + 1)

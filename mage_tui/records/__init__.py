@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from mage_tui.records.host import HostPlace, HostSamples, Phase, Survey
 from mage_tui.records.memory import MemorySample, MemorySnapshot
+from mage_tui.records.sampling import WindowEdge
 
 Kind = Literal["triton", "inductor", "library", "communication", "memcpy", "memset"]
 Clock = Literal["cupti", "events", "interpreter", "nsys", "ncu", "trace"]
@@ -56,6 +57,10 @@ class Provenance:
     ncu_filters: NcuFilters | None = None
     fingerprint: str | None = None
     """Tells apart commands that read the same once masked. It is keyed by the history, so it gives no secret away."""
+    budget: float | None = None
+    """The overhead that sampling was started with as its aim, from 0 to 1."""
+    attached_pid: int | None = None
+    """The process, if it was running before the session began."""
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -348,7 +353,7 @@ class Compilation:
     pid: int = 0
 
 
-Event = Tuning | Compilation | Survey | HostPlace | HostSamples | MemorySample | MemorySnapshot
+Event = Tuning | Compilation | Survey | HostPlace | HostSamples | MemorySample | MemorySnapshot | WindowEdge
 """Something that a process did on the host. Each has a `pid`, a `start_ns` and a `duration_ns`."""
 
 

@@ -1,6 +1,7 @@
 """The agent's watch on a stand-in allocator, read back through the analysis."""
 
 import json
+import os
 import sys
 import threading
 import types
@@ -31,6 +32,8 @@ class Job:
         self.after_step, self.captures, self.notes, self.at_exit = [], set(), [], []
         self.events = {"memory sample": [], "memory snapshot": []}
         self.link, self.now = types.SimpleNamespace(before_send=[]), 10**9
+        self.settings, self.windows, self.main_thread = os.environ, types.SimpleNamespace(), None
+        self.on_attach, self.on_leave = [], []
         self.note_always = self.notes.append
         for name, module in self.allocator.modules().items():
             monkeypatch.setitem(sys.modules, name, module)

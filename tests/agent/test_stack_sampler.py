@@ -15,7 +15,7 @@ from mage_tui.agent.sampler import Sampler
 
 @pytest.fixture
 def sample():
-    sampler = Sampler(SimpleNamespace(send_event=lambda *_, **__: None), None)
+    sampler = Sampler(SimpleNamespace(send_event=lambda *_, **__: None, generation=1, main_thread=None), None)
     return lambda: sampler._place_of(None, 0, is_collecting=False)
 
 

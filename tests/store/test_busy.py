@@ -59,11 +59,11 @@ def test_a_job_that_idles_all_along_reads_so(tmp_path, period):
     assert (snapshot.steady, snapshot.busy_share) == (None, pytest.approx(0.5, abs=0.02))
 
 
-@pytest.mark.parametrize("name", ["transformer", "compiled_model"])
-def test_it_agrees_with_the_idle_time_of_real_steps(name):
+@pytest.mark.parametrize(("name", "with_start_up"), [("transformer", 0.51), ("compiled_model", 0.22)])
+def test_it_agrees_with_the_idle_time_of_real_steps(name, with_start_up):
     with SessionReader(BUNDLED_FOLDER / f"{name}.mage") as session:
         snapshot, steps = session.snapshot(), session.analysis().steps
-    assert snapshot.busy_share < 0.4
+    assert snapshot.busy_share == pytest.approx(with_start_up, abs=0.01)
     assert snapshot.steady.busy_share == pytest.approx(1 - steps.idle_ns / steps.mean_ns, abs=0.01)
 
 

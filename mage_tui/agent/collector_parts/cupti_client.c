@@ -49,6 +49,7 @@ static const char *explain(int error) {
 
 /* To a profiler of the program's, which may start before CUDA does, and does not follow it into a forked child. */
 static _Atomic pid_t lent_in;
+static _Atomic int was_lent, starts_with_pause;
 static char why_lent[128];
 static int is_lent(void) { return lent_in == getpid(); }
 
@@ -68,7 +69,7 @@ static const char *try_library(const char *path) {
         snprintf(reason, sizeof reason, "the record layout of CUPTI version %u is unknown to mage-tui", cupti_version);
         return reason;
     }
-    int error = is_lent() ? 0 : enable();
+    int error = is_lent() || starts_with_pause ? 0 : enable();
     if (error) disable();
     return error ? explain(error) : NULL;
 }
@@ -137,7 +138,7 @@ static int describe_devices(void) {
 
 #define SUSPECT_AGE (1000 * MS)
 
-enum { OFF, ON, PAUSED, TAKEN };
+enum { OFF, ON, PAUSED, TAKEN, RESTING }; /* PAUSED: lent to another client; RESTING: between windows */
 static pthread_mutex_t state_lock = PTHREAD_MUTEX_INITIALIZER; /* held across our calls into CUPTI */
 static _Atomic int state;
 static int64_t whole_until; /* the last moment at which CUPTI was known to be recording for us */

@@ -54,6 +54,7 @@ static int start(const char *socket_path, const char *candidates, int listens) {
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &original);
     pthread_mutex_lock(&state_lock);
+    prepare_windows(socket_path);
     const char *problem = attach(candidates);
     if (!problem && !worker_thread && !start_worker()) disable(), problem = "no thread could be started";
     if (problem) {
@@ -61,11 +62,12 @@ static int start(const char *socket_path, const char *candidates, int listens) {
     } else {
         devices_described = has_uploaded_graph = has_noted_upload = 0;
         whole_until = now();
-        state = is_lent() ? PAUSED : ON;
+        state = starts_with_pause ? RESTING : is_lent() ? PAUSED : ON;
         post_sender(worker_thread);
         post(STARTED, &cupti_version, sizeof cupti_version);
         announce(NO_REQUEST_YET, 1);
-        if (is_lent()) post_gap(whole_until, 0, why_lent);
+        if (state == PAUSED) post_gap(whole_until, 0, why_lent);
+        if (state == RESTING) post_edge(EDGE_START, ++edge_count, 0, -1, -1, -1);
         send_some();
         if (listens) start_listener(socket_path);
     }
@@ -109,6 +111,9 @@ EXPORT void mage_pause(const char *why) {
     if (is_lent()) return;
     snprintf(why_lent, sizeof why_lent, "%s", why);
     lent_in = getpid();
+    was_lent = 1;
+    /* A window may be opening. A forked child's lock may be held for good. */
+    if (state == RESTING) pthread_mutex_lock(&state_lock), pthread_mutex_unlock(&state_lock);
     if (step_aside()) post_gap(whole_until, 0, why_lent);
 }
 
@@ -136,8 +141,6 @@ EXPORT void mage_restore_clock(void) {
     free(path);
 }
 
-static void mark_late_ends(void);
-
 EXPORT void mage_resume(void) {
     lent_in = 0;
     if (state != PAUSED) return;
@@ -149,11 +152,15 @@ EXPORT void mage_resume(void) {
     if (error) note("CUPTI could not be taken back (%s), so later kernels are missing.", explain(error));
     else post_gap(paused, whole_until = now(), why_lent);
     pthread_mutex_unlock(&state_lock);
-    mark_late_ends();
+    mark_unseen_edges();
 }
 
 EXPORT void mage_stop(void) {
     if (forked) return;
+    /* Under the lock, or a window could open after all. */
+    pthread_mutex_lock(&state_lock);
+    if (state == RESTING) state = PAUSED;
+    pthread_mutex_unlock(&state_lock);
     step_aside();
     post_sender(0);
     send_until(now() + 500 * MS);
@@ -161,12 +168,4 @@ EXPORT void mage_stop(void) {
     pthread_mutex_lock(&outbox_lock);
     disconnect();
     pthread_mutex_unlock(&outbox_lock);
-}
-
-/* The CUDA driver calls this as it starts, when CUDA_INJECTION64_PATH names this library. */
-EXPORT int InitializeInjection(void) {
-    const char *agent = getenv("MAGE_TUI_AGENT_PID");
-    lacks_agent = dlsym(RTLD_DEFAULT, "Py_IsInitialized") && (!agent || atoi(agent) != getpid());
-    start(getenv("MAGE_TUI_SOCKET"), getenv("MAGE_TUI_CUPTI_CANDIDATES"), 1);
-    return 1;
 }

@@ -63,13 +63,15 @@ static void sleep_until_needed(int64_t time) {
 
 static void *work(void *unused) {
     worker_thread = syscall(SYS_gettid);
-    for (int64_t next = now() + FLUSH_PERIOD;;) {
-        sleep_until_needed(next);
+    for (int64_t next = now() + FLUSH_PERIOD, pause = 0;;) {
+        sleep_until_needed(now() + pause < next ? now() + pause : next);
         int64_t deadline = drain_deadline;
-        next = now() + FLUSH_PERIOD;
-        flush(1);
+        if (deadline || now() >= next) next = now() + FLUSH_PERIOD, flush(1);
         if (deadline) drain(deadline), drain_deadline = 0;
-        send_until(next);
+        pthread_mutex_lock(&state_lock);
+        pause = is_in_atexit ? FLUSH_PERIOD : keep_windows();
+        pthread_mutex_unlock(&state_lock);
+        send_until(now() + pause < next ? now() + pause : next);
     }
     return unused;
 }

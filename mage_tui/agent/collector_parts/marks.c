@@ -1,7 +1,8 @@
 /* Marks. CUPTI numbers the CUDA calls of all threads in one sequence, and a kernel's record has its launch's
  * number. A mark is a call that does nothing, traced with 64 bits of ours, so it has a place among them. */
 
-enum { MARK_OP = 1, MARK_BEGIN = 2, MARK_END = 3 }; /* the top two bits; recorder/buffer_marks.py has the rest */
+/* The top two bits, which are 0 for the edge of a window. recorder/buffer_marks.py has the rest. */
+enum { MARK_OP = 1, MARK_BEGIN = 2, MARK_END = 3 };
 #define MOST_RANGE_NAMES 10000
 #define SPARE_RANGE_NAMES 1000
 #define MOST_DOMAINS 64
@@ -10,8 +11,15 @@ enum { MARK_OP = 1, MARK_BEGIN = 2, MARK_END = 3 }; /* the top two bits; recorde
 #define UNSEEN_RANGE 1
 static __thread int ops_are_muted;
 static __thread uint64_t outer_op;
-static uint64_t late_ends[256];
-static _Atomic size_t late_end_count;
+
+/* The edges of ranges that came while CUPTI was not recording for us. They are marked once it is. */
+typedef struct {
+    uint64_t type, token;
+    int64_t moment;
+} Edge;
+static pthread_mutex_t unseen_lock = PTHREAD_MUTEX_INITIALIZER;
+static Edge unseen[512];
+static _Atomic size_t unseen_count;
 
 static void mark(uint64_t type, uint64_t bits) {
     static _Atomic int warned;
@@ -86,31 +94,50 @@ static uint64_t range_token(Domain *domain, const char *text, int is_late) {
     return token;
 }
 
-static void mark_edge(uint64_t type, uint64_t token) {
-    if (token != UNSEEN_RANGE && token >> 32 == connections) mark(type, token << 32 | (uint32_t)(now() / 1000));
+static void mark_edge(Edge edge) {
+    if (edge.token >> 32 == connections) mark(edge.type, edge.token << 32 | (uint32_t)(edge.moment / 1000));
+}
+
+/* Keeps an edge for later, and returns whether it did. A range that both begins and ends unseen leaves nothing. */
+static int keep_unseen(Edge edge) {
+    pthread_mutex_lock(&unseen_lock);
+    size_t at = edge.type == MARK_END ? unseen_count : 0;
+    while (at && unseen[at - 1].token != edge.token) at--;
+    int is_kept = !at && state != ON && unseen_count < sizeof unseen / sizeof *unseen;
+    if (at) memmove(unseen + at - 1, unseen + at, (unseen_count-- - at) * sizeof *unseen);
+    if (is_kept) unseen[unseen_count++] = edge;
+    pthread_mutex_unlock(&unseen_lock);
+    return at || is_kept;
+}
+
+/* Or a range would miss a window that it is open in, or hold all launches after an end that was not seen. */
+static void mark_unseen_edges(void) {
+    pthread_mutex_lock(&unseen_lock);
+    for (size_t at = 0; at < unseen_count; at++) mark_edge(unseen[at]);
+    unseen_count = 0;
+    pthread_mutex_unlock(&unseen_lock);
+}
+
+static void add_edge(uint64_t type, uint64_t token) {
+    Edge edge = {type, token, now()};
+    if (token == UNSEEN_RANGE || ((state != ON || unseen_count) && keep_unseen(edge))) return;
+    mark_edge(edge);
 }
 
 /* Returns 0 before the recording has begun. */
 static uint64_t begin_range(Domain *domain, const char *name) {
-    if (state != ON) return state == OFF ? 0 : UNSEEN_RANGE;
+    if (state != ON && state != RESTING) return state == OFF ? 0 : UNSEEN_RANGE;
     uint64_t token = name ? range_token(domain, name, 0) : UNSEEN_RANGE;
-    mark_edge(MARK_BEGIN, token);
+    add_edge(MARK_BEGIN, token);
     return token;
 }
 
 /* `name` is read only where `token` is 0. */
 static void end_range(Domain *domain, uint64_t token, const char *name) {
-    if (state == ON && (token || name)) mark_edge(MARK_END, token ? token : range_token(domain, name, 1));
-    if (state != PAUSED || token <= UNSEEN_RANGE) return;
-    pthread_mutex_lock(&outbox_lock);
-    if (late_end_count < sizeof late_ends / sizeof *late_ends) late_ends[late_end_count++] = token;
-    pthread_mutex_unlock(&outbox_lock);
+    if (state == OFF || state == TAKEN) return;
+    if (token) add_edge(MARK_END, token);
+    else if (name && state == ON) add_edge(MARK_END, range_token(domain, name, 1));
 }
 
 EXPORT uint64_t mage_begin_range(const char *name) { return begin_range(domains + PYTHON_DOMAIN, name); }
 EXPORT void mage_end_range(uint64_t token, const char *name) { end_range(domains + PYTHON_DOMAIN, token, name); }
-
-/* Or a range that ended under another profiler would hold all later launches. */
-static void mark_late_ends(void) {
-    while (late_end_count) mark_edge(MARK_END, late_ends[--late_end_count]);
-}

@@ -37,7 +37,7 @@ static Descriptor new_socket(void) {
 
 enum { WIRE_VERSION = 1, ROLE_COLLECTOR = 1 };
 enum { HELLO = 1, NOTE = 2, DROPPED = 3, STARTED = 4, DEVICE = 5, NAME = 6, ACTIVITY = 7, REQUEST = 8, DRAINED = 9 };
-enum { L2_SIZE = 10, PENDING = 11, STREAM = 12, GAP = 13, SENDER = 14, RESUME = 15, RANGE_DOMAIN = 16 };
+enum { L2_SIZE = 10, PENDING = 11, STREAM = 12, GAP = 13, SENDER = 14, RESUME = 15, RANGE_DOMAIN = 16, WINDOW = 17 };
 enum { NO_REQUEST_YET = -1, ALL_BUFFERS_CLOSED = -2 };
 enum { KERNEL = 0, COPY = 1, FILL = 2, MARK = 3, OP_AT_REQUEST = 4 };
 

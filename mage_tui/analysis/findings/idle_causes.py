@@ -23,13 +23,14 @@ from mage_tui.analysis.trace.host_samples import Samples, user_line
 from mage_tui.analysis.trace.window import by_variant
 from mage_tui.records import Kernel, Op, clocks
 from mage_tui.records.host import HostPlace, Phase
+from mage_tui.records.sampling import GRAPH_NODE_OVERHEAD_NS, LAUNCH_OVERHEAD_NS
 from mage_tui.snapshot.step import IdleCause, IdleTime
 
 LEAST_GAP_NS, LONG_GAP_NS = HOST_PACED_NS
 QUEUED_GAP_NS = 1_000
 """What is left between kernels that were all queued in time."""
-LAUNCH_OVERHEAD_NS, GRAPH_NODE_OVERHEAD_NS, SURVEY_OVERHEAD_NS = 1_600, 1_000, 25_000
-"""What recording adds on the host to a launch, to a replay for each of its kernels, and to a surveyed launch."""
+SURVEY_OVERHEAD_NS = 25_000
+"""What a survey adds on the host to a launch."""
 ENDING_SHARE = 0.02
 """Without steps, a pause before this last part of the work is the program checking or saving its results."""
 MOST_SETS, MOST_LISTED = 2_000, 30

@@ -10,6 +10,7 @@ import sqlite3
 from mage_tui.records import Compilation, Event, Tuning
 from mage_tui.records.host import HostPlace, HostSamples, Survey
 from mage_tui.records.memory import MemorySample, MemorySnapshot
+from mage_tui.records.sampling import WindowEdge
 
 APPLICATION_ID = int.from_bytes(b"mage")
 FORMAT_VERSION = 3
@@ -24,6 +25,7 @@ EVENT_TABLES: dict[type[Event], str] = {
     HostSamples: "host_samples",
     MemorySample: "memory_samples",
     MemorySnapshot: "memory_snapshots",
+    WindowEdge: "window_edges",
 }
 """A kind of event is stored, read, merged and copied once it has a table below and an entry here."""
 
@@ -121,6 +123,10 @@ CREATE TABLE compilations (
     "key" JSON_TEXT NOT NULL, reason TEXT
 );
 CREATE TABLE surveys ({_EVENT});
+CREATE TABLE window_edges (
+    {_EVENT}, host_ns INTEGER NOT NULL, is_recording INTEGER NOT NULL, at_step INTEGER NOT NULL, steps INTEGER,
+    step_ns INTEGER, allocations INTEGER, is_baseline INTEGER NOT NULL
+);
 CREATE TABLE host_places (
     {_EVENT}, number INTEGER NOT NULL, activity TEXT NOT NULL, phase TEXT NOT NULL, file TEXT, line INTEGER,
     user_file TEXT, user_line INTEGER, op TEXT, stack JSON_TEXT NOT NULL DEFAULT '[]'

@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import math
 import os
 import shutil
 import tempfile
@@ -92,6 +93,26 @@ class LiveFolder:
 
     def is_only_copy(self) -> bool:
         return self.unpublished.exists() or self.stranded.exists()
+
+    def budget(self) -> float | None:
+        """The overhead that sampling should keep to. None for recording everything."""
+        with suppress(OSError, ValueError):
+            return float(os.readlink(self.path / "budget"))
+        return None
+
+    def set_budget(self, budget: float | None) -> None:
+        """Tells the recorder, from any process of the owner's."""
+        self._link("budget", str(budget))
+
+    def set_share(self, share: float) -> None:
+        """Tells the collectors what share of the time to record. At 0, those that were attached leave."""
+        self._link("share", str(math.ceil(share * 1_000_000)))
+
+    def _link(self, name: str, value: str) -> None:
+        """A link is replaced whole, and is read without a descriptor."""
+        with suppress(OSError):
+            (new := self.path / f"{name}.{os.getpid()}").symlink_to(value)
+            new.replace(self.path / name)
 
     def output_segments(self) -> list[tuple[int, Path]]:
         """The supervisor's log, by offset in the whole output."""

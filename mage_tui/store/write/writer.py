@@ -159,7 +159,8 @@ class SessionWriter:
     def add_event(self, event: Event) -> None:
         table = schema.EVENT_TABLES[type(event)]
         self._event_counts[table] += 1
-        if table in KEPT_LATEST or self._event_counts[table] <= KEPT_EVENTS:
+        # Without all edges, launches would pass for those of another window.
+        if table in KEPT_LATEST or table == "window_edges" or self._event_counts[table] <= KEPT_EVENTS:
             self._new_rows[table].append(to_row(event))
         elif self._event_counts[table] == KEPT_EVENTS + 1:
             self.add_note(f"Only the first {KEPT_EVENTS:,} {table} are kept.")
