@@ -63,6 +63,19 @@ def test_a_librarys_kernel_gets_advice_that_its_caller_can_follow(what, advice):
     assert (finding.rule, advice in finding.advice) == ("below-roof", True)
 
 
+def test_the_kernels_of_one_op_are_judged_together():
+    op = Op("aten._scaled_dot_product_efficient_attention_backward", (Argument("query", "bf16", (4, 8, 64, 64)),))
+    parts = [
+        (kernel(name, "library", op=op, cost=replace(multiplying(0.05, ns), source="formula", is_shared=True)), ns)
+        for name, ns in (("fmha_prepare", MS), ("fmha_cutlassB", 6 * MS), ("fmha_convert", MS))
+    ]
+    (finding,) = findings_of(repeating(*parts))
+    assert (finding.rule, finding.kernel) == ("below-roof", "fmha_cutlassB")
+    # The first two launches are start-up.
+    said = "together reach 49.5 TFLOP/s, 5% of the bf16 tensor peak", "This covers 3 kernels", "153 ms in 58 calls"
+    assert [words for words in said if words not in finding.evidence] == []
+
+
 def test_ones_own_matmul_is_sent_to_tune_with_its_block_sizes():
     constants, x = (("SIDE", "4096"), ("BM", "64"), ("EVEN", "True")), Argument("x", "fp16", (64, 4096))
     own, variant = kernel("gated", cost=multiplying(0.3, MS), constexprs=constants, arguments=(x,))

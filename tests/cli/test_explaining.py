@@ -27,7 +27,7 @@ def test_the_recorded_mistakes_are_the_findings_and_tuned_kernels_get_none(cli):
 
 def test_a_recorded_step_has_its_ops_forward_and_backward(cli):
     steps = report(cli, "transformer")["steps"]
-    assert steps["count"] + steps["warm_up"] == 100
+    assert (steps["count"], steps["warm_up"]) == (98, 1)  # The other one of the 100 is surveyed.
     assert {each["name"]: each["calls"] for each in steps["kernels"]}["gelu_backward<bf16>"] == 6
     backward = report(cli, "transformer", "--range", "backward")
     assert "gelu<bf16>" not in [each["name"] for each in backward["kernels"]]
@@ -44,13 +44,15 @@ def test_a_window_counts_only_whole_steps(cli):
     assert (some["origin"], some["median_us"]) == ("the optimizer's step", pytest.approx(steps["median_us"], rel=0.05))
 
 
-def test_the_kernels_of_one_op_are_marked_and_judged_together(cli):
+def test_the_kernels_of_one_op_are_marked_even_in_the_surveyed_step(cli):
     found = report(cli, "transformer", "--range", "backward")
     (gradient,) = [each for each in found["kernels"] if each["name"].startswith("layer_norm_grad_input")]
     assert "whole op" in gradient["roof_note"]
-    (finding,) = [each for each in found["findings"] if "attention_backward" in each["evidence"]]
-    assert all(words in finding["evidence"] for words in ("together reach", "This covers 3 kernels"))
-    lines = cli("report", "transformer", "--columns", "roof").stdout.splitlines()
+    assert not any("attention_backward" in each["evidence"] for each in found["findings"])
+    steps = report(cli, "transformer")["steps"]
+    end_s = steps["window"]["from_us"] / 1e6
+    surveyed = ["--from", end_s - 0.9 * steps["median_us"] / 1e6, "--to", end_s]
+    lines = cli("report", "transformer", *surveyed, "--columns", "roof").stdout.splitlines()
     shares = {line.split()[0]: line.split()[-1] for line in lines if line}
     assert [shares[name].startswith("~") for name in (gradient["name"], "gelu<bf16>")] == [True, False]
 

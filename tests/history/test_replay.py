@@ -53,7 +53,7 @@ def test_each_moment_has_the_figures_of_a_window_that_ends_there(path):
 def test_steps_and_findings_come_as_the_run_goes_on():
     with Replay(history.BUNDLED_FOLDER / "transformer.mage") as replay:
         counts = []
-        for moment_ns in (16 * S, 18 * S, 22 * S):
+        for moment_ns in (10 * S, 12 * S, 14 * S):
             at(replay, moment_ns)
             analysis = replay.analysis()
             assert analysis.findings

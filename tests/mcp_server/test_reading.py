@@ -45,7 +45,7 @@ async def test_an_agent_reads_the_reports_figures_page_by_page(cli):
         detail = await agent("kernel_detail", session="transformer", kernel=name)
         assert detail["flops_estimate"] == pytest.approx(kernel(report, name)["flops"])
         assert "roof_share" not in detail
-        assert detail["variants"][0]["op"]["called_at"] == "transformer.py:47"
+        assert detail["variants"][0]["op_estimate"]["called_at"] == "transformer.py:47"
         code = await agent("kernel_detail", session="triton_kernels", kernel="matmul", part="ptx")
         assert code["next_offset"] == len(code["lines"]) < code["total_lines"]
 

@@ -69,7 +69,7 @@ def test_it_is_short_and_has_the_figures_and_findings(report, tmp_path):
     ]
     assert f"… {len(expected['kernels']) - 15} more" in markdown
     assert all(each["title"] in markdown for each in expected["findings"])
-    assert "219 counted" in markdown
+    assert "218 counted" in markdown  # Of 220, one is warm-up and one is surveyed.
     assert len(markdown) < 5000
 
 

@@ -51,7 +51,7 @@ def traced(export, tmp_path):
     return trace
 
 
-@pytest.mark.parametrize("window", [[], ["--from", "36", "--to", "36.5"], ["--range", "Optimizer.step*"]])
+@pytest.mark.parametrize("window", [[], ["--from", "24", "--to", "24.5"], ["--range", "Optimizer.step*"]])
 def test_it_has_the_launches_that_the_report_counts(traced, tmp_path, window):
     trace, kernels = traced("compiled_model", *window), json_report(tmp_path, "compiled_model", *window)["kernels"]
     counted = trace.slices("kernel", "gpu_memcpy", "gpu_memset")

@@ -46,7 +46,7 @@ def ticking(standin):
 @pytest.mark.parametrize(
     ("source", "window"),
     [
-        ("transformer", ["--from", 16, "--to", 16.5]),
+        ("transformer", ["--from", 10, "--to", 10.5]),
         ("compiled_model", ["--range", "Optimizer.step*"]),
         (TESTS / "store/formats/1.mage", ["--from", 0.001]),
     ],
