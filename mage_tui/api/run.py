@@ -10,7 +10,13 @@ from pathlib import Path
 
 from mage_tui.backends.backend_choice import Backend
 from mage_tui.errors import MageError
-from mage_tui.launch.environment import NVTX_VARIABLE, choose_collector, environment_for, environment_under_tool
+from mage_tui.launch.environment import (
+    NVTX_VARIABLE,
+    choose_collector,
+    environment_for,
+    environment_under_tool,
+    is_another_tools,
+)
 from mage_tui.launch.foreground import run_in_foreground
 from mage_tui.launch.options import Options as Options
 from mage_tui.launch.output_name import free_name
@@ -21,6 +27,7 @@ from mage_tui.launch.recording import Recording
 from mage_tui.launch.supervised import SupervisedProgram
 from mage_tui.launch.under_tool import under_tool
 from mage_tui.launch.without_screen import CtrlC, follow
+from mage_tui.records.sampling import DEFAULT_BUDGET as DEFAULT_BUDGET
 from mage_tui.store.history import history
 
 GRACE_S = 30.0
@@ -68,7 +75,10 @@ class Run:
         if tool is not None and backend.attach_to is not None:
             tool = replace(tool, attach_to=_attachable_file(backend.attach_to))
         collector, notes = choose_collector() if tool is None else (None, ())
-        if collector is not None and os.environ.get(NVTX_VARIABLE) not in (None, "", str(collector)):
+        if options.budget is not None and collector is None:
+            reason = notes[0] if notes else "Leave out --backend."
+            raise MageError("Sampling needs mage-tui's own collector.", reason, "ops_unsupported")
+        if collector is not None and is_another_tools(NVTX_VARIABLE):
             notes += (f"{NVTX_VARIABLE} belongs to another tool, so NVTX ranges are missing.",)
         self._program, self._words = program, program.argv
         provenance = provenance_of(program, options, tool)

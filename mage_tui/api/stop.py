@@ -21,9 +21,14 @@ def stop(
 ) -> bool:
     """Interrupts the program as Ctrl-C would, and returns whether it ended within `wait_s`.
 
-    It may be saving a checkpoint, so only `force` goes on to SIGTERM and SIGKILL, each after the same wait.
+    It may be saving a checkpoint, so only `force` goes on to SIGTERM and SIGKILL, each after the same wait. A job
+    that was attached to is only left.
     """
     folder, program = _find(history.find(session) if isinstance(session, str) else session)
+    if program is None:
+        folder.ask_to_leave()
+        tell("Leaving the job, which keeps running.")
+        return _wait_while(folder.is_recording, SAVING_S)
     # A shell starts background jobs with SIGINT ignored.
     numbers = [signal.SIGINT, signal.SIGTERM, signal.SIGKILL][program.ignores(signal.SIGINT) :]
     awaited = {program}
@@ -45,7 +50,7 @@ def stop(
     return False
 
 
-def _find(path: Path) -> tuple[LiveFolder, KnownProcess]:
+def _find(path: Path) -> tuple[LiveFolder, KnownProcess | None]:
     if path.is_dir():
         raise MageError(f"{path} is a folder.", "Name one session in it, or stop the whole job through its scheduler.")
     with SessionFile(path) as file:
@@ -60,6 +65,8 @@ def _find(path: Path) -> tuple[LiveFolder, KnownProcess]:
         raise Unavailable(
             f"{session.id} cannot be reached: it is another user's, in another container, or cut off by a reboot."
         )
+    if run_record.attached is not None:
+        return folder, None
     if run_record.program is None:
         raise MageError(
             f"{session.id} records a block inside pid {run_record.owner.pid}, which mage-tui did not start."

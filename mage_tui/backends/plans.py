@@ -21,6 +21,17 @@ class ToolPlan:
 
 
 @dataclass(frozen=True, slots=True)
+class AttachPlan:
+    """The running job that the session is on."""
+
+    pid: int
+    request: tuple[str, ...]
+    """For workers that start later."""
+    is_detached: bool = False
+    """It goes on when the command that began it has ended."""
+
+
+@dataclass(frozen=True, slots=True)
 class RecorderPlan:
     session: SessionInfo
     origin_ns: int
@@ -31,3 +42,4 @@ class RecorderPlan:
     """An inherited descriptor: the socket listens already, so the program need not wait for the recorder."""
     notes: tuple[str, ...] = ()
     tool: ToolPlan | None = None
+    attach: AttachPlan | None = None

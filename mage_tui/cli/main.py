@@ -15,6 +15,8 @@ from mage_tui.system.inheritance import reserve_standard_descriptors, undo_local
 
 COMMANDS = {
     "run": "Run a program and watch its kernels.",
+    "attach": "Watch a job that is already running.",
+    "arm": "Print the exports that make later processes attachable.",
     "open": "Open a session, live or finished.",
     "stop": "Stop a session's program.",
     "list": "List the sessions and the bundled recordings.",

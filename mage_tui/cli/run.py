@@ -11,6 +11,7 @@ import click
 from mage_tui.backends import BACKENDS, DEFAULT, Name
 from mage_tui.cli.common import quick_imports, screen_options, write
 from mage_tui.cli.query import analyze_option, query_of, view_options
+from mage_tui.cli.recording import check_detaching, recording_options
 from mage_tui.errors import MageError
 
 if TYPE_CHECKING:
@@ -46,22 +47,9 @@ class RunCommand(click.Command):
 
 @click.command("run", cls=RunCommand)
 @click.option("--no-tui", is_flag=True, help="Leave the terminal to the program; print a summary to stderr at its end.")
-@click.option("--detach", is_flag=True, help="Start in the background and print the session's id.")
-@click.option(
-    "--output", metavar="FILE", type=Path, help="Keep the session in FILE; {host}, {rank} and {job} are filled in."
-)
-@click.option("--force", is_flag=True, help="Overwrite the --output file.")
-@click.option("--name", metavar="NAME", help="A name for the session.")
 @click.option("--python", metavar="PATH", help="The interpreter to use. Default: the first `python` on PATH.")
-@click.option(
-    "--items-per-step", metavar="N", type=click.IntRange(1, 10**15), help="Tokens or samples per step, for throughput."
-)
-@click.option(
-    "--memory", is_flag=True, help="Record the lines that hold memory, even if it neither grows nor runs out."
-)
 @click.option("--sample", is_flag=True, help="Record only short windows, and estimate the rest.")
-@click.option("--ops", is_flag=True, help="Survey every step for its ops and layers, not just a few. Slows the host.")
-@click.option("--no-survey", is_flag=True, help="Survey no step: library kernels then have no op, layer or cost.")
+@recording_options
 @click.option(
     "--backend",
     type=click.Choice(list(BACKENDS)),
@@ -92,6 +80,7 @@ def command(
     items_per_step: int | None,
     memory: bool,
     sample: bool,
+    budget: float | None,
     ops: bool,
     no_survey: bool,
     analyze: bool,
@@ -105,21 +94,14 @@ def command(
     Options come before the program. Without a terminal, --no-tui is automatic.
     """
     with quick_imports():
-        from mage_tui.api.run import Options, Run, program_of
+        from mage_tui.api.run import DEFAULT_BUDGET, Options, Run, program_of
         from mage_tui.backends.backend_choice import Backend
         from mage_tui.cli.screen import Screen, has_terminal
 
-    if no_tui and detach:
-        raise MageError("--no-tui stays with the program and --detach leaves it.", "Choose one.")
-    if detach and (analyze or gpu is not None or step is not None):
-        raise MageError(
-            "--detach shows nothing.", "Give --analyze, --gpu and --step to `mage-tui report` or `open` later."
-        )
+    check_detaching(detach, no_tui, analyze or gpu is not None or step is not None)
     screen = Screen(columns, theme, query_of(gpu=gpu, step=step))
-    chosen, options = (
-        Backend(backend, **filters),
-        Options(ops, not no_survey, memory, items_per_step, 0.02 if sample else None),
-    )
+    budget = budget or (DEFAULT_BUDGET if sample else None)
+    chosen, options = Backend(backend, **filters), Options(ops, not no_survey, memory, items_per_step, budget)
     is_on_screen = not (detach or no_tui) and chosen.attach_to is None and has_terminal()
     if is_on_screen:
         # A mistake in the config file must show before the program starts.

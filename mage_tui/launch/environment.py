@@ -16,9 +16,25 @@ NVTX_VARIABLE = "NVTX_INJECTION64_PATH"
 _WITHOUT_CUPTI = "so CUPTI is off and only Triton kernels are seen"
 
 
+def is_another_tools(variable: str) -> bool:
+    """An armed shell has our collector in it."""
+    return os.environ.get(variable) not in (None, "", os.environ.get(COLLECTOR_VARIABLE))
+
+
+def agent_settings(options: Options) -> dict[str, str]:
+    surveys = {OPS_VARIABLE: "1"} if options.ops else {} if options.survey else {OPS_VARIABLE: "0"}
+    return surveys | ({MEMORY_VARIABLE: "1"} if options.memory else {})
+
+
+def _unarmed() -> dict[str, str]:
+    ours = [name for name in (INJECTION_VARIABLE, NVTX_VARIABLE) if not is_another_tools(name)]
+    unwanted = (*ours, COLLECTOR_VARIABLE, OPS_VARIABLE, MEMORY_VARIABLE)
+    return {name: value for name, value in os.environ.items() if name not in unwanted}
+
+
 def choose_collector() -> tuple[Path | None, tuple[str, ...]]:
     """The collector to load, or a note that says why there is none."""
-    if os.environ.get(INJECTION_VARIABLE) not in (None, "", os.environ.get(COLLECTOR_VARIABLE)):
+    if is_another_tools(INJECTION_VARIABLE):
         return None, (f"{INJECTION_VARIABLE} belongs to another tool, {_WITHOUT_CUPTI}. Unset it to see them all.",)
     try:
         return cupti_libraries.find_collector(), ()
@@ -29,19 +45,13 @@ def choose_collector() -> tuple[Path | None, tuple[str, ...]]:
 def environment_for(
     program: Program, collector: Path | None, socket: Path, session: str, options: Options
 ) -> dict[str, str]:
-    environment = dict(os.environ)
+    environment = _unarmed() | agent_settings(options)
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(BOOT_FOLDER), environment.get("PYTHONPATH")]))
     environment[SOCKET_VARIABLE] = str(socket)
     environment[SESSION_VARIABLE] = session
-    environment.pop(OPS_VARIABLE, None)
-    environment.pop(MEMORY_VARIABLE, None)
-    if options.memory:
-        environment[MEMORY_VARIABLE] = "1"
-    if collector is None or not options.survey:
+    if collector is None:
         environment[OPS_VARIABLE] = "0"
-    elif options.ops:
-        environment[OPS_VARIABLE] = "1"
-    if collector is not None:
+    else:
         environment[NVTX_VARIABLE] = environment.get(NVTX_VARIABLE) or str(collector)
         environment[INJECTION_VARIABLE] = environment[COLLECTOR_VARIABLE] = str(collector)
         environment["MAGE_TUI_CUPTI_CANDIDATES"] = cupti_libraries.cupti_candidates(program.python_path)
@@ -50,4 +60,4 @@ def environment_for(
 
 def environment_under_tool() -> dict[str, str]:
     """No agent is brought in. One that the program starts itself must not survey, which would take CUPTI away."""
-    return os.environ | {OPS_VARIABLE: "0"}
+    return _unarmed() | {OPS_VARIABLE: "0"}

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from mage_tui.agent.install import SOCKET_VARIABLE
-from mage_tui.backends.plans import RecorderPlan, ToolPlan
+from mage_tui.backends.plans import AttachPlan, RecorderPlan, ToolPlan
 from mage_tui.errors import MageError, Unavailable
 from mage_tui.launch import output_name
 from mage_tui.records import Provenance, SessionInfo
@@ -46,7 +46,9 @@ class Recording:
         provenance: Provenance | None = None,
         tool: ToolPlan | None = None,
         secrets: tuple[str, ...] = (),
+        attach: Callable[[Path, str], AttachPlan] | None = None,
     ) -> None:
+        """`attach` is given the recorder's socket and the session's address."""
         if sys.platform != "linux":
             raise Unavailable("Recording needs Linux.", "Sessions recorded there open here with `mage-tui open FILE`.")
         history.check_name(name)
@@ -63,7 +65,9 @@ class Recording:
             raise
         self.returncode: int | None = None
         self.origin_ns = time.monotonic_ns()
-        self._run_record = RunRecord(self.session.id, str(self.target), KnownProcess.of(os.getpid()))
+        self._attach = attach(self.folder.socket, self.address) if attach else None
+        attached = KnownProcess.of(self._attach.pid) if self._attach else None
+        self._run_record = RunRecord(self.session.id, str(self.target), KnownProcess.of(os.getpid()), None, attached)
         try:
             keep_secrets(self.folder, secrets)
             if provenance is not None and provenance.budget is not None:
@@ -109,7 +113,9 @@ class Recording:
             finally:
                 signal.pthread_sigmask(signal.SIG_SETMASK, mask)
             places = str(self.folder.path), str(self.target)
-            plan = RecorderPlan(self.session, self.origin_ns, *places, listener.fileno(), notes, self.tool)
+            plan = RecorderPlan(
+                self.session, self.origin_ns, *places, listener.fileno(), notes, self.tool, self._attach
+            )
         self._tell(dataclasses.asdict(plan))
 
     @property

@@ -37,6 +37,8 @@ def same_options(session: SessionInfo) -> list[str]:
         options += [] if filters.kernel is None else [f"--kernel={filters.kernel}"]
     if provenance and provenance.items_per_step:
         options.append(f"--items-per-step={provenance.items_per_step}")
+    if provenance and provenance.budget:
+        options.append(f"--budget={100 * provenance.budget:g}%")
     return options + ["--ops"] * bool(provenance and provenance.ops)
 
 

@@ -17,6 +17,7 @@ import msgspec
 
 from mage_tui.backends.plans import RecorderPlan
 from mage_tui.masking import mask
+from mage_tui.recorder.attached_job import AttachedJob
 from mage_tui.recorder.catalog import Catalog
 from mage_tui.recorder.followers import OutputFollower, Sampler
 from mage_tui.recorder.saving import Publisher, Saver
@@ -34,9 +35,12 @@ COMMIT_PERIOD_S = 0.1
 CHILDREN_GRACE_S = 0.5
 """For children that outlive the program to send what they have."""
 STATUS_GRACE_S = 3.0
+LEAVING_GRACE_S = 5.0
 MOST_NOTES = 100
 SWEEP_GRACE_S = 2.0
 NO_OWNER = "How the program ended is unknown, since the process that waited for it was killed or frozen."
+JOB_LEFT = "The job was left running."
+JOB_ENDED = "The job has ended. How is unknown, since mage-tui did not start it."
 
 
 class Recorder:
@@ -62,6 +66,7 @@ class Recorder:
         self.publisher = Publisher(self._folder, Path(plan.target))
         self._windows = Windows(self._folder.database, self._writer.connection, self._note)
         self._share = share_for(made.budget if (made := plan.session.provenance) else None)
+        self._attached = AttachedJob(plan.attach) if plan.attach else None
         self._tool_run = None
         if plan.tool is not None:
             from mage_tui.recorder.tool_run import ToolRun
@@ -75,7 +80,7 @@ class Recorder:
         # With --force, a program that fails to start must not cost the user the file.
         while self._program is None and self._has_owner:
             self._hear_owner()
-        if self._program is None and not self._server.has_connections:
+        if self._program is None and (self._attached or not self._server.has_connections):
             claims.give_up(self._plan.session.id, Path(self._plan.target))
             shutil.rmtree(self._folder.path, ignore_errors=True)
             return
@@ -87,13 +92,27 @@ class Recorder:
                     key.data()
             self._catalog.code.keep_up()
             self._windows.keep_up()
-            self._pace_sampling()
+            if not self._leave_if_due():
+                self._pace_sampling()
             if self._tool_run is not None:
                 self._tool_run.keep_up()
             self._commit()
             if failure := self.publisher.failure:
                 self._note(f"For a time the copy at {self._plan.target} could not be kept up to date ({failure}).")
         self._finish()
+
+    def _leave_if_due(self) -> bool:
+        """Returns whether the session is leaving an attached job, or has seen it end."""
+        if self._attached is None or self._plan.attach is None or self._program is None:
+            return False
+        if self._ending["status"] == "lost":
+            has_ended = not self._program.is_alive()
+            if has_ended or self._folder.is_asked_to_leave() or not (self._has_owner or self._plan.attach.is_detached):
+                self._attached.leave()
+                self._folder.set_share(0)
+                self._ending, self._deadline = {"status": "finished"}, time.monotonic() + LEAVING_GRACE_S
+                self._note(JOB_ENDED if has_ended else JOB_LEFT)
+        return bool(self._ending["status"] != "lost")
 
     def _pace_sampling(self) -> None:
         elapsed_s = (time.monotonic_ns() - self._plan.origin_ns) / 1e9
@@ -106,6 +125,8 @@ class Recorder:
         return self._ending["status"] != "lost" and not self._server.has_connections
 
     def _is_over(self) -> bool:
+        if self._attached is not None and self._deadline is None:
+            return False
         program_is_gone = not (self._server.has_connections if self._program is None else self._program.is_alive())
         if self._deadline is None and program_is_gone:
             self._deadline = time.monotonic() + (STATUS_GRACE_S if self._has_owner else CHILDREN_GRACE_S)

@@ -78,6 +78,14 @@ class KnownProcess:
             if whole or stats[pid][_GROUP] == group
         ]
 
+    def lineage(self) -> list["KnownProcess"]:
+        """Itself, its parent, and so on. Empty once it has ended."""
+        found, pid = [], self.pid
+        while fields := _stat(pid):
+            found.append(KnownProcess(pid, int(fields[_START]), self.boot, self.namespace))
+            pid = int(fields[_PARENT])
+        return found
+
     def send(self, number: int) -> None:
         """Does nothing if it has ended."""
         try:

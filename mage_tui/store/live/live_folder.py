@@ -32,6 +32,7 @@ class RunRecord:
     owner: KnownProcess
     program: KnownProcess | None = None
     """Only one that mage-tui started."""
+    attached: KnownProcess | None = None
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class LiveFolder:
 
     @classmethod
     def create(cls) -> "LiveFolder":
-        for parent in (os.path.abspath(os.environ.get("TMPDIR") or "/tmp"), "/tmp", "/dev/shm"):
+        for parent in _parents():
             if len(os.fsencode(parent)) + len(f"/{PREFIX}12345678/socket") <= LONGEST_SOCKET_PATH and _is_local(parent):
                 with suppress(OSError):
                     if shutil.disk_usage(parent).free >= LEAST_ROOM_BYTES:
@@ -60,6 +61,12 @@ class LiveFolder:
         raise FileError(
             "No folder on a local disk has room and can be written to.", "Set TMPDIR to one with a short path."
         )
+
+    @classmethod
+    def recording(cls) -> list["LiveFolder"]:
+        """Lists this user's whose recorders are alive."""
+        folders = (cls(path) for parent in _parents() for path in Path(parent).glob(f"{PREFIX}*"))
+        return [each for each in folders if each.is_ours() and each.is_recording()]
 
     @property
     def socket(self) -> Path:
@@ -107,6 +114,13 @@ class LiveFolder:
     def set_share(self, share: float) -> None:
         """Tells the collectors what share of the time to record. At 0, those that were attached leave."""
         self._link("share", str(math.ceil(share * 1_000_000)))
+
+    def ask_to_leave(self) -> None:
+        """Tells the recorder of an attached job to end."""
+        self._link("leave", "now")
+
+    def is_asked_to_leave(self) -> bool:
+        return (self.path / "leave").is_symlink()
 
     def _link(self, name: str, value: str) -> None:
         """A link is replaced whole, and is read without a descriptor."""
@@ -157,6 +171,10 @@ class LiveFolder:
         except OSError as error:
             return isinstance(error, BlockingIOError)
         return False
+
+
+def _parents() -> list[str]:
+    return list(dict.fromkeys((os.path.abspath(os.environ.get("TMPDIR") or "/tmp"), "/tmp", "/dev/shm")))
 
 
 def _is_local(folder: str) -> bool:
