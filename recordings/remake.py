@@ -35,14 +35,18 @@ def record(name: str, script: Path, target: Path) -> None:
 
 
 def shrink(path: Path) -> None:
-    """Compiled code is most of a file, so where there is much, only that of the costlier variants is kept."""
+    """Keeps a file under 1 MiB. The host's stacks are left out where they lie in an import.
+
+    Where there is much compiled code, only that of the costlier variants is kept.
+    """
     with closing(sqlite3.connect(path, isolation_level=None)) as database:
-        database.execute(
+        database.executescript(
             """
-            DELETE FROM listings WHERE (SELECT count(*) FROM listings) > 20 AND code NOT IN (
+            DELETE FROM listings WHERE (SELECT count(*) FROM listings) > 10 AND code NOT IN (
                 SELECT code FROM variants JOIN totals ON variant_id = id
-                WHERE code IS NOT NULL AND total_ns > (SELECT total_ns / 100 FROM session)
-            )
+                WHERE code IS NOT NULL AND total_ns > (SELECT total_ns / 50 FROM session)
+            );
+            UPDATE host_places SET stack = '[]' WHERE stack LIKE '%importlib._bootstrap%';
             """
         )
 

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -128,6 +129,12 @@ class Attachment:
 
     def is_recording(self) -> bool:
         return self.recording.folder.is_recording()
+
+    def wait(self, seconds: float, cancelled: Callable[[], bool] = lambda: False) -> None:
+        """Returns after so long, or once the session has ended."""
+        deadline = time.monotonic() + seconds
+        while self.is_recording() and time.monotonic() < deadline and not cancelled():
+            time.sleep(0.05)
 
     def leave(self) -> None:
         """Stops the recording, and waits for the finished session."""

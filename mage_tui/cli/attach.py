@@ -1,10 +1,8 @@
 import math
 import signal
 import sys
-import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -12,9 +10,6 @@ from mage_tui.cli.common import quick_imports, screen_options, write
 from mage_tui.cli.query import analyze_option, query_of, view_options
 from mage_tui.cli.recording import check_detaching, recording_options
 from mage_tui.errors import MageError, NotFound
-
-if TYPE_CHECKING:
-    from mage_tui.api.attach import Attachment
 
 
 @click.command("attach")
@@ -86,7 +81,9 @@ def command(
                 screen.show(session)
         else:
             write(f"mage-tui: Attached to pid {pid}. Ctrl-C leaves it running.", sys.stderr)
-            _wait(attachment, seconds or math.inf)
+            signal.signal(signal.SIGTERM, signal.default_int_handler)
+            with suppress(KeyboardInterrupt):
+                attachment.wait(seconds or math.inf)
     finally:
         attachment.leave()
     with quick_imports():
@@ -102,11 +99,3 @@ def _only_job() -> int:
     if len(jobs) > 1:
         raise MageError(f"Several jobs are armed: {', '.join(map(str, jobs))}.", "Name one of these pids.")
     return jobs[0]
-
-
-def _wait(attachment: "Attachment", seconds: float) -> None:
-    deadline = time.monotonic() + seconds
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with suppress(KeyboardInterrupt):
-        while attachment.is_recording() and time.monotonic() < deadline:
-            time.sleep(0.05)

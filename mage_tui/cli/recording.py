@@ -9,20 +9,20 @@ import click
 from mage_tui.errors import MageError
 
 Command = TypeVar("Command", bound=Callable[..., Any])
-LEAST_BUDGET, MOST_BUDGET = 0.01, 50
-"""In per cent."""
 
 
 def _budget(_context: click.Context, _option: click.Parameter, given: str | None) -> float | None:
     if given is None:
         return None
+    from mage_tui.records.sampling import LEAST_BUDGET, MOST_BUDGET
+
     try:
-        percent = float(given.removesuffix("%"))
+        share = float(given.removesuffix("%")) / 100
     except ValueError:
-        percent = 0
-    if not given.endswith("%") or not LEAST_BUDGET <= percent <= MOST_BUDGET:
-        raise click.BadParameter(f"give a percentage from {LEAST_BUDGET}% to {MOST_BUDGET}%, such as 2%.")
-    return percent / 100
+        share = 0
+    if not given.endswith("%") or not LEAST_BUDGET <= share <= MOST_BUDGET:
+        raise click.BadParameter(f"give a percentage from {LEAST_BUDGET:.2%} to {MOST_BUDGET:.0%}, such as 2%.")
+    return share
 
 
 _OPTIONS = (

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 LAUNCH_OVERHEAD_NS, GRAPH_NODE_OVERHEAD_NS = 1_600, 1_000
 """What recording adds on the host to a launch, and to a replay for each of its kernels."""
-DEFAULT_BUDGET = 0.02
+DEFAULT_BUDGET, LEAST_BUDGET, MOST_BUDGET = 0.02, 0.0001, 0.5
 MOST_SHARE = 0.15
 """Of the time, however little recording costs."""
 USUAL_OVERHEAD = 0.3

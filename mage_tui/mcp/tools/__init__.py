@@ -7,6 +7,7 @@ from mage_tui.mcp.tool import Tool
 
 MODULES = {
     "profile": "profile",
+    "attach": "profile",
     "list_sessions": "sessions",
     "read_session": "sessions",
     "read_output": "sessions",

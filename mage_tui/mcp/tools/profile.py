@@ -3,6 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta
 
+from mage_tui.api.attach import Attachment
 from mage_tui.api.run import GRACE_S, Ending, Options, Run, program_of, python_command, run_unattended
 from mage_tui.api.sessions import open_session
 from mage_tui.backends import BACKENDS, DEFAULT, Name
@@ -10,10 +11,11 @@ from mage_tui.backends.backend_choice import LAUNCH_LIMIT, Backend
 from mage_tui.errors import MageError
 from mage_tui.mcp.answers import Fields, Shape, clipped, paged, with_page, without_carets
 from mage_tui.mcp.session_answers import ANALYSIS, OVERVIEW, analysis_fields, finding_fields, overview, row_describer
-from mage_tui.mcp.tool import Call, Running, Seconds, Word, tool
+from mage_tui.mcp.tool import Arguments, Call, Running, Seconds, Word, tool
 from mage_tui.records import clocks
+from mage_tui.records.sampling import DEFAULT_BUDGET, LEAST_BUDGET, MOST_BUDGET
 from mage_tui.report.last_output import last_words
-from mage_tui.snapshot import Snapshot
+from mage_tui.snapshot import Analysis, Snapshot
 
 if TYPE_CHECKING:
     from mage_tui.launch.program import Program
@@ -22,6 +24,7 @@ TOP_FINDINGS = 3
 LONGEST_OUTPUT = 1500
 _IN_BRIEF = ("title", "kernel", "line", "at_stake_share")
 _NO_COSTS = "No step was surveyed, so library kernels have no cost or caller. For PyTorch, profile again with `ops`."
+_READ_ON = "findings says what to fix first; read_session has the later pages."
 _BACKENDS = " ".join(f"{name}: {traits.description}" for name, traits in BACKENDS.items())
 _PROFILE: Shape = {
     **OVERVIEW,
@@ -32,6 +35,9 @@ _PROFILE: Shape = {
 }
 
 Launches = Annotated[int, Meta(ge=0, le=10**9)]
+NewName = Annotated[Word, Meta(description="A name to read the session by, such as `before`.")]
+Items = Annotated[int, Meta(ge=1, le=10**15, description="Tokens or samples.")]
+Budget = Annotated[float, Meta(ge=LEAST_BUDGET, le=MOST_BUDGET, description="Sampling's overhead. Default: 0.02.")]
 
 
 class Profiling(Running, kw_only=True):
@@ -39,8 +45,10 @@ class Profiling(Running, kw_only=True):
         list[str],
         Meta(min_length=1, description='Such as ["python", "train.py", "--steps", "50"]. No shell runs it.'),
     ]
-    name: Annotated[Word, Meta(description="A name to read the session by, such as `before`.")] | None = None
-    items_per_step: Annotated[int, Meta(ge=1, le=10**15, description="Tokens or samples.")] | None = None
+    name: NewName | None = None
+    items_per_step: Items | None = None
+    sample: Annotated[bool, Meta(description="Record short windows, for less overhead. Totals are estimates.")] = False
+    budget: Budget | None = None
     memory: Annotated[bool, Meta(description="Always record the lines that hold memory.")] = False
     ops: Annotated[bool, Meta(description="Survey every step for its ops, not just a few. Slows the host.")] = False
     stop_after_s: Annotated[Seconds, Meta(description="Interrupt it after this long. Default: never.")] | None = None
@@ -51,12 +59,22 @@ class Profiling(Running, kw_only=True):
     launch_skip: Annotated[Launches, Meta(description="With ncu: launches to skip first.")] = 0
 
 
+class Attaching(Arguments, kw_only=True):
+    pid: Annotated[int, Meta(ge=1, le=2**22, description="The job's first process.")]
+    seconds: Annotated[Seconds, Meta(description="How long to record.")] = 10
+    name: NewName | None = None
+    items_per_step: Items | None = None
+    full: Annotated[bool, Meta(description="Record every launch, not just short windows.")] = False
+    budget: Budget | None = None
+
+
 @tool("runs code", heeds_cancelling=True, gives=_PROFILE)
 def profile(given: Profiling, call: Call) -> Fields:
     """Runs a command to its end and records its GPU kernels, with no change to its code. Returns the session's id, the
     top kernels, the top findings and the end of its output. Without a GPU, set TRITON_INTERPRET=1 in `env`."""
     program, backend = _program(given), _backend(given)
-    options = Options(ops=given.ops, memory=given.memory, items_per_step=given.items_per_step)
+    budget = given.budget or (DEFAULT_BUDGET if given.sample else None)
+    options = Options(ops=given.ops, memory=given.memory, items_per_step=given.items_per_step, budget=budget)
     if call.cancelled.is_set():
         raise KeyboardInterrupt
     ending = run_unattended(
@@ -70,16 +88,40 @@ def profile(given: Profiling, call: Call) -> Fields:
         raise KeyboardInterrupt
     with open_session(ending.session) as session:
         snapshot, analysis, output = session.snapshot(), session.analysis(), session.output()
-    findings = [finding_fields(each, analysis.span_ns) for each in analysis.findings[:TOP_FINDINGS]]
     has_failed = snapshot.session.status != "finished" and ending.last_signal is None
     words = last_words(output.data, failed=has_failed)
-    head = overview(snapshot) | {
-        "warnings": _warnings(ending, given),
-        "output_tail": clipped(without_carets(words), LONGEST_OUTPUT if has_failed else LONGEST_OUTPUT // 3) or None,
-        **analysis_fields(analysis),
-        "top_findings": [{key: each[key] for key in _IN_BRIEF} for each in findings],
-        "next": _advice(snapshot, given, has_failed),
-    }
+    tail = clipped(without_carets(words), LONGEST_OUTPUT if has_failed else LONGEST_OUTPUT // 3)
+    more: Fields = {"warnings": _warnings(ending, given), "output_tail": tail or None}
+    return _answer(snapshot, analysis, more, _advice(snapshot, given, has_failed))
+
+
+@tool("runs code", heeds_cancelling=True, gives=_PROFILE)
+def attach(given: Attaching, call: Call) -> Fields:
+    """Records a job that is running already, and its workers, then leaves it running. Returns what `profile` does. The
+    job must have started after `eval "$(mage-tui arm)"`, or run on Python 3.14."""
+    if given.full and given.budget is not None:
+        raise MageError("`full` records every launch, and `budget` only some.", "Choose one.")
+    budget = None if given.full else given.budget or DEFAULT_BUDGET
+    options = Options(items_per_step=given.items_per_step, budget=budget)
+    attachment = Attachment(given.pid, name=given.name, options=options)
+    try:
+        call.progress(f"recording as session {attachment.recording.session.id}")
+        attachment.wait(given.seconds, call.cancelled.is_set)
+    finally:
+        attachment.leave()
+    if call.cancelled.is_set():
+        raise KeyboardInterrupt
+    with open_session(attachment.recording.readable) as session:
+        snapshot, analysis = session.snapshot(), session.analysis()
+    return _answer(
+        snapshot, analysis, {}, _READ_ON if snapshot.rows else "It launched nothing. Give it more `seconds`."
+    )
+
+
+def _answer(snapshot: Snapshot, analysis: Analysis, more: Fields, advice: str) -> Fields:
+    findings = [finding_fields(each, analysis.span_ns) for each in analysis.findings[:TOP_FINDINGS]]
+    top = [{key: each[key] for key in _IN_BRIEF} for each in findings]
+    head = overview(snapshot) | more | analysis_fields(analysis) | {"top_findings": top, "next": advice}
     return with_page(head, "kernels", snapshot.rows, row_describer(snapshot.rows))
 
 
@@ -125,4 +167,4 @@ def _advice(snapshot: Snapshot, given: Profiling, has_failed: bool) -> str:
         return "kernel_detail has each kernel's counters; read_session has the later pages."
     is_unexplained = any(row.kind == "library" for row in snapshot.rows) and not any(row.op for row in snapshot.rows)
     lacks_ops = BACKENDS[given.backend].has_agent and not given.ops and is_unexplained
-    return "findings says what to fix first; read_session has the later pages." + f" {_NO_COSTS}" * lacks_ops
+    return _READ_ON + f" {_NO_COSTS}" * lacks_ops
