@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from mage_tui import text
@@ -19,7 +19,16 @@ MOST_LISTED = 16
 
 
 class OpenSession(SessionReader, ProgramControl):
-    """Implements SessionView, and Controllable while its program runs on this host."""
+    """Implements SessionView, and Controllable and Attached while its program runs on this host."""
+
+    on_close: Callable[[], None] | None = None
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            if self.on_close is not None:
+                self.on_close()
 
     @property
     def live_folder(self) -> LiveFolder | None:

@@ -71,19 +71,14 @@ class LazyGroup(click.Group):
 @screen_options
 @click.pass_context
 def cli(context: click.Context, columns: str | None, theme: str | None) -> None:
-    """htop for GPU kernels. Without a command, it shows the history."""
+    """htop for GPU kernels. Without a command, it shows the GPUs, their processes and the history."""
     if context.invoked_subcommand is not None:
         if columns or theme:
             raise MageError(f"Options go after the command: `mage-tui {context.invoked_subcommand} --theme ...`.")
         return
-    from mage_tui.cli.list import print_history
-    from mage_tui.cli.screen import Screen, has_terminal
+    from mage_tui.cli.home import show_home
 
-    screen = Screen(columns, theme)
-    if has_terminal():
-        screen.show(None)
-    else:
-        print_history()
+    show_home(columns, theme)
 
 
 def main() -> None:

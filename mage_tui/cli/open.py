@@ -45,9 +45,11 @@ def command(
         if has_terminal():
             screen.show(opened)
             with suppress(MageError):
+                stop = f"`mage-tui stop {shlex.quote(session if os.path.exists(session) else opened.info().id)}`"
                 if opened.can_control():
-                    words = shlex.quote(session if os.path.exists(session) else opened.info().id)
-                    write(printable(f"The program keeps running; `mage-tui stop {words}` interrupts it."), sys.stderr)
+                    write(printable(f"The program keeps running; {stop} interrupts it."), sys.stderr)
+                elif opened.is_attached_elsewhere() and opened.info().status == "running":
+                    write(printable(f"The recording goes on; {stop} ends it, and never the job."), sys.stderr)
         else:
             from mage_tui.api.reports import report
 

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from mage_tui.scanned import Scan
     from mage_tui.snapshot.comparison import Comparison
     from mage_tui.snapshot.counter_runs import Profiler
+    from mage_tui.snapshot.machine import Machine
     from mage_tui.verdicts import Verdict
 
 
@@ -64,6 +65,7 @@ class Screen:
         owns_run: bool = False,
         comparison: "Comparison | None" = None,
         result: "Verdict | Scan | None" = None,
+        machine: "Machine | None" = None,
     ) -> bool:
         """Returns whether the user had a program interrupted in order to leave."""
         with quick_imports():
@@ -79,6 +81,7 @@ class Screen:
             comparer=SessionComparer(),
             comparison=comparison,
             result=result,
+            machine=machine,
             **self.appearance(),
         )
         app.run()

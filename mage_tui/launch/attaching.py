@@ -73,7 +73,7 @@ def request_for(pids: Iterable[int], socket: Path, address: str, options: Option
 def arm_from_outside(pids: Iterable[int]) -> str | None:
     """Has each Python 3.14 that uses CUDA arm itself, through `sys.remote_exec`. Returns why one could not, if so."""
     asked, problem = set[int](), None
-    for pid in filter(_takes_scripts, pids):
+    for pid in filter(takes_scripts, pids):
         # It stays, since a process may get to it at any later time.
         script = platformdirs.user_cache_path("mage-tui", ensure_exists=True) / "arm.py"
         if not asked:
@@ -94,8 +94,12 @@ def arm_from_outside(pids: Iterable[int]) -> str | None:
     return problem
 
 
-def _takes_scripts(pid: int) -> bool:
+def uses_cuda(pid: int) -> bool:
+    return b"/libcuda.so" in read_process(pid, "maps")
+
+
+def takes_scripts(pid: int) -> bool:
     with suppress(OSError):
         version = re.fullmatch(r"python3\.(\d+)t?", os.path.basename(os.readlink(f"/proc/{pid}/exe")))
-        return version is not None and int(version[1]) >= 14 and b"/libcuda.so" in read_process(pid, "maps")
+        return version is not None and int(version[1]) >= 14 and uses_cuda(pid)
     return False

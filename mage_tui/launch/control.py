@@ -4,13 +4,14 @@ import json
 import os
 
 from mage_tui.store.live.live_folder import LiveFolder
+from mage_tui.system.pids import KnownProcess
 
 CHARACTERS_PER_MESSAGE = 300
 """A write to a pipe is atomic only up to 4,096 bytes, and JSON may spend 12 on a character."""
 
 
 class ProgramControl:
-    """Implements Controllable for a class that knows the run's folder."""
+    """Implements Controllable and Attached for a class that knows the run's folder."""
 
     @property
     def live_folder(self) -> LiveFolder | None:
@@ -28,6 +29,14 @@ class ProgramControl:
 
     def resize(self, columns: int, rows: int) -> None:
         self._send(size=[columns, rows])
+
+    def is_attached_elsewhere(self) -> bool:
+        record = self.live_folder.run_record() if self.live_folder else None
+        return record is not None and record.attached is not None and record.owner != KnownProcess.of(os.getpid())
+
+    def stop_recording(self) -> None:
+        if self.live_folder is not None:
+            self.live_folder.ask_to_leave()
 
     def _send(self, **message: object) -> bool:
         return self.live_folder is not None and tell_supervisor(self.live_folder, **message)

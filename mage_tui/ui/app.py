@@ -14,14 +14,16 @@ from textual.screen import Screen
 from mage_tui.errors import MageError
 from mage_tui.snapshot import Controllable, History, HistoryEntry, Query, SessionView
 from mage_tui.snapshot.browsing import ResultArchive
+from mage_tui.snapshot.machine import Attached, Machine, MachineProcess
 from mage_tui.ui.history.history_screen import HistoryScreen
+from mage_tui.ui.history.process_pane import ProcessPane
 from mage_tui.ui.overview.overview_screen import OverviewScreen
 from mage_tui.ui.session.kernel_cells import NAME, SCREEN_COLUMNS
 from mage_tui.ui.session.polled_screen import PolledScreen
 from mage_tui.ui.session.poller import POLL_INTERVAL_S, SessionPoller
 from mage_tui.ui.session.quit_dialog import QuitDialog
 from mage_tui.ui.theme.themed_app import ThemedApp
-from mage_tui.ui.widgets.dialogs import Palette, notify_error, shows_error
+from mage_tui.ui.widgets.dialogs import LONG_NOTICE_S, Palette, notify_error, shows_error
 from mage_tui.ui.widgets.paned_screen import PanedScreen
 
 if TYPE_CHECKING:
@@ -61,15 +63,17 @@ class MageApp(ThemedApp, inherit_bindings=False):
         comparison: "Comparison | None" = None,
         result: "Verdict | Scan | None" = None,
         keys: Mapping[str, tuple[str, ...]] | None = None,
+        machine: Machine | None = None,
     ) -> None:
         """Starts on `view`, which stays the caller's to close, or on `comparison` or `result`, or on the history.
 
         `view` opens with `query`. Sessions from the history take only its `gpu` and `step`.
         Without `comparer`, the keys that compare and rerun are off. `keys` rebinds bindings by their ids.
+        The history that it starts on has the GPUs of `machine` above it.
         """
         super().__init__(theme, theme_folder)
         self._history, self._columns, self._interval_s = history, columns, poll_interval_s
-        self._owns_run = owns_run
+        self._owns_run, self._machine = owns_run, machine
         self._home = None if view is None else SessionPoller(view, poll_interval_s, query)
         self._lasting_query = Query(step=query.step, gpu=query.gpu)
         self._opening = False
@@ -91,7 +95,7 @@ class MageApp(ThemedApp, inherit_bindings=False):
         elif self._first_result is not None:
             self._show_result(self._first_result, can_go_back=False)
         else:
-            self.push_screen(HistoryScreen(self._history, can_go_back=False))
+            self.push_screen(HistoryScreen(self._history, can_go_back=False, machine=self._machine))
 
     def _show_result(self, result: "Verdict | Scan", *, can_go_back: bool) -> None:
         from mage_tui.ui.result_screen import ResultScreen
@@ -159,16 +163,37 @@ class MageApp(ThemedApp, inherit_bindings=False):
                 if self.screen is origin:
                     self._show_result(result, can_go_back=True)
                 return
-            view = await asyncio.to_thread(self._history.open, entry)
-            if self.screen is origin:
-                poller = SessionPoller(view, self._interval_s, self._lasting_query)
-                self.push_screen(OverviewScreen(poller, self._columns, from_history=True))
-            else:
-                await asyncio.to_thread(view.close)
+            await self._show_session(await asyncio.to_thread(self._history.open, entry), origin)
         except MageError as error:
             notify_error(self, "Cannot open the session", error)
         finally:
             self._opening = False
+
+    def on_process_pane_watch(self, event: ProcessPane.Watch) -> None:
+        if self._machine and not self._opening and isinstance(self.screen, HistoryScreen):
+            self._opening = True
+            self.run_worker(self._watch_process(self._machine, event.process, self.screen))
+
+    async def _watch_process(self, machine: Machine, process: MachineProcess, origin: HistoryScreen) -> None:
+        self.clear_notifications()
+        if process.can_be_watched and process.session is None:
+            self.notify(f"Attaching to pid {process.job_pid or process.pid}…", timeout=LONG_NOTICE_S)
+        try:
+            view = await asyncio.to_thread(machine.watch, process)
+            self.clear_notifications()
+            await self._show_session(view, origin)
+        except MageError as error:
+            self.clear_notifications()
+            notify_error(self, "Cannot watch the process", error, LONG_NOTICE_S)
+        finally:
+            self._opening = False
+
+    async def _show_session(self, view: SessionView, origin: HistoryScreen) -> None:
+        if self.screen is origin:
+            poller = SessionPoller(view, self._interval_s, self._lasting_query)
+            self.push_screen(OverviewScreen(poller, self._columns, from_history=True))
+        else:
+            await asyncio.to_thread(view.close)
 
     async def on_event(self, event: Event) -> None:
         # Whoever presses Esc at an error wants it gone, not the screen under it.
@@ -189,6 +214,11 @@ class MageApp(ThemedApp, inherit_bindings=False):
         shown = [screen for screen in self.screen_stack if isinstance(screen, OverviewScreen | HistoryScreen)]
         pollers += [screen.poller for screen in shown[-1:] if isinstance(screen, OverviewScreen)]
         for poller in pollers:
+            view = poller.view
+            if poller.live and isinstance(view, Attached) and await asyncio.to_thread(view.is_attached_elsewhere):
+                self.push_screen(QuitDialog(poller, view))
+                return
+            # A job that was attached to has no supervisor, so it cannot be controlled.
             if poller.live and poller.control and await asyncio.to_thread(_can_control, poller.control):
                 self.push_screen(QuitDialog(poller))
                 return

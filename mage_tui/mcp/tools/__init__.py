@@ -16,6 +16,7 @@ MODULES = {
     "kernel_detail": "kernel",
     "diff": "diff",
     "hardware": "machine",
+    "gpu_processes": "machine",
     "doctor": "machine",
     "scan": "scan",
     "create_task": "scan",

@@ -2,14 +2,18 @@ from dataclasses import asdict, replace
 
 from mage_tui.api.doctor import diagnose
 from mage_tui.api.hardware import present_gpus
+from mage_tui.api.machine import LocalMachine
 from mage_tui.api.sessions import open_session
 from mage_tui.mcp.answers import Fields, clipped, paged, rounded, with_page
 from mage_tui.mcp.tool import Call, Paged, Running, SessionName, tool
 from mage_tui.records import GpuSample
 from mage_tui.snapshot import Gpu
+from mage_tui.snapshot.machine import MachineProcess
 
 _FACTS = ("index", "name", "compute_capability", "sm_count", "memory_bytes", "l2_bytes", "driver")
-_READINGS = ("utilization", "memory_used_bytes", "power_w", "power_limit_w", "temperature_c", "sm_clock_mhz")
+_LOAD = ("utilization", "memory_used_bytes", "power_w", "temperature_c")
+_READINGS = (*_LOAD, "power_limit_w", "sm_clock_mhz")
+_OF_A_PROCESS = ("pid", "gpus", "user", "memory_bytes", "state", "job_pid", "session")
 
 
 class Looking(Paged, kw_only=True):
@@ -44,6 +48,25 @@ def _now(sample: GpuSample) -> Fields:
     readings: Fields = {name: rounded(getattr(sample, name)) for name in _READINGS}
     processes = None if sample.processes is None else len(sample.processes)
     return readings | {"throttled_by": sample.throttle_reasons, "processes": processes}
+
+
+@tool("reads", gives={"note": str, "gpus": list, **paged("processes")})
+def gpu_processes(given: Paged, _: Call) -> Fields:
+    """What runs on this machine's GPUs now. `state` is recording (read its `session`), armed or attachable (`mage-tui
+    attach JOB_PID` records it), not armed, or other user. A process without one cannot be seen from here."""
+    state = LocalMachine().read()
+    gpus = [
+        {"index": device.index, "memory_bytes": device.memory_bytes}
+        | {name: rounded(getattr(sample, name)) for name in _LOAD}
+        for device, sample in state.gpus
+    ]
+    answer = {"note": state.note, "gpus": gpus}
+    return with_page(answer, "processes", state.processes, _process_fields, given.offset, given.limit)
+
+
+def _process_fields(process: MachineProcess) -> Fields:
+    fields = {name: getattr(process, name) for name in _OF_A_PROCESS}
+    return fields | {"command": clipped(process.command, 300)}
 
 
 @tool("runs code", gives={"can_time_gpu_kernels": bool, "checks": list})

@@ -1,10 +1,10 @@
-"""The history: the user's sessions and the bundled recordings."""
+"""The history: the user's sessions and the bundled recordings, under the machine's GPUs if it has any."""
 
 import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from textual import work
 from textual.app import ComposeResult
@@ -16,22 +16,28 @@ from mage_tui import text
 from mage_tui.errors import MageError
 from mage_tui.snapshot import History, HistoryEntry
 from mage_tui.snapshot.browsing import Archive, Removal
+from mage_tui.snapshot.machine import Machine
 from mage_tui.ui.history.history_panes import DeleteDialog, EntryPane, HistoryPane
+from mage_tui.ui.history.process_pane import ProcessPane
 from mage_tui.ui.widgets.bars import KeyBar, Prompt, TitleBar
 from mage_tui.ui.widgets.canvas import key_for, key_hints
 from mage_tui.ui.widgets.dialogs import notify_error
+from mage_tui.ui.widgets.table import Table
 
 _RELOAD_WHILE_LIVE_S = 2.0
 _PREVIEW_DELAY_S = 0.03
 """A cursor that only passes over a session does not open it."""
 _ALL_KEYS_FIT = 104
 _OF_AN_ARCHIVE = ("plot", "rename", "annotate", "delete")
+_OF_SESSIONS = ("filter", "mark", "compare", *_OF_AN_ARCHIVE)
+_LEAST_HEIGHT_WITH_ABOUT = 15
 
 
 class HistoryScreen(Screen[None], inherit_bindings=False):
     AUTO_FOCUS = "HistoryPane"
     BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("enter", "open", "Open", tooltip="Open the session", id="history.open"),
+        Binding("enter", "open", "Open", tooltip="Open the session, or attach to the process", id="history.open"),
+        Binding("tab,shift+tab", "switch", "Pane", tooltip="Go to the processes, or back", id="history.pane"),
         Binding("slash", "filter", "Search", tooltip="Search the sessions", priority=True, id="history.filter"),
         Binding("space", "mark", "Mark", tooltip="Mark the session, or unmark it", id="history.mark"),
         Binding("d", "compare", "Diff", tooltip="Compare the two marked sessions", id="history.compare"),
@@ -56,32 +62,55 @@ class HistoryScreen(Screen[None], inherit_bindings=False):
         old: HistoryEntry
         new: HistoryEntry
 
-    def __init__(self, history: History, *, can_go_back: bool) -> None:
+    def __init__(self, history: History, *, can_go_back: bool, machine: Machine | None = None) -> None:
         super().__init__()
         self._history, self._can_go_back = history, can_go_back
         self._archive = history if isinstance(history, Archive) else None
         self._table = HistoryPane()
+        self._processes = ProcessPane(machine)
         self._about, self._prompt = EntryPane(self._table), Prompt()
         self._changing = asyncio.Lock()
+        self._recorded: set[str] = set()
 
     def compose(self) -> ComposeResult:
-        yield from (TitleBar("history"), self._table, self._about, KeyBar(), self._prompt)
+        yield from (TitleBar("history"), self._processes, self._table, self._about, KeyBar(), self._prompt)
 
     def on_mount(self) -> None:
         self.set_interval(_RELOAD_WHILE_LIVE_S, self._reload_if_live)
         self.on_resize()
 
     def on_resize(self) -> None:
-        self._about.styles.height = min(13, self.app.size.height * 5 // 12) if self._archive else 6
-        is_crowded = self._archive is not None and self.app.size.width < _ALL_KEYS_FIT
+        width, height = self.app.size
+        self._processes.styles.height = taken = self._processes.height_for(width, height // 2)
+        self._about.styles.height = min(13, (height - taken) * 5 // 12) if self._archive else 6
+        self._about.display = not taken or height - taken >= _LEAST_HEIGHT_WITH_ABOUT
+        is_crowded = self._archive is not None and width < _ALL_KEYS_FIT
         hints = (
             (key_for("history.annotate", "a"), "note"),
             (key_for("history.delete", "x"), "delete"),
             (key_for("history.sort", "s"), "sort"),
         )
-        self._table.neighbours = key_hints(*hints) if is_crowded else []
+        self._table.neighbours = key_hints(*hints) if is_crowded and not self._processes.has_focus else []
+
+    def on_process_pane_changed(self) -> None:
+        self._table.shows_cursor = not self._processes.has_focus
+        self.on_resize()
+        self._table.redraw()
+        self.refresh_bindings()
+        sessions = {each.session for each in self._processes.items if each.session}
+        if sessions != self._recorded:
+            self._recorded = sessions
+            self.action_reload()
+
+    @property
+    def _focused_table(self) -> Table[Any]:
+        return self._processes if self._processes.has_focus else self._table
+
+    def action_switch(self) -> None:
+        (self._table if self._processes.has_focus else self._processes).focus()
 
     def on_screen_resume(self) -> None:
+        self._processes.read_again()
         self.action_reload()
 
     def _reload_if_live(self) -> None:
@@ -108,7 +137,11 @@ class HistoryScreen(Screen[None], inherit_bindings=False):
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
         # Or a slash that is typed into a note would open the search.
-        if self.has_class("prompting") and action in ("filter", "rename", "annotate"):
+        if self.has_class("prompting") and action in ("filter", "rename", "annotate", "switch"):
+            return False
+        if action == "switch":
+            return self._processes.display
+        if self._processes.has_focus and action in _OF_SESSIONS:
             return False
         if action == "back":
             return self._can_go_back or bool(self._table.filter_text or self._table.marked)
@@ -132,7 +165,7 @@ class HistoryScreen(Screen[None], inherit_bindings=False):
             self.post_message(self.Chosen(entry))
 
     def action_open(self) -> None:
-        self._table.choose()
+        self._focused_table.choose()
 
     def action_mark(self) -> None:
         self._table.toggle_mark()
@@ -238,11 +271,12 @@ class HistoryScreen(Screen[None], inherit_bindings=False):
         self._prompt.edit_filter(self._table.filter_text, self._table.set_filter)
 
     def action_sort(self, step: int = 1) -> None:
-        self._table.sort_by_neighbour(step)
+        self._focused_table.sort_by_neighbour(step)
 
     def action_reverse(self) -> None:
-        # Unsorted, it is newest first.
-        self._table.sort_by(self._table.sort_column or self._table.columns[1])
+        # Unsorted, sessions are newest first and processes by their GPU.
+        table = self._focused_table
+        table.sort_by(table.sort_column or table.columns[1])
 
     def action_back(self) -> None:
         if self._table.filter_text:

@@ -9,6 +9,7 @@ from textual.message import Message
 
 from mage_tui import text
 from mage_tui.errors import MageError
+from mage_tui.snapshot.machine import Attached
 from mage_tui.ui.draw.spans import Line, elide, labelled, paragraph
 from mage_tui.ui.session.poller import SessionPoller
 from mage_tui.ui.widgets.canvas import key_for
@@ -16,6 +17,7 @@ from mage_tui.ui.widgets.dialogs import TextDialog
 
 _ESCALATION = (signal.SIGINT, signal.SIGTERM, signal.SIGKILL)
 """Each is offered only after the one before it, and none is ever sent unasked."""
+_STOP_RECORDING = "stop recording; the job keeps running"
 
 
 class QuitDialog(TextDialog):
@@ -30,8 +32,9 @@ class QuitDialog(TextDialog):
     class Interrupted(Message):
         """The user has chosen to stop the program."""
 
-    def __init__(self, poller: SessionPoller) -> None:
-        self._poller = poller
+    def __init__(self, poller: SessionPoller, attached: Attached | None = None) -> None:
+        """With `attached`, it offers to stop that recording, and no signal."""
+        self._poller, self._attached = poller, attached
         self._sent = 0
         self._error: str | None = None
         super().__init__("quit", self._question, 62)
@@ -50,7 +53,9 @@ class QuitDialog(TextDialog):
 
     def _question(self, width: int) -> list[Line]:
         headline = "The program is still running."
-        if self._sent:
+        if self._attached:
+            headline = "Stopping the recording…" if self._sent else "The job is still being recorded."
+        elif self._sent:
             headline = f"Stopping: sent {_ESCALATION[self._sent - 1].name}, waiting for the program to end…"
         lines = [[], *paragraph(headline, width, "bold")]
         if self._poller.session:
@@ -62,23 +67,28 @@ class QuitDialog(TextDialog):
             if isinstance(binding, Binding) and self._is_offered(binding.action):
                 key = key_for(binding.id or "", self.app.get_key_display(binding.with_key(binding.key.split(",")[0])))
                 label: Line = [(f"{key:>4}  ", "accent bold"), (binding.description, "")]
-                lines += labelled(label, [(binding.tooltip, "muted")], 17, width)
+                meaning = _STOP_RECORDING if self._attached and binding.id == "quit.stop" else binding.tooltip
+                lines += labelled(label, [(meaning, "muted")], 17, width)
         return [*lines, []]
 
     def _is_offered(self, action: str) -> bool:
-        return not action.startswith("signal") or action == f"signal({self._sent})"
+        is_next = action == f"signal({self._sent})" and not (self._attached and self._sent)
+        return is_next or not action.startswith("signal")
 
     def action_signal(self, step: int) -> None:
-        if step != self._sent:
+        if not self._is_offered(f"signal({step})"):
             return
         self._sent, self._error = step + 1, None
         self.on_resize()
-        self.app.post_message(self.Interrupted())
+        if not self._attached:
+            self.app.post_message(self.Interrupted())
         self.run_worker(self._send(step))
 
     async def _send(self, step: int) -> None:
         try:
-            if self._poller.control:
+            if self._attached:
+                await asyncio.to_thread(self._attached.stop_recording)
+            elif self._poller.control:
                 await asyncio.to_thread(self._poller.control.send_signal, _ESCALATION[step])
         except MageError as error:
             self._sent, self._error = step, str(error)

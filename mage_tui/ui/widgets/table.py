@@ -94,6 +94,7 @@ class Table(Pane, Generic[Item]):
         self.items: Sequence[Item] = ()
         self.sort_column: Column[Item] | None = None
         self.descending = True
+        self.shows_cursor = True
         self._key = key
         self._unsorted: Sequence[Item] = ()
         self._index = self._top = self._in_view = self._lines_above = 0
@@ -199,7 +200,7 @@ class Table(Pane, Generic[Item]):
         lines = [[blank(1), *joined((self._header(column, cells) for column, cells in layout), blank(GAP))]]
         for index, item in enumerate(self.items[self._top : self._top + rows], self._top):
             line = self.row_line(item, layout)
-            if index == self._index:
+            if index == self._index and self.shows_cursor:
                 lines.append([(text, f"cursor {style}") for text, style in [("▸", "accent"), *line, blank(1)]])
             else:
                 lines.append([blank(1), *line])
