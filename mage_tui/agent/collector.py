@@ -42,6 +42,11 @@ class Collector:
         if self._library is not None:
             self._library.mage_make_edges(will)
 
+    def await_context(self) -> None:
+        """Holds the first window back until the process has a CUDA context."""
+        if self._library is not None or self._load_early():
+            self._library.mage_await_context()
+
     def make_edge(self, at_step: bool, steps: int, step_ns: int, allocations: int) -> int:
         """Returns which of wire.py's edges it made, or -1."""
         return int(self._library.mage_window_edge(at_step, steps, step_ns, allocations))

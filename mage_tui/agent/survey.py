@@ -298,5 +298,6 @@ def watch_ops(agent: Agent, torch: ModuleType) -> None:
         _make_surveyor(agent, torch, path)
         torch.cuda._lazy_call(begin)
 
+    agent.collector.await_context()
     prepare()
     agent.on_attach.append(prepare)

@@ -1,9 +1,10 @@
-"""Times launches and a training step in one process, for overhead.py: `launching.py none|torch|proton FOLDER NUMBER`.
+"""Times one process's work for overhead.py and sampling.py: `launching.py FOLDER WORK...`.
 
-It takes its orders line by line, so that several of it can take turns on one GPU.
+It takes its orders line by line, so that several of it can take turns on one GPU. An order is a work's name and,
+optionally, the seconds to repeat it for. The answer is the mean of one launch, replay, step or token, in µs.
+`start Proton` and `start torch.profiler` have no answer.
 """
 
-import contextlib
 import gc
 import os
 import runpy
@@ -15,8 +16,8 @@ import torch
 import triton
 import triton.language as tl
 
-LAUNCHES = 4000
-peer, folder, number = sys.argv[1:]
+LAUNCHES, NODES, REPLAYS, PROMPT, NEW = 4000, 400, 40, 64, 32
+folder, *names = sys.argv[1:]
 
 
 @triton.jit
@@ -27,12 +28,6 @@ def add(x_ptr, y_ptr, out_ptr, n, BLOCK: tl.constexpr):
 
 
 small, large = ([torch.ones(size, device="cuda") for _ in range(3)] for size in (1024, 2048))
-if trains := number == "0":
-    example = runpy.run_path(str(Path(__file__).parents[2] / "recordings/transformer.py"))
-    with torch.device("cuda"):
-        model = example["Gpt"](example["GPU_SIZES"])
-        tokens = example["counting_batches"](1, example["GPU_SIZES"])[0]
-    optimizer = torch.optim.AdamW(model.parameters())
 
 
 def triton_launches():
@@ -50,16 +45,67 @@ def aten_launches():
     return LAUNCHES
 
 
-def steps():
-    for _ in range(3):
-        example["train_step"](model, optimizer, tokens)
-    return 3
+def prepare_graph():
+    graph = torch.cuda.CUDAGraph()
+    small[0].neg_()
+    with torch.cuda.graph(graph):
+        for _ in range(NODES):
+            small[0].neg_()
+
+    def replays():
+        for _ in range(REPLAYS):
+            graph.replay()
+            torch.cuda.synchronize()
+        return REPLAYS
+
+    return replays
 
 
-def microseconds_each(work):
+def prepare_steps():
+    example = runpy.run_path(str(Path(__file__).parents[2] / "recordings/transformer.py"))
+    with torch.device("cuda"):
+        model = example["Gpt"](example["GPU_SIZES"])
+        tokens = example["counting_batches"](1, example["GPU_SIZES"])[0]
+    optimizer = torch.optim.AdamW(model.parameters())
+
+    def steps():
+        for _ in range(3):
+            example["train_step"](model, optimizer, tokens)
+        return 3
+
+    return steps
+
+
+def prepare_decoding(is_static):
+    sys.path.append(str(Path(__file__).with_name("jobs")))
+    from language_model import GraphedDecoder, llama, tokens
+
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    torch.set_grad_enabled(False)
+    model, prompt = llama(8).eval(), tokens(1, PROMPT)
+    decoder = GraphedDecoder(model, 1, PROMPT + NEW) if is_static else None
+
+    def static():
+        logits = decoder.prefill(prompt)
+        for _ in range(NEW - 1):
+            (latest := logits.argmax(-1)).item()
+            logits = decoder.decode(latest)
+        return NEW
+
+    def eager():
+        options = {"min_new_tokens": NEW, "max_new_tokens": NEW, "do_sample": False, "pad_token_id": 0}
+        model.generate(prompt, attention_mask=torch.ones_like(prompt), **options)
+        return NEW
+
+    return static if is_static else eager
+
+
+def microseconds_each(work, seconds=0):
     torch.cuda.synchronize()
     began = time.perf_counter()
     count = work()
+    while time.perf_counter() < began + float(seconds):
+        count += work()
     torch.cuda.synchronize()
     return (time.perf_counter() - began) / count * 1e6
 
@@ -76,21 +122,32 @@ def flood():
     return resident_mb()
 
 
-WORK = {"triton": triton_launches, "aten": aten_launches} | ({"step": steps} if trains else {})
+def start_peer(name):
+    if name == "Proton":
+        import triton.profiler as proton
+
+        return proton.start(f"{folder}/proton{os.getpid()}")
+    return torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]).__enter__()
+
+
+PREPARE = {
+    "triton": lambda: triton_launches,
+    "aten": lambda: aten_launches,
+    "graph": prepare_graph,
+    "step": prepare_steps,
+    "eager": lambda: prepare_decoding(False),
+    "static": lambda: prepare_decoding(True),
+}
+WORK = {name: PREPARE[name]() for name in names}
 for each in WORK.values():
     each()
 gc.collect()
 torch.cuda.empty_cache()
-with contextlib.ExitStack() as stack:
-    if peer == "torch":
-        stack.enter_context(torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]))
-    elif peer == "proton":
-        import triton.profiler as proton
-
-        proton.start(f"{folder}/proton{number}")
-    print("ready", flush=True)
-    for order in map(str.strip, sys.stdin):
-        print(microseconds_each(WORK[order]) if order in WORK else flood() if order == "flood" else resident_mb())
-        sys.stdout.flush()
-    # The peers would now spend minutes on their results.
-    os._exit(0)
+print("ready", flush=True)
+for order, *rest in map(str.split, sys.stdin):
+    if order == "start":
+        peer = start_peer(*rest)
+    else:
+        print(flood() if order == "flood" else microseconds_each(WORK[order], *rest), flush=True)
+# The peers would now spend minutes on their results.
+os._exit(0)

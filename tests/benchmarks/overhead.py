@@ -4,6 +4,7 @@ Several processes of each kind stay alive and take turns, in an order that is sh
 may be a few per cent slower than the next for its whole life. A figure is the median over processes of their medians.
 """
 
+import os
 import random
 import statistics
 import subprocess
@@ -12,21 +13,26 @@ import tempfile
 from collections import defaultdict
 from pathlib import Path
 
+from mage_tui.api.attach import arming_variables
 from mage_tui.api.sessions import open_session
 
 PROGRAM = Path(__file__).with_name("launching.py")
-WAYS = {"bare": "none", "mage-tui": "none", "torch.profiler": "torch", "Proton": "proton"}
+PEERS = ("torch.profiler", "Proton")
+WAYS = ("bare", "armed", "mage-tui", *PEERS)
 ROUNDS = {"triton": 15, "aten": 15, "step": 28}
 PROCESSES = {"triton": 4, "aten": 4, "step": 1}
 """Each that trains holds some 15 GB of the GPU."""
+OF_THE_PEER, MOST_ARMED_US = 0.6, 0.1
 
 
 def start(way, folder, number):
     ours = ["-m", "mage_tui", "run", "--python", sys.executable, "--output", f"{folder}/{number}.mage"]
-    command = [sys.executable, *(ours if way == "mage-tui" else ()), PROGRAM, WAYS[way], folder, str(number)]
+    works = [work for work, count in PROCESSES.items() if number < count and (way, work) != ("armed", "step")]
+    command = [sys.executable, *(ours if way == "mage-tui" else ()), PROGRAM, folder, *works]
+    environment = os.environ | (arming_variables() if way == "armed" else {})
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
     with open(f"{folder}/{way}{number}.log", "w") as log:
-        return subprocess.Popen(command, stderr=log, **pipes)
+        return subprocess.Popen(command, stderr=log, env=environment, **pipes)
 
 
 def ask(process, order):
@@ -60,15 +66,18 @@ def measure(folder):
         for number, process in enumerate(some):
             if process.stdout.readline() != "ready\n":
                 sys.exit(Path(f"{folder}/{way}{number}.log").read_text())
+            if way in PEERS:
+                print("start", way, file=process.stdin)
     met = []
-    for order, target in (("triton", 1.0), ("aten", 0.8)):
+    for order in ("triton", "aten"):
         times = times_us(processes, order)
-        added = {way: times[way] - times["bare"] for way in list(WAYS)[1:]}
+        added = {way: times[way] - times["bare"] for way in WAYS[1:]}
         print(f"     {times['bare']:.2f} µs bare;", ", ".join(f"{way} {us:+.2f}" for way, us in added.items()))
-        ours = added.pop("mage-tui")
-        met.append(
-            verdict(f"added to a launch ({order}), over the cheaper peer", ours / min(added.values()), target, "×")
-        )
+        met.append(verdict(f"added to a launch ({order}) by arming", added.pop("armed"), MOST_ARMED_US, " µs"))
+        ratio = added.pop("mage-tui") / min(added.values())
+        met.append(verdict(f"added to a launch ({order}), over the cheaper peer", ratio, OF_THE_PEER, "×"))
+    for process in processes.pop("armed"):
+        process.communicate()
     times = times_us(processes, "step")
     print("    ", ", ".join(f"{way} {us / times['bare'] - 1:+.2%}" for way, us in list(times.items())[1:]))
     met.append(verdict("added to a GPU-bound step", 100 * (times["mage-tui"] / times["bare"] - 1), 1, "%"))

@@ -32,3 +32,15 @@ def ones(*shape, dtype=torch.float32):
 
 def run_double(x, grid=(1,)):
     double[grid](x, x.numel(), BLOCK=256)
+
+
+def start_cuda():
+    """Does on the stand-ins what torch does by itself on a GPU."""
+    if DEVICE == "cpu":
+        from standin import cuda
+
+        cuda.init()
+        torch.cuda._lazy_call = lambda call: call()
+        for call, _ in torch.cuda._queued_calls:
+            if "_mage_tui_agent.survey" in call.__module__:
+                call()

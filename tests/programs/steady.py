@@ -5,21 +5,14 @@ import sys
 import time
 
 import torch
-from rig import DEVICE, ones, run_double
+from rig import DEVICE, ones, run_double, start_cuda
 from torch.profiler import record_function
 
 seconds, kind = float(sys.argv[1]), sys.argv[2]
 small, large = ones(256), ones(4096)
 parameter = torch.nn.Parameter(ones(1))
 optimizer = torch.optim.SGD([parameter]) if kind == "steps" else None
-if DEVICE == "cpu":
-    from standin import cuda
-
-    cuda.init()
-    torch.cuda._lazy_call = lambda call: call()
-    for call, _ in torch.cuda._queued_calls:
-        if "_mage_tui_agent.survey" in call.__module__:
-            call()
+start_cuda()
 
 
 def work():

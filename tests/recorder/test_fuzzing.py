@@ -208,6 +208,19 @@ def test_well_formed_frames_with_hostile_values(changes):
 
 
 USUAL = frames_with([])
+COUNTS = st.sampled_from([0, 1, 7, -1, 2**53, 2**63 - 1, -(2**63)])
+edges = st.tuples(st.integers(-1, 7), st.integers(0, 70_000) | COUNTS, st.integers(0, 4), *[COUNTS] * 4)
+
+
+@fuzz
+@given(st.lists(st.tuples(st.integers(1, len(USUAL)), edges), min_size=1, max_size=6))
+def test_edges_of_windows_in_any_order(placed):
+    frames = list(USUAL)
+    for at, fields in placed:
+        frames.insert(at, wire.frame(wire.WINDOW, wire.WINDOW_FIELDS.pack(*fields)))
+    survive(frames)
+
+
 SIZES = st.sampled_from([0, 4, 8, 16, 24, 40, 128, wire.SPAN.size + RECORD.itemsize])
 noise = st.builds(wire.frame, st.integers(0, 40), SIZES.flatmap(lambda size: st.binary(min_size=size, max_size=size)))
 

@@ -53,6 +53,7 @@ _pattern = next(record for record, name in saved_records() if name)
 
 
 def _emit(record, name):
+    driver.cuDevicePrimaryCtxRetain(None, 0)
     cupti.standin_emit(bytes(record), name and _names.setdefault(name, name.encode()))
 
 

@@ -48,7 +48,9 @@ int cuGraphUpload(void *graph, void *stream) {
     if (trace) trace(580);
     return 0;
 }
-int cuDevicePrimaryCtxRetain(void **context, int device) { return 0; }
+static int has_context;
+int cuDevicePrimaryCtxRetain(void **context, int device) { return has_context = 1, 0; }
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active) { return *is_active = has_context, 0; }
 int cuCtxSetCurrent(void *context) { return 0; }
 int cuCtxSynchronize(void) { return 0; }
 int cuMemAlloc_v2(uint64_t *address, size_t size) { return 0; }

@@ -76,7 +76,7 @@ static void serve(int caller) {
         if (!request || !read_request(caller, request, fields)) reply = 'f';
         else if (!is_this_library(fields[LIBRARY_NAME])) reply = 'v';
         else if (state != OFF || leave_code) reply = 'b';
-        else reply = start(fields[SOCKET_PATH], fields[CANDIDATES], 0) ? 'y' : 'f';
+        else reply = start(fields[SOCKET_PATH], fields[CANDIDATES], BY_ATTACHING) ? 'y' : 'f';
     }
     send(caller, &reply, 1, MSG_NOSIGNAL | MSG_DONTWAIT);
     close(caller);
@@ -135,6 +135,6 @@ EXPORT int InitializeInjection(void) {
     const char *agent = getenv("MAGE_TUI_AGENT_PID"), *socket_path = getenv("MAGE_TUI_SOCKET");
     if (!socket_path || !*socket_path) return mage_arm(), 1;
     lacks_agent = dlsym(RTLD_DEFAULT, "Py_IsInitialized") && (!agent || atoi(agent) != getpid());
-    start(socket_path, getenv("MAGE_TUI_CUPTI_CANDIDATES"), 1);
+    start(socket_path, getenv("MAGE_TUI_CUPTI_CANDIDATES"), BY_THE_DRIVER);
     return 1;
 }

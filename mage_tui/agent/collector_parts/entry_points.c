@@ -47,14 +47,16 @@ static int start_worker(void) {
 
 static void post_sender(int64_t thread) { post(SENDER, &thread, sizeof thread); }
 
-static int start(const char *socket_path, const char *candidates, int listens) {
+enum { BY_THE_DRIVER, BY_THE_PROGRAM, BY_ATTACHING };
+
+static int start(const char *socket_path, const char *candidates, int how) {
     if (forked || state != OFF || !connect_to(socket_path)) return 0;
     /* Threads made here, CUPTI's too, inherit the mask and so never take the program's signals. */
     sigset_t all, original;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &original);
     pthread_mutex_lock(&state_lock);
-    prepare_windows(socket_path);
+    prepare_windows(socket_path, how == BY_ATTACHING);
     const char *problem = attach(candidates);
     if (!problem && !worker_thread && !start_worker()) disable(), problem = "no thread could be started";
     if (problem) {
@@ -69,7 +71,7 @@ static int start(const char *socket_path, const char *candidates, int listens) {
         if (state == PAUSED) post_gap(whole_until, 0, why_lent);
         if (state == RESTING) post_edge(EDGE_START, ++edge_count, 0, -1, -1, -1);
         send_some();
-        if (listens) start_listener(socket_path);
+        if (how == BY_THE_DRIVER) start_listener(socket_path);
     }
     pthread_mutex_unlock(&state_lock);
     pthread_sigmask(SIG_SETMASK, &original, NULL);
@@ -77,7 +79,9 @@ static int start(const char *socket_path, const char *candidates, int listens) {
 }
 
 /* `candidates` lists libcupti files, best first, with colons between them. Returns whether recording began. */
-EXPORT int mage_start(const char *socket_path, const char *candidates) { return start(socket_path, candidates, 0); }
+EXPORT int mage_start(const char *socket_path, const char *candidates) {
+    return start(socket_path, candidates, BY_THE_PROGRAM);
+}
 
 EXPORT int mage_is_on(void) { return state != OFF; }
 

@@ -5,6 +5,7 @@
 
 #define WINDOW_LENGTH (250 * MS)
 #define FIRST_PAUSE (500 * MS)
+#define LONGEST_CONTEXT_WAIT (120000 * MS)
 #define SWITCHING_PERIOD (4 * MS)
 #define WHOLE_SHARE 1000000
 
@@ -19,7 +20,7 @@ enum { IS_RESTING, WANTS_EDGE };
 
 enum { AGENT_IS_LOADING = 1, AGENT_IS_SAMPLING = 2 };
 
-static _Atomic int phase = OPEN, agent_makes_edges;
+static _Atomic int phase = OPEN, agent_makes_edges, awaits_context;
 static _Atomic int64_t phase_since, edge_count;
 static int64_t share = WHOLE_SHARE, enabled_at, enabled_for;
 static double pause_factor;
@@ -71,13 +72,27 @@ EXPORT void mage_make_edges(int will) {
     else agent_makes_edges &= ~AGENT_IS_SAMPLING;
 }
 
-static void prepare_windows(const char *socket_path) {
+/* The agent samples from PyTorch's first use of a GPU. The driver may start long before, at `is_available()`. */
+EXPORT void mage_await_context(void) { awaits_context = 1; }
+
+static int lacks_context(void) {
+    int (*get_count)(int *) = from_driver("cuDeviceGetCount"), count, handle, is_active = 0;
+    int (*get)(int *, int) = from_driver("cuDeviceGet");
+    int (*get_state)(int, unsigned *, int *) = from_driver("cuDevicePrimaryCtxGetState");
+    if (!(get_count && get && get_state) || get_count(&count)) return 0;
+    for (int ordinal = 0; ordinal < count && !is_active; ordinal++)
+        if (get(&handle, ordinal) || get_state(handle, &(unsigned){0}, &is_active)) return 0;
+    return !is_active;
+}
+
+/* A job that is under way has launches in flight, so even a full recording of it begins with a pause. */
+static void prepare_windows(const char *socket_path, int is_under_way) {
     const char *file = strrchr(socket_path, '/');
     snprintf(share_path, sizeof share_path, "%.*s/share", file ? (int)(file - socket_path) : 0, socket_path);
     read_share();
     edge_count = enabled_for = 0;
     enabled_at = now();
-    mage_flags[IS_RESTING] = starts_with_pause = share < WHOLE_SHARE;
+    mage_flags[IS_RESTING] = starts_with_pause = share < WHOLE_SHARE || is_under_way;
     enter(starts_with_pause ? UNTOUCHED : OPEN, starts_with_pause);
 }
 
@@ -123,6 +138,9 @@ static void begin_pause(void) {
 static int64_t keep_windows(void) {
     if (state != ON && state != RESTING) return FLUSH_PERIOD;
     read_share();
+    if (phase == UNTOUCHED && awaits_context && !agent_makes_edges && share < WHOLE_SHARE &&
+        now() - enabled_at < LONGEST_CONTEXT_WAIT && lacks_context())
+        phase_since = now();
     int64_t age = now() - phase_since;
     if (phase == OPEN && share < WHOLE_SHARE && can_mark && (age >= WINDOW_LENGTH || !share)) {
         if (!edge_count) post_edge(EDGE_WAS_OPEN, ++edge_count, 0, -1, -1, -1);
@@ -132,12 +150,12 @@ static int64_t keep_windows(void) {
         end_pause();
     if (mage_flags[WANTS_EDGE] && !agent_makes_edges && (phase != UNTOUCHED || age > FIRST_PAUSE))
         mage_window_edge(0, -1, -1, -1);
-    if (phase == UNTOUCHED ? share >= WHOLE_SHARE : !share)
+    if (phase == UNTOUCHED ? share >= WHOLE_SHARE && age > FIRST_PAUSE : !share)
         __sync_bool_compare_and_swap(mage_flags + WANTS_EDGE, AT_A_STEP, AT_ONCE);
     if (phase == DRAINING) {
         flush_cupti(FLUSH_FINISHED);
         if (oldest_request(phase_since) >= phase_since) begin_pause();
     }
     if (phase == CLOSING || phase == DRAINING) return age < 250 * SWITCHING_PERIOD ? SWITCHING_PERIOD : FLUSH_PERIOD;
-    return share < WHOLE_SHARE ? FLUSH_PERIOD / 4 : FLUSH_PERIOD;
+    return share < WHOLE_SHARE || phase != OPEN ? FLUSH_PERIOD / 4 : FLUSH_PERIOD;
 }

@@ -1,0 +1,88 @@
+"""Attaches to one job and leaves it, again and again: `python tests/benchmarks/attaching.py [--times N]`.
+
+The job's results must equal those of an unarmed run, bit for bit, and no session may hold an impossible time. Without a
+GPU, it runs on the stand-in driver.
+"""
+
+import argparse
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from mage_tui.api.attach import DEFAULT_BUDGET, Attachment, Options, arming_variables
+from mage_tui.api.sessions import open_session
+
+TESTS = Path(__file__).resolve().parents[1]
+JOB = [sys.executable, TESTS / "programs/many_ways.py"]
+LONGEST_KERNEL_US, FIRST_ROWS_S, MOST_GROWTH_MB, SAMPLED_EVERY = 100_000, 2.0, 16, 5
+
+
+def resident_mb(pid):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6
+
+
+def visit(pid, path, budget):
+    """Leaves as soon as there are rows, and returns the seconds until then."""
+    began = time.monotonic()
+    attachment = Attachment(pid, output=path, options=Options(budget=budget))
+    try:
+        with open_session(attachment.recording.readable) as session:
+            while not session.snapshot().rows:
+                if time.monotonic() > began + 30:
+                    sys.exit(f"No rows in {path.name}: {session.snapshot().notes}")
+                time.sleep(0.02)
+        return time.monotonic() - began
+    finally:
+        attachment.leave()
+
+
+def count_launches(path):
+    """Returns all of them, and those with impossible times."""
+    with open_session(path) as session:
+        end_us, launches = session.snapshot().session.elapsed_ns / 1000, session.metrics()
+    possible = [each for each in launches if 0 < each.duration_us < LONGEST_KERNEL_US and 0 <= each.start_us <= end_us]
+    return len(launches), len(launches) - len(possible)
+
+
+def measure(folder, times, seconds):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(JOB, env=os.environ | arming_variables(), **pipes) as job:
+        job.stdout.readline()
+        waits, memory, deadline = [], [], time.monotonic() + seconds
+        while len(waits) < times and time.monotonic() < deadline:
+            budget = None if len(waits) % SAMPLED_EVERY else DEFAULT_BUDGET
+            waits.append(visit(job.pid, folder / f"{len(waits)}.mage", budget))
+            memory.append(resident_mb(job.pid))
+        result = job.communicate("\n")[0]
+    launches, impossible = map(sum, zip(*map(count_launches, folder.glob("*.mage")), strict=True))
+    sampled, growth = waits[::SAMPLED_EVERY], memory[-1] - memory[len(memory) // 10]
+    checks = {
+        f"{len(waits)} attachments": len(waits) == times,
+        f"{impossible} impossible times in {launches} launches": not impossible,
+        f"first sampled rows after {statistics.median(sampled):.2f} s, at worst {max(sampled):.2f}": max(sampled)
+        <= FIRST_ROWS_S,
+        f"the job grew by {growth:.1f} MB after the first tenth": growth <= MOST_GROWTH_MB,
+    }
+    for what, is_met in checks.items():
+        print("ok  " if is_met else "MISS", what, flush=True)
+    unarmed = subprocess.run([*JOB, result.split()[0]], stdout=subprocess.PIPE, text=True).stdout
+    is_same = unarmed == f"ready\n{result}"
+    print("ok  " if is_same else "MISS", "the same results as unarmed:", result.strip())
+    return is_same and all(checks.values())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--times", type=int, default=200)
+    parser.add_argument("--seconds", type=float, default=1800, help="give up after so long")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        if not shutil.which("nvidia-smi"):
+            subprocess.run([sys.executable, TESTS / "standin/building.py", scratch], check=True)
+            os.environ["STANDIN_LIBRARIES"] = scratch
+        sys.exit(0 if measure(Path(scratch), options.times, options.seconds) else 1)

@@ -1,0 +1,166 @@
+"""`run --sample`: what a window holds, and what the pauses leave alone."""
+
+import itertools
+import json
+import sqlite3
+from collections import Counter
+from contextlib import closing
+
+import pytest
+from driving import PROGRAMS, kernel, wait_for
+
+from mage_tui.store.live.live_folder import LiveFolder
+
+SAMPLE = ("--budget", "50%")
+STEADY = PROGRAMS / "steady.py"
+
+
+def edges_of(path):
+    with closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as database:
+        database.row_factory = sqlite3.Row
+        return database.execute("SELECT * FROM window_edges ORDER BY id").fetchall()
+
+
+def windows_of(cli):
+    """Returns each closed window's first and last edge, and its launches of `double`."""
+    with cli.only_session() as session:
+        launches = [each for each in session.metrics() if each.kernel_name == "double"]
+    edges, windows = edges_of(*cli.sessions()), []
+    runs = [list(run) for _, run in itertools.groupby(edges, lambda edge: edge["is_recording"])]
+    for (opening, *_), (closing_edge, *_) in itertools.pairwise(runs):
+        if opening["is_recording"]:
+            inside = [each for each in launches if opening["start_ns"] <= each.start_us * 1000 + 1]
+            own = [each for each in inside if each.start_us * 1000 < closing_edge["start_ns"]]
+            windows.append((opening, closing_edge, own))
+    return windows
+
+
+@pytest.mark.parametrize("kind", ["steps", "replays"])
+def test_windows_hold_whole_steps_and_the_pauses_are_counted(gpu, kind):
+    repeats = int(gpu("run", *SAMPLE, STEADY, 6, kind).stdout.split()[1])
+    windows = windows_of(gpu)
+    if kind == "replays":
+        # Without an optimizer, nothing says that steps will come, and compiling may outlast the wait for them.
+        windows = [each for each in windows if each[0]["steps"]]
+    assert len(windows) >= 2
+    for opening, closing_edge, launches in windows:
+        assert (opening["at_step"], closing_edge["at_step"]) == (1, 1)
+        assert len(launches) == 3 * (closing_edge["steps"] - opening["steps"]) > 0
+    assert sum(len(launches) for *_, launches in windows) < 3 * repeats / 2
+    assert edges_of(*gpu.sessions())[-1]["steps"] == repeats - 1
+    report = gpu.report()
+    shapes = Counter()
+    for variant in kernel(report, "double")["variants"]:
+        shapes[variant["arguments"][0]["shape"][0]] += variant["calls"]
+    assert shapes.keys() == {256, 4096}
+    assert shapes[256] == pytest.approx(2 * shapes[4096], rel=0.02)
+    assert (report["session"]["dropped"], report["session"]["gaps"]) == (0, [])
+
+
+def test_the_jobs_own_pace_is_measured_however_early_it_starts_the_driver(gpu):
+    source = f"""
+    import runpy, sys, time
+    sys.path.append({str(PROGRAMS)!r})
+    import rig
+    rig.torch.cuda.is_available() if rig.DEVICE == "cuda" else __import__("standin.cuda").cuda.init()
+    time.sleep(1.5)
+    runpy.run_path({str(STEADY)!r})
+    """
+    gpu("run", *SAMPLE, gpu.write("program.py", source), 1, "steps")
+    (baseline,) = [each for each in edges_of(*gpu.sessions()) if each["is_baseline"]]
+    assert baseline["step_ns"] >= 2_000_000
+
+
+def test_a_range_that_began_in_a_pause_holds_the_windows_launches(gpu):
+    gpu("run", *SAMPLE, STEADY, 4, "loop")
+    inside, everywhere = (kernel(gpu.report("last", *each), "double") for each in (["--range", "whole"], []))
+    assert inside["calls"] == pytest.approx(everywhere["calls"], rel=0.01)
+
+
+def test_records_in_flight_at_a_switch_are_left_out(standin):
+    """As the real CUPTI does, it gives no times to launches that were queued before it was enabled."""
+    source = """
+    import sys, time
+    from standin import cuda
+    cuda.init()
+    collector, was_resting, deadline = sys.modules["_mage_tui_agent.install"].current.collector, 1, time.time() + 4
+    collector.load()
+    collector.make_edges(True)
+    while time.time() < deadline:
+        if collector.flags[1]:
+            if was_resting and not collector.flags[0]:
+                cuda.report("in_flight", 0, 0)
+                cuda.report("in_flight", 1, time.time_ns())
+            was_resting = collector.make_edge(False, -1, -1, -1) != 3
+        cuda.launch("steady", 1000)
+        time.sleep(0.002)
+    """
+    standin("run", *SAMPLE, standin.write("program.py", source))
+    report = standin.report()
+    assert [each["name"] for each in report["kernels"]] == ["steady"]
+    assert (report["session"]["dropped"], report["session"]["gaps"]) == (0, [])
+
+
+def test_a_run_switches_between_full_and_sampled(gpu):
+    with gpu.start("run", STEADY, 200, "steps", "--input") as run:
+        assert run.stdout.readline() == "ready\n"
+        (path,) = gpu.sessions()
+        (folder,) = [each for each in LiveFolder.recording() if each.run_record().target == str(path)]
+        folder.set_budget(0.001)
+        wait_for(lambda: any(not each["is_recording"] for each in edges_of(folder.database)), "a pause")
+        folder.set_budget(None)
+        wait_for(lambda: edges_of(folder.database)[-1]["is_recording"], "full recording")
+        repeats = int(run.communicate("\n")[0].split()[0])
+    first, pause, again, *_, last = edges_of(path)
+    with gpu.only_session() as session:
+        stored = sum(each.kernel_name == "double" for each in session.metrics())
+    assert [each["is_recording"] for each in (first, pause, again, last)] == [1, 0, 1, 1]
+    assert stored == 3 * (repeats - (again["steps"] - pause["steps"]))
+
+
+def test_sampling_changes_no_result(gpu):
+    job = PROGRAMS / "many_ways.py"
+    with gpu.start("run", *SAMPLE, job) as run:
+        assert run.stdout.readline() == "ready\n"
+        (path,) = gpu.sessions()
+        (folder,) = [each for each in LiveFolder.recording() if each.run_record().target == str(path)]
+        wait_for(lambda: len(edges_of(folder.database)) > 5, "two windows")
+        result = run.communicate("\n")[0].splitlines()[0]
+    assert gpu.python(job, result.split()[0]).stdout == f"ready\n{result}\n"
+
+
+def test_the_programs_own_profiler_works_in_windows_and_pauses(real_gpu):
+    source = """
+    import json, time, torch
+    seen, deadline = [], time.time() + 5
+    while time.time() < deadline:
+        for _ in range(300):
+            torch.cuda._sleep(2_000_000)
+        torch.cuda.synchronize()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            for _ in range(3):
+                torch.cuda._sleep(2_000_000)
+            torch.cuda.synchronize()
+        seen.append([event.device_time for event in profile.events() if "spin" in event.name])
+    print(json.dumps(seen))
+    """
+    seen = json.loads(real_gpu("run", *SAMPLE, real_gpu.write("program.py", source)).stdout.splitlines()[0])
+    assert {len(each) for each in seen} == {3}
+    with real_gpu.only_session() as session:
+        ours = [each.duration_us for each in session.metrics() if "spin" in each.kernel_name]
+    assert ours
+    assert [min(ours), max(ours), *map(max, seen)] == pytest.approx([seen[0][0]] * (2 + len(seen)), rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--budget", "2"], "give a percentage"),
+        (["--budget", "nan%"], "give a percentage"),
+        (["--budget", "51%"], "give a percentage"),
+        (["--sample", "--ops"], "Choose one"),
+    ],
+)
+def test_options_that_cannot_be_met(cli, options, message):
+    assert message in cli("run", *options, cli.write("empty.py", ""), status=2).stderr
+    assert not cli.sessions()
