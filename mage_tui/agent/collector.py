@@ -47,6 +47,11 @@ class Collector:
         if self._library is not None or self._load_early():
             self._library.mage_await_context()
 
+    def hold_window(self, is_held: bool) -> bool:
+        """Returns whether a window has yet to open."""
+        self.load()
+        return self._library is not None and bool(self._library.mage_hold_window(is_held))
+
     def make_edge(self, at_step: bool, steps: int, step_ns: int, allocations: int) -> int:
         """Returns which of wire.py's edges it made, or -1."""
         return int(self._library.mage_window_edge(at_step, steps, step_ns, allocations))

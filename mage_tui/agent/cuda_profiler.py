@@ -28,11 +28,13 @@ def watch_cuda_profiler(agent: Agent, cuda: ModuleType) -> None:
 
     def close() -> None:
         agent.lock.run(agent.end_range, opened, RANGE_NAME)
+        agent.windows.release(RANGE_NAME)
 
     @functools.wraps(start)
     def begin_window(*args: Any, **kwargs: Any) -> Any:
         # It may be the call that starts CUDA, and with it the collector.
         result = start(*args, **kwargs)
+        agent.windows.hold(RANGE_NAME)
         agent.lock.run(begin)
         return result
 

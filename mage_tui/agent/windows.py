@@ -7,7 +7,7 @@ from collections.abc import Callable
 from time import monotonic_ns
 from typing import TYPE_CHECKING
 
-from . import wire
+from . import native, wire
 from .collector import AT_ONCE, IS_RESTING, WANTS_EDGE
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ LONGEST_BASELINE_NS, LONGEST_LOADING_NS, FIRST_PAUSE_NS = 30 * SECOND_NS, 5 * SE
 LOADING_ALLOCATIONS = 5_000
 OVERDUE_NS, OVERDUE_STEPS = 2 * SECOND_NS, 4
 """After so long without a step, the program is doing something else, and edges are made by the clock."""
-LONGEST_SURVEY_NS = 20 * SECOND_NS
+LONGEST_SURVEY_NS, LONGEST_OPENING_NS = 20 * SECOND_NS, 3 * SECOND_NS
 
 
 class Windows:
@@ -32,6 +32,7 @@ class Windows:
         self._agent, self._collector = agent, agent.collector
         self.count_allocations: Callable[[], int] = lambda: UNKNOWN
         """Measures progress where there are no steps."""
+        self._holders: set[object] = set()
         self.restart()
 
     def restart(self, *, is_under_way: bool = False) -> None:
@@ -44,6 +45,19 @@ class Windows:
         self._expects_steps = is_under_way
         self.is_open = True
         """Whether what is launched now will be kept."""
+
+    def hold(self, holder: object) -> None:
+        """Records every launch from now until `release`, for a block that the program has asked to see whole."""
+        self._holders.add(holder)
+        deadline_ns = monotonic_ns() + LONGEST_OPENING_NS
+        while self._collector.hold_window(True) and monotonic_ns() < deadline_ns:
+            self._edge(at_step=False)
+            native.sleep(0.002)
+
+    def release(self, holder: object) -> None:
+        self._holders.discard(holder)
+        if not self._holders:
+            self._collector.hold_window(False)
 
     def expect_steps(self) -> None:
         self._expects_steps = True

@@ -137,11 +137,13 @@ class Profile:
         if self._name or self._output:
             warnings.warn(f"This block is part of the recording {path}, so it saves none of its own.", stacklevel=3)
         self._installation, self._recording, self._path, self._origin_ns = installation, None, Path(path), int(origin)
+        installation.agent.windows.hold(self)
         self._query = Query(window_ns=(self._quiet_moment_ns(), 1 << 62), pid=os.getpid())
 
     def _close_window(self) -> None:
         assert self._query.window_ns is not None
         self._query = replace(self._query, window_ns=(self._query.window_ns[0], self._quiet_moment_ns()))
+        self._installation.agent.windows.release(self)
 
     def _quiet_moment_ns(self) -> int:
         self._installation.agent.synchronize()

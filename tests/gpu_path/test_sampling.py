@@ -118,6 +118,27 @@ def test_a_run_switches_between_full_and_sampled(gpu):
     assert stored == 3 * (repeats - (again["steps"] - pause["steps"]))
 
 
+def test_a_block_that_the_program_profiles_is_recorded_whole(gpu):
+    source = f"""
+    import sys, time
+    sys.path.append({str(PROGRAMS)!r})
+    import mage_tui
+    from rig import ones, run_double, start_cuda
+    def work(count):
+        for _ in range(count):
+            run_double(x)
+            time.sleep(0.01)
+    x = ones(256)
+    start_cuda()
+    for _ in range(3):
+        work(50)
+        with mage_tui.profile_triton() as profile:
+            work(60)
+        print(sum(each.kernel_name == "double" for each in profile.get_metrics()), profile.snapshot().rows[0].calls)
+    """
+    assert gpu("run", "--budget", "0.1%", gpu.write("program.py", source)).stdout == "60 60\n" * 3
+
+
 def test_sampling_changes_no_result(gpu):
     job = PROGRAMS / "many_ways.py"
     with gpu.start("run", *SAMPLE, job) as run:

@@ -20,7 +20,7 @@ enum { IS_RESTING, WANTS_EDGE };
 
 enum { AGENT_IS_LOADING = 1, AGENT_IS_SAMPLING = 2 };
 
-static _Atomic int phase = OPEN, agent_makes_edges, awaits_context;
+static _Atomic int phase = OPEN, agent_makes_edges, awaits_context, is_held_open;
 static _Atomic int64_t phase_since, edge_count;
 static int64_t share = WHOLE_SHARE, enabled_at, enabled_for;
 static double pause_factor;
@@ -34,6 +34,7 @@ EXPORT void mage_restore_clock(void);
 static void read_share(void) {
     char text[16] = {0};
     share = readlink(share_path, text, sizeof text - 1) > 0 ? atoll(text) : WHOLE_SHARE;
+    if (share && is_held_open) share = WHOLE_SHARE;
     if (!outbox.is_open && edge_count) share = 0;
 }
 
@@ -70,6 +71,16 @@ EXPORT void mage_report_progress(int64_t steps, int64_t step_ns, int64_t allocat
 EXPORT void mage_make_edges(int will) {
     if (will) agent_makes_edges |= AGENT_IS_SAMPLING;
     else agent_makes_edges &= ~AGENT_IS_SAMPLING;
+}
+
+/* While held, every launch is recorded. Returns whether the window for that has yet to open. */
+EXPORT int mage_hold_window(int is_held) {
+    is_held_open = is_held;
+    if (!is_held || (state != ON && state != RESTING) || is_lent()) return 0;
+    pthread_mutex_lock(&state_lock);
+    int is_awaited = share && phase != OPEN;
+    pthread_mutex_unlock(&state_lock);
+    return is_awaited;
 }
 
 /* The agent samples from PyTorch's first use of a GPU. The driver may start long before, at `is_available()`. */
