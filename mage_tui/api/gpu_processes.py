@@ -51,9 +51,12 @@ def list_processes(gpus: Sampled) -> tuple[MachineProcess, ...]:
         )
     unlisted = (described(pid, jobs) for pid in set(jobs) - {each.job_pid for each in found})
     found += [each for each in unlisted if each.state]
-    return tuple(
-        sorted(found, key=lambda each: (not each.can_be_watched, each.state != "not armed", each.gpus, each.pid))
-    )
+    return tuple(sorted(found, key=_order))
+
+
+def _order(process: MachineProcess) -> tuple[object, ...]:
+    rank = 0 if process.can_be_watched else 1 + ("not armed", "other user", None).index(process.state)
+    return rank, not process.gpus, process.gpus, process.pid
 
 
 def described(pid: int, jobs: Collection[int]) -> MachineProcess:
@@ -101,6 +104,6 @@ def _shown(command_line: bytes) -> str | None:
         words = words[0].split()
     if not words:
         return None
-    program = os.path.basename(words[0]) if words[0].startswith("/") else words[0]
+    program = os.path.basename(words[0]) if "=" not in words[0] and ":" not in words[0] else words[0]
     command = masked_command([program, *words[1:]])
     return command if len(command) <= LONGEST_COMMAND else f"{command[: LONGEST_COMMAND - 1]}…"

@@ -54,8 +54,9 @@ class LocalMachine:
             now = described(process.pid, armed_jobs())
             if now.start_ticks != process.start_ticks:
                 raise NotFound(f"Pid {process.pid} has ended.")
+            if now.state == "not armed":
+                raise Unavailable(f"Pid {process.pid} is not armed.", HOW_TO_ARM)
             if now.session is None:
-                # It refuses what cannot be attached to, and says why.
                 self._attachment = Attachment(now.job_pid or now.pid, waits=False)
             # While the recorder starts.
             from mage_tui.api.sessions import open_session

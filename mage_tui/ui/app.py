@@ -16,7 +16,7 @@ from mage_tui.snapshot import Controllable, History, HistoryEntry, Query, Sessio
 from mage_tui.snapshot.browsing import ResultArchive
 from mage_tui.snapshot.machine import Attached, Machine, MachineProcess
 from mage_tui.ui.history.history_screen import HistoryScreen
-from mage_tui.ui.history.process_pane import ProcessPane
+from mage_tui.ui.history.process_pane import ProcessPane, RefusalDialog
 from mage_tui.ui.overview.overview_screen import OverviewScreen
 from mage_tui.ui.session.kernel_cells import NAME, SCREEN_COLUMNS
 from mage_tui.ui.session.polled_screen import PolledScreen
@@ -184,7 +184,8 @@ class MageApp(ThemedApp, inherit_bindings=False):
             await self._show_session(view, origin)
         except MageError as error:
             self.clear_notifications()
-            notify_error(self, "Cannot watch the process", error, LONG_NOTICE_S)
+            if self.screen is origin:
+                self.push_screen(RefusalDialog(error))
         finally:
             self._opening = False
 

@@ -11,6 +11,7 @@ from mage_tui import text
 from mage_tui.records import Provenance
 from mage_tui.snapshot import HistoryEntry, phrases
 from mage_tui.snapshot.browsing import KernelSum, Preview, Removal, search, short_commit
+from mage_tui.snapshot.estimate_marks import as_recorded, as_sampled
 from mage_tui.ui.draw.spans import KIND_STYLES, Line, blank, clip, elide, fit, joined, labelled, paragraph, shorten
 from mage_tui.ui.widgets.bars import state_badge
 from mage_tui.ui.widgets.canvas import Pane, centered_message, close_key, key_for, key_hints
@@ -31,8 +32,8 @@ KERNEL_COLUMNS: list[Column[KernelSum]] = [
         elastic=True,
     ),
     Column("share", 6, lambda k, _: [(text.percent(k.share), "")], priority=3),
-    Column("total", 7, lambda k, _: [(text.duration(k.total_ns), "")], priority=2),
-    Column("calls", 9, lambda k, _: [(text.count(k.calls), "muted")], priority=1),
+    Column("total", 8, lambda k, _: [(as_sampled(text.duration(k.total_ns), k.is_sampled), "")], priority=2),
+    Column("calls", 9, lambda k, _: [(as_sampled(text.count(k.calls), k.is_sampled), "muted")], priority=1),
 ]
 
 
@@ -68,7 +69,8 @@ def _figure(name: str, width: int, field: str, show: Callable[[int], str], prior
 
     def cell(entry: HistoryEntry, _: int) -> Line:
         figure = value(entry)
-        return [(text.UNKNOWN if figure is None else show(figure), "")]
+        words = text.UNKNOWN if figure is None else show(figure)
+        return [(words if field == "elapsed_ns" else as_recorded(words, entry), "")]
 
     return Column(name, width, cell, value, priority=priority)
 
@@ -85,7 +87,7 @@ _COLUMNS: list[Column[HistoryEntry]] = [
     Column("started", 16, _started, attrgetter("session.started_at"), numeric=False, priority=8),
     Column("state", 14, _state, attrgetter("session.status"), numeric=False, priority=7),
     _figure("elapsed", 9, "elapsed_ns", text.elapsed, 4),
-    _figure("total", 7, "total_ns", text.duration, 3),
+    _figure("total", 8, "total_ns", text.duration, 3),
     _figure("calls", 11, "calls", text.count, 1),
     Column("commit", 8, commit_cell, lambda entry: short_commit(entry.session), numeric=False, priority=2),
     Column("gpu", 16, _gpu, attrgetter("gpu"), numeric=False),
@@ -208,6 +210,7 @@ def _facts(entry: HistoryEntry, preview: Preview | str | None) -> list[Fact]:
     session, made = entry.session, entry.session.provenance or Provenance()
     known = preview if isinstance(preview, Preview) else Preview(())
     work = f"{text.count(session.calls)} calls in {text.duration(session.total_ns)}" if session.calls else "no kernels"
+    work += ", in the windows of a sampled run" * entry.is_sampled
     machine = [_gpu_name(entry), known.driver and f"driver {known.driver}", session.clock and f"clock {session.clock}"]
     changes = {True: "with uncommitted changes", False: "clean", None: "may have uncommitted changes"}[made.git_dirty]
     versions = sorted(made.versions, key=lambda each: (*_LEADING, each[0]).index(each[0]))

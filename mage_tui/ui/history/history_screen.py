@@ -90,10 +90,10 @@ class HistoryScreen(Screen[None], inherit_bindings=False):
             (key_for("history.delete", "x"), "delete"),
             (key_for("history.sort", "s"), "sort"),
         )
-        self._table.neighbours = key_hints(*hints) if is_crowded and not self._processes.has_focus else []
+        self._table.neighbours = key_hints(*hints) if is_crowded and not self._is_on_processes else []
 
     def on_process_pane_changed(self) -> None:
-        self._table.shows_cursor = not self._processes.has_focus
+        self._table.shows_cursor = not self._is_on_processes
         self.on_resize()
         self._table.redraw()
         self.refresh_bindings()
@@ -103,11 +103,16 @@ class HistoryScreen(Screen[None], inherit_bindings=False):
             self.action_reload()
 
     @property
+    def _is_on_processes(self) -> bool:
+        return self.focused is self._processes
+
+    @property
     def _focused_table(self) -> Table[Any]:
-        return self._processes if self._processes.has_focus else self._table
+        return self._processes if self._is_on_processes else self._table
 
     def action_switch(self) -> None:
-        (self._table if self._processes.has_focus else self._processes).focus()
+        # At once, or an Enter that follows closely would go to the pane that was left.
+        self.set_focus(self._table if self._is_on_processes else self._processes)
 
     def on_screen_resume(self) -> None:
         self._processes.read_again()
@@ -141,7 +146,7 @@ class HistoryScreen(Screen[None], inherit_bindings=False):
             return False
         if action == "switch":
             return self._processes.display
-        if self._processes.has_focus and action in _OF_SESSIONS:
+        if self._is_on_processes and action in _OF_SESSIONS:
             return False
         if action == "back":
             return self._can_go_back or bool(self._table.filter_text or self._table.marked)

@@ -2,18 +2,21 @@
 
 import threading
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from operator import attrgetter
 
 from textual.message import Message
 
 from mage_tui import text
+from mage_tui.errors import MageError
 from mage_tui.records import Device, GpuSample
 from mage_tui.report.machine_table import NO_PROCESSES, command_of, gpu_list, model, readings
 from mage_tui.snapshot.machine import Machine, MachineProcess, MachineState
 from mage_tui.ui.draw.charts import meter
-from mage_tui.ui.draw.spans import Line, blank, fit, joined
+from mage_tui.ui.draw.spans import Line, blank, fit, joined, paragraph
 from mage_tui.ui.widgets.canvas import key_for, key_hints
+from mage_tui.ui.widgets.dialogs import TextDialog
 from mage_tui.ui.widgets.table import Column, Table
 
 READ_PERIOD_S = 1.0
@@ -56,17 +59,22 @@ def _gpu_line(device: Device, sample: GpuSample, width: int) -> Line:
     line: Line = [(f"{text.count(device.index):>2} ", "accent bold")]
     figures = f" {temperature:>5} {power:>5}"
     if width < _NAMED_WIDTH:
-        return fit(
-            [*line, (f"{load:>4} ", "bold"), *_spare_meter(sample, width), (f"{memory:>13}{figures}", "")], width
-        )
+        busy = meter(sample.utilization, max(0, min(_WIDEST_METER, width - 33)))
+        return fit([*line, (f"{load:>4} ", "bold"), *busy, (f"{memory:>13}{figures}", "")], width)
     used, cells = sample.memory_used_bytes, min(_WIDEST_METER, (width - _NAME - 39) // 2)
     share = used / device.memory_bytes if used is not None and device.memory_bytes else None
     line += [*fit([(model(device), "")], _NAME), (f" {load:>4} ", "bold"), *meter(sample.utilization, cells)]
     return fit([*line, (f"  {memory:>13} ", ""), *meter(share, cells), (f" {figures}", "")], width)
 
 
-def _spare_meter(sample: GpuSample, width: int) -> Line:
-    return meter(sample.utilization, max(0, min(_WIDEST_METER, width - 33)))
+class RefusalDialog(TextDialog):
+    """Says why a process cannot be watched. It stays until closed, so that its command can be copied."""
+
+    def __init__(self, error: MageError) -> None:
+        def write(width: int) -> list[Line]:
+            return [[], *paragraph(error.problem, width, "bold"), *paragraph(error.hint, width), []]
+
+        super().__init__("process", write)
 
 
 class ProcessPane(Table[MachineProcess]):
@@ -111,10 +119,14 @@ class ProcessPane(Table[MachineProcess]):
     def _keep_reading(self, machine: Machine) -> None:
         while self._wanted.wait() and not self._is_over:
             self._wanted.clear()
+            outcome: MachineState | Exception
             try:
-                self.post_message(self.Read(machine.read()))
+                outcome = machine.read()
             except Exception as error:
-                self.post_message(self.Read(error))
+                outcome = error
+            # The event loop may have closed meanwhile.
+            with suppress(RuntimeError):
+                self.post_message(self.Read(outcome))
 
     def on_process_pane_read(self, event: Read) -> None:
         if isinstance(event.outcome, Exception):
@@ -150,8 +162,7 @@ class ProcessPane(Table[MachineProcess]):
         """Its height in a screen of this width. The GPUs go side by side before the processes lose their room."""
         if not self.display:
             return 0
-        rows = _FRAME_AND_HEADER + len(self.items) if self.items else _FRAME_AND_HEADER
-        return min(most, rows + len(self.above(width - 4, most - 2)))
+        return min(most, _FRAME_AND_HEADER + len(self.items) + len(self.above(width - 4, most - 2)))
 
     def above(self, width: int, height: int) -> list[Line]:
         gpus = self._state.gpus
