@@ -9,6 +9,8 @@ from mage_tui import text
 from mage_tui.api.references import Opened, holds_sessions, resolve
 from mage_tui.errors import MageError, NotFound
 from mage_tui.launch.control import ProgramControl
+from mage_tui.records import SessionInfo
+from mage_tui.records.sampling import DEFAULT_BUDGET
 from mage_tui.snapshot import HistoryEntry, Process, Query
 from mage_tui.store.live.live_folder import LiveFolder
 from mage_tui.store.read.file_source import FileSource
@@ -33,6 +35,18 @@ class OpenSession(SessionReader, ProgramControl):
     @property
     def live_folder(self) -> LiveFolder | None:
         return self.source.live_folder
+
+    def is_sampling(self, session: SessionInfo) -> bool | None:
+        made, folder = session.provenance, self.live_folder
+        # Only CUPTI can be switched, and --ops surveys every step.
+        if folder is None or session.status != "running" or session.clock != "cupti" or (made and made.ops):
+            return None
+        return folder.budget() is not None
+
+    def set_sampling(self, session: SessionInfo, is_sampling: bool) -> None:
+        if folder := self.live_folder:
+            budget = (session.provenance and session.provenance.budget) or DEFAULT_BUDGET
+            folder.set_budget(budget if is_sampling else None)
 
     def capture(self, query: Query) -> HistoryEntry:
         from mage_tui.store.copies.save_window import save_window

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TextIO
 
 from mage_tui import text
-from mage_tui.api.diff import diff, find_previous
 from mage_tui.api.reports import report
 from mage_tui.api.sessions import open_session
 from mage_tui.cli.common import width_of, write
@@ -19,6 +18,7 @@ from mage_tui.report.diff.diff_table import encodable, render_diff_brief
 from mage_tui.report.last_output import last_words
 from mage_tui.snapshot import Query
 from mage_tui.snapshot.comparison import broke_off
+from mage_tui.snapshot.sampling_words import is_worth_sampling, overhead_text
 
 if TYPE_CHECKING:
     from mage_tui.cli.screen import Screen
@@ -55,10 +55,12 @@ def summarize(recording: "Recording", screen: "Screen", stream: TextIO, *, faile
                 most=MOST_LAUNCHES,
             )
             words = "" if failed is None else last_words(session.output().data, failed=failed)
-            info = session.info()
+            info, snapshot = session.info(), session.snapshot(screen.query)
     except MageError as error:
         write(f"mage-tui: {error}", sys.stderr)
         return
+    if is_worth_sampling(snapshot) and snapshot.overhead:
+        table += f"\nRecording took {overhead_text(snapshot.overhead)} of the time. `run --sample` costs less."
     write(f"\n{table}\nSee it all with `mage-tui open {recording.reference}`.", stream)
     # A run that broke off has its last words to show.
     if info.calls and info.status != "running" and not broke_off(info):
@@ -75,6 +77,8 @@ def _is_tall() -> bool:
 
 def since_previous(session: SessionInfo, path: Path, reference: str, query: Query, width: int) -> str | None:
     """Summarises the change since the previous run, if any. If comparing is slow, it gives the command instead."""
+    from mage_tui.api.diff import diff, find_previous
+
     way_there = shlex.join(["mage-tui", "diff", reference, *(() if query.step is None else ("--step", query.step))])
     answers: list[str | None] = [None]
 

@@ -9,8 +9,9 @@ from mage_tui.mcp.answers import LONGEST_NAME, Fields, Shape, as_costed, clipped
 from mage_tui.records import Op, SessionInfo
 from mage_tui.report import session_facts
 from mage_tui.snapshot import Analysis, Finding, Row, Snapshot, Steps, memory_words, phrases, step_words
-from mage_tui.snapshot.estimate_marks import AT_LEAST, Mark, cost_mark, op_mark, roof_mark, saving_mark, time_mark
+from mage_tui.snapshot.estimate_marks import Mark, cost_mark, op_mark, roof_mark, saving_mark, time_mark
 from mage_tui.snapshot.memory import Memory
+from mage_tui.snapshot.sampling_words import overhead_mark
 from mage_tui.snapshot.step import IDLE_CAUSES
 
 LIVE = "The program is still running, so the metrics are partial."
@@ -23,10 +24,13 @@ OVERVIEW: Shape = {
     **dict.fromkeys(
         ("gpu_busy_share", "gpu_busy_share_at_least", "gpu_busy_share_with_startup", "startup_ends_s"), float
     ),
+    **dict.fromkeys(("gpu_busy_share_estimate", "sampled_share"), float),
+    **dict.fromkeys(("overhead_share", "overhead_share_at_least", "overhead_share_estimate"), float),
 }
 ANALYSIS: Shape = {"steps": dict, "idle": list, "memory": dict}
 ROW_METRICS: Shape = {
-    **dict.fromkeys(("calls", "tuning_calls"), int),
+    **dict.fromkeys(("calls", "calls_estimate", "tuning_calls"), int),
+    "total_us_estimate": float,
     **dict.fromkeys(
         ("share", "total_us", "median_us", "win_back_us", "win_back_us_at_least", "win_back_us_estimate"), float
     ),
@@ -75,18 +79,26 @@ def overview(snapshot: Snapshot, asked_for: str | None = None) -> Fields:
         "cards": session_facts.gpu_names(snapshot),
         "counted": session_facts.scope_of(snapshot.query),
         **_busy_fields(snapshot),
+        **_sampling_fields(snapshot),
         "notes": notes_of(snapshot),
         "unfinished_launches": first_few(unfinished, 3, LONGEST_NAME),
     }
 
 
 def _busy_fields(snapshot: Snapshot) -> Fields:
-    steady, name = snapshot.steady, named("gpu_busy_share", AT_LEAST if snapshot.gaps else "")
+    steady, name = snapshot.steady, named("gpu_busy_share", phrases.busy_mark(snapshot))
     return {
         name: rounded(phrases.busy_share(snapshot)),
         "gpu_busy_share_with_startup": None if session_facts.scope_of(snapshot.query) else rounded(snapshot.busy_share),
         "startup_ends_s": steady and rounded(steady.start_ns, 1e9),
     }
+
+
+def _sampling_fields(snapshot: Snapshot) -> Fields:
+    sampled: Fields = {"sampled_share": rounded(snapshot.sampling.share)} if snapshot.sampling else {}
+    if (overhead := snapshot.overhead) is None:
+        return sampled
+    return sampled | {named("overhead_share", overhead_mark(overhead)): rounded(overhead.share)}
 
 
 def row_describer(rows: Sequence[Row]) -> Callable[[Row], Fields]:
@@ -110,7 +122,7 @@ def row_metrics(row: Row) -> Fields:
         return {"calls": 0, "tuning_calls": row.autotune_calls}
     return {
         "share": rounded(row.share),
-        "calls": row.calls,
+        "calls_estimate" if row.is_sampled else "calls": row.calls,
         named("total_us", time_mark(row)): microseconds(row.total_ns),
         "median_us": microseconds(row.median_ns),
         "variants_differ": "median_ns" in row.mixed or None,
@@ -188,7 +200,8 @@ def _step_fields(steps: Steps) -> Fields:
     phases = summary.phases if step_words.has_phases(steps) else ()
     return {
         "marked_by": clipped(steps.origin),
-        "count": steps.count,
+        "count_estimate" if steps.is_count_estimate else "count": steps.count,
+        "recorded": steps.recorded,
         "warm_up": steps.warm_up,
         "median_us": microseconds(steps.median_ns),
         "mean_us": microseconds(steps.mean_ns),

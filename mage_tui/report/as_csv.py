@@ -17,7 +17,7 @@ _HEADER = (
     *("bytes_per_s", "flops_per_s", "intensity", "best_us", "roof", "roof_share", "win_back_us", "predicted_for"),
     *("flops_by_type", "matmul_flops", "requested_bytes", "strided_argument", "strided_used_share"),
     *("occupancy", "occupancy_limiter", "blocks_per_sm", "waves", "op", "caller", "cost_note", "roof_note"),
-    *("layer", "is_extended"),
+    *("layer", "is_extended", "is_sampled"),
 )
 
 
@@ -59,6 +59,7 @@ def _record(row: Row) -> dict[str, object]:
         "caller": None if op is None or "caller" in row.mixed else _inert(caller(row) or ""),
         "layer": None if "layer" in row.mixed else _inert(row.layer or ""),
         "is_extended": None if row.op is None else str(row.is_extended).lower(),
+        "is_sampled": str(row.is_sampled).lower(),
         "cost_note": _inert(row.cost.note or ""),
         "roof_note": _inert(row.roof_note or ""),
     }

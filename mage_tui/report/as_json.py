@@ -7,6 +7,7 @@ from dataclasses import asdict
 from mage_tui.records import Compilation, Cost, Counters, Gap, Op, Overlap, Roofs, Source, Tuning, Unfinished
 from mage_tui.report.columns import intensity, is_by_ops
 from mage_tui.report.json_analysis import analysis_fields
+from mage_tui.report.json_sampling import interval_fields, sampling_fields
 from mage_tui.report.json_units import Fields, amount, microseconds
 from mage_tui.report.session_facts import caveats, window_of
 from mage_tui.snapshot import Analysis, Detail, Gpu, Process, Query, Row, Snapshot, VariantDetail
@@ -36,6 +37,7 @@ def render_json(
             "busy_share": snapshot.busy_share,
             "steady_busy_share": busy_share(snapshot),
             "steady_from_us": snapshot.steady and microseconds(snapshot.steady.start_ns),
+            **sampling_fields(snapshot),
             "gaps": [_gap(gap) for gap in snapshot.gaps],
             "progress": session.progress if session.status == "running" else None,
             "native_files": session.provenance.native_files if session.provenance else (),
@@ -47,6 +49,7 @@ def render_json(
         **analysis_fields(analysis),
         "processes": [
             {"pid": each.pid, "rank": each.rank, "calls": each.calls, "total_us": microseconds(each.total_ns)}
+            | {"is_sampled": each.is_sampled}
             for each in processes
             if snapshot.query.pid in (None, each.pid)
         ],
@@ -84,6 +87,7 @@ def figures(row: Row) -> Fields:
         "op": row.op and _op(row.op),
         "layer": row.layer,
         "is_extended": row.is_extended,
+        "is_sampled": row.is_sampled,
     }
 
 
@@ -154,6 +158,7 @@ def _kernel(row: Row, detail: Detail, by_ops: bool) -> Fields:
         "label": row.label or None,
         "kind": row.kind,
         **figures(row),
+        **interval_fields(detail.intervals),
         "overlap": detail.overlap and _overlap(detail.overlap),
         "counters": detail.counters and _counters(detail.counters),
         "source": _source(source),

@@ -8,7 +8,8 @@ from mage_tui.report import step_facts
 from mage_tui.report.columns import COLUMNS, name_title
 from mage_tui.report.escaping import markdown_code, markdown_prose, markdown_table, markdown_text
 from mage_tui.report.session_facts import unfinished_lines
-from mage_tui.snapshot import Analysis, Detail, Row, Snapshot, phrases, step_words
+from mage_tui.snapshot import Analysis, Detail, Row, Snapshot, phrases, sampling_words, step_words
+from mage_tui.snapshot.estimate_marks import as_sampled
 
 MOST_BYTES = 60_000
 """GitHub takes 65,536 characters. The rest is for the user's own words."""
@@ -63,13 +64,14 @@ def _short(words: str, most: int) -> str:
 def _heading(snapshot: Snapshot, room: int) -> Iterator[str]:
     session = snapshot.session
     yield f"### GPU profile of {markdown_code(_short(session.command or session.id, 2 * _NAME))}"
-    calls, total_ns = sum(row.calls for row in snapshot.rows), sum(row.total_ns for row in snapshot.rows)
+    calls = sum(row.calls for row in snapshot.rows)
     busy = snapshot.busy_share is not None and f"GPU busy {phrases.busy_text(snapshot)}"
     parts = [
         session.name,
         f"{text.state(session)}, {text.elapsed(session.elapsed_ns)}",
-        calls and f"{text.duration(total_ns)} in {text.count(calls)} calls",
+        calls and f"{facts.total_text(snapshot.rows)} in {as_sampled(text.count(calls), snapshot.sampling)} calls",
         busy and busy + phrases.busy_scope(snapshot),
+        *sampling_words.heading_facts(snapshot),
         *facts.gpu_names(snapshot)[:4],
         session.clock and f"clock: {session.clock}",
         *facts.scope_of(snapshot.query),
@@ -95,7 +97,7 @@ def _table(rows: Sequence[Row], count: int, ids: Sequence[str], snapshot: Snapsh
         lines.append([name + clock, *(_cell(COLUMNS[each].cell(row)) for each in ids)])
     yield markdown_table(lines)
     if hidden := rows[count:]:
-        total = "" if snapshot.prediction else f", {text.duration(sum(row.total_ns for row in hidden))} in all"
+        total = "" if snapshot.prediction else f", {facts.total_text(hidden)} in all"
         yield f"… {text.count(len(hidden))} more{total}."
 
 

@@ -136,6 +136,8 @@ class PerfettoTrace:
     def _host_events(self) -> Iterator[dict[str, object]]:
         for doing in self._stream.python(with_lines=self._has_source):
             yield self._slice(doing.pid, "Python, sampled", doing.start_ns, doing.end_ns, cat="python", name=doing.name)
+        for pause in self._stream.pauses():
+            yield self._slice(pause.pid, "sampling", pause.start_ns, pause.end_ns, cat="host", name=pause.name)
         for each in self._stream.events():
             span = each.start_ns, each.start_ns + each.duration_ns
             if isinstance(each, Tuning | Compilation):

@@ -22,7 +22,7 @@ from mage_tui.report.columns import (
 )
 from mage_tui.report.session_facts import unfinished_lines
 from mage_tui.report.text_table import Column, clip, fill, room_beside, tabulate, wrap
-from mage_tui.snapshot import Analysis, Finding, Rank, Row, Snapshot, Steps, phrases
+from mage_tui.snapshot import Analysis, Finding, Rank, Row, Snapshot, Steps, phrases, sampling_words
 from mage_tui.snapshot.estimate_marks import ROUGH
 
 _COMFORTABLE_NAME_WIDTH = 34
@@ -58,12 +58,12 @@ def render_table(
         table = _columns(shown, snapshot, columns, width, sort)
         lines += tabulate(table)
         remarks = [
-            *session_facts.legend_for(cell for column in table[1:] for cell in column.cells),
+            *session_facts.legend_for((cell for column in table[1:] for cell in column.cells), shown),
             *_above_the_roof(shown, table),
             *remarks,
         ]
     if hidden := rows[len(shown) :]:
-        total = "" if snapshot.prediction else f", {text.duration(sum(row.total_ns for row in hidden))} in all"
+        total = "" if snapshot.prediction else f", {session_facts.total_text(hidden)} in all"
         lines.append(f"… {text.count(len(hidden))} more{total}")
     if not snapshot.rows:
         lines += wrap(session_facts.why_empty(snapshot), width)
@@ -86,6 +86,7 @@ def _heading(snapshot: Snapshot, width: int) -> list[str]:
         parts.append(f"clock: {session.clock}")
     if snapshot.busy_share is not None:
         parts.append(f"GPU busy {phrases.busy_text(snapshot)}{phrases.busy_scope(snapshot)}")
+    parts += sampling_words.heading_facts(snapshot)
     parts += dict.fromkeys(gpu.device.name for gpu in snapshot.gpus if gpu.device.used and gpu.device.name)
     parts += session_facts.scope_of(snapshot.query)
     if snapshot.prediction:

@@ -12,7 +12,8 @@ def render_brief(analysis: Analysis, *, width: int = 120) -> str:
     """It is empty where there is nothing to say."""
     room, parts = max(width - _LABEL_WIDTH, 1), dict[str, list[str]]()
     if steps := analysis.steps:
-        whole = f"{text.duration(steps.mean_ns)}, the mean of {text.count(steps.count)}"
+        timed = steps.recorded if steps.is_count_estimate else steps.count
+        whole = f"{text.duration(steps.mean_ns)}, the mean of {text.count(timed)}"
         parts["Step"] = fill([whole, *step_facts.rate_facts(steps)], " · ", room)
         parts["Step"] += fill(step_facts.part_facts(steps), " · ", room)
     if step_facts.is_often_idle(analysis):
@@ -22,6 +23,7 @@ def render_brief(analysis: Analysis, *, width: int = 120) -> str:
         parts["Memory"] = [line for each in (peak, *memory_words.warnings(memory)) for line in wrap(each, room)]
     for finding in analysis.findings[:1]:
         saving = None if finding.at_stake_ns is None else step_facts.saving_text(finding, analysis.span_ns)
+        saving = saving and saving + " in the windows" * analysis.is_sampled
         facts = filter(None, (finding.title, finding.line or finding.kernel, saving))
         parts["Finding"] = wrap(" · ".join(facts) + ". `report --analyze` has the fix.", room)
     return "\n".join(

@@ -18,6 +18,7 @@ from mage_tui.snapshot.estimate_marks import (
     op_mark,
     roof_mark,
     saving_mark,
+    share_mark,
     time_mark,
     with_mark,
 )
@@ -126,7 +127,7 @@ _field, _Column = attrgetter, KernelColumn
 # fmt: off
 COLUMNS = {column.key: column for column in (
     _Column("share", "Share of GPU time", _if_called("share"), text.percent, width=11, priority=16,
-            mark=time_mark),
+            mark=share_mark),
     _Column("calls", "Launches, excluding autotuning trials", _field("calls"), text.count, width=9, priority=8,
             mark=time_mark),
     _Column("total", "GPU time of all calls", _if_called("total_ns"), text.duration, width=8, priority=11,

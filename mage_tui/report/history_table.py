@@ -6,6 +6,7 @@ from mage_tui import text
 from mage_tui.report.text_table import Column, clip, room_beside, tabulate, wrap
 from mage_tui.snapshot import HistoryEntry, phrases
 from mage_tui.snapshot.browsing import Removal, short_commit
+from mage_tui.snapshot.estimate_marks import as_recorded
 
 _COMFORTABLE_COMMAND_WIDTH = 24
 _LEAST_COMMAND_WIDTH = 12
@@ -29,8 +30,8 @@ def render_history(entries: Sequence[HistoryEntry], width: int = 120) -> str:
         column("STARTED", lambda entry: "bundled" if entry.bundled else text.moment(entry.session.started_at)),
         column("STATE", lambda entry: "unreadable" if entry.error else text.state(entry.session)),
         figure("ELAPSED", lambda entry: text.elapsed(entry.session.elapsed_ns)),
-        figure("CALLS", lambda entry: text.count(None if entry.session.is_result else entry.session.calls)),
-        figure("GPU TIME", lambda entry: text.duration(phrases.gpu_time_ns(entry.session))),
+        figure("CALLS", lambda e: as_recorded(text.count(None if e.session.is_result else e.session.calls), e)),
+        figure("GPU TIME", lambda entry: as_recorded(text.duration(phrases.gpu_time_ns(entry.session)), entry)),
         column("GPU", lambda entry: entry.gpu and entry.gpu.removeprefix("NVIDIA ")),
         column("COMMIT", lambda entry: short_commit(entry.session)),
     ]

@@ -44,6 +44,8 @@ def _steps(steps: Steps) -> Fields:
     return {
         "origin": steps.origin,
         "count": steps.count,
+        "is_count_estimate": steps.is_count_estimate,
+        "recorded": steps.count if steps.recorded is None else steps.recorded,
         "warm_up": steps.warm_up,
         "window": _span(steps.window_ns),
         "median_us": microseconds(steps.median_ns),

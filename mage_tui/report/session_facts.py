@@ -7,7 +7,8 @@ from mage_tui.records import Counters, SessionInfo
 from mage_tui.records.clocks import CLOCKS
 from mage_tui.report.columns import COLUMNS, MIXED_MARK, column_named, report_defaults, sorted_rows
 from mage_tui.report.text_table import wrap
-from mage_tui.snapshot import Query, Row, Snapshot
+from mage_tui.snapshot import Query, Row, Snapshot, sampling_words
+from mage_tui.snapshot.estimate_marks import as_sampled
 
 MOST_STALLS = 3
 _LEGEND = {
@@ -17,6 +18,7 @@ _LEGEND = {
     "≤": "≤ is an upper bound.",
     "≥": "≥ is a lower bound.",
 }
+_SAMPLED_LEGEND = {"~": "~ is an estimate. It is scaled up from the windows, or extended from like launches."}
 _OPEN_END_NS = 1 << 60
 IN_FLIGHT = "Launches still in flight. The first on each stream is the one that runs, or that the rest wait for:"
 SUSPECTS = "Launches that never ended. After an illegal memory access or a hang, suspect the first on each stream:"
@@ -51,7 +53,13 @@ def scope_of(query: Query) -> list[str]:
     return limits
 
 
+def total_text(rows: Sequence[Row]) -> str:
+    return as_sampled(text.duration(sum(row.total_ns for row in rows)), rows[0].is_sampled) if rows else text.UNKNOWN
+
+
 def why_empty(snapshot: Snapshot) -> str:
+    if snapshot.sampling:
+        return sampling_words.why_nothing(snapshot)
     if scope_of(snapshot.query) and snapshot.session.calls:
         return "No kernels ran in this window."
     if snapshot.session.status == "running":
@@ -65,13 +73,13 @@ def why_empty(snapshot: Snapshot) -> str:
 
 
 def legend_of(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:
-    return legend_for(COLUMNS[name].cell(row) for name in columns for row in rows)
+    return legend_for((COLUMNS[name].cell(row) for name in columns for row in rows), rows)
 
 
-def legend_for(cells: Iterable[str]) -> list[str]:
-    """What the signs in these cells mean."""
-    signs = "".join(cells)
-    return [meaning for mark, meaning in _LEGEND.items() if mark in signs]
+def legend_for(cells: Iterable[str], rows: Sequence[Row] = ()) -> list[str]:
+    """What the signs in these cells, which are of these rows, mean."""
+    signs, legend = "".join(cells), _LEGEND | _SAMPLED_LEGEND if rows and rows[0].is_sampled else _LEGEND
+    return [meaning for mark, meaning in legend.items() if mark in signs]
 
 
 def ordered_rows(snapshot: Snapshot, sort: str | None) -> tuple[Row, ...]:
@@ -133,7 +141,7 @@ def caveats(snapshot: Snapshot) -> list[str]:
         gpu_name = snapshot.prediction.card
         meaning = "the time per call at the data sheet's peaks, which real kernels seldom reach"
         limits.insert(0, f"Best time and bound are a prediction for the {gpu_name}, not a measurement: {meaning}.")
-    return list(dict.fromkeys([*limits, *snapshot.notes]))
+    return list(dict.fromkeys([*limits, *sampling_words.sampling_notes(snapshot), *snapshot.notes]))
 
 
 def window_of(query: Query) -> tuple[int | None, int | None]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from mage_tui import text
-from mage_tui.snapshot import Analysis, Finding, Steps, memory_words, phrases, step_words
+from mage_tui.snapshot import Analysis, Finding, Steps, memory_words, phrases, sampling_words, step_words
 from mage_tui.snapshot.memory import Memory
 from mage_tui.snapshot.step import IDLE_CAUSES
 
@@ -27,7 +27,8 @@ def step_facts(steps: Steps) -> list[str]:
     times = [f"median {text.duration(steps.median_ns)}", f"mean {text.duration(steps.mean_ns)}"]
     if (share := phrases.idle_share(steps)) is not None:
         times.append(f"idle {text.duration(steps.idle_ns)} per step ({text.percent(share)})")
-    return [f"{text.count(steps.count)} counted{warm_up}", *times]
+    recorded = [] if steps.recorded is None else [f"{text.count(steps.recorded)} recorded"]
+    return [f"{sampling_words.step_count(steps)} counted{warm_up}", *recorded, *times]
 
 
 def part_facts(steps: Steps) -> list[str]:

@@ -25,6 +25,7 @@ from mage_tui.records import (
     Variant,
 )
 from mage_tui.snapshot.memory import Memory
+from mage_tui.snapshot.sampling import Intervals95, Overhead, Sampling
 from mage_tui.snapshot.step import IdleTime, StepSummary, TreeNode
 
 OpGrouping = Literal["layer", "op", "line", "phase"]
@@ -121,6 +122,8 @@ class Row:
     """Some of its time has an op and a layer only by its likeness to surveyed launches."""
     is_apportioned: bool = False
     """It is a group of ops that `is_extended`, so its own time and calls are estimates."""
+    is_sampled: bool = False
+    """Its calls, total time, trend and potential saving are scaled up from the windows of a sampled run."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -168,6 +171,10 @@ class Snapshot:
     """Of a whole run, where it differs from `busy_share`."""
     gaps: tuple[Gap, ...] = ()
     """Those that touch what is counted. Counts, times and busy shares are then lower bounds."""
+    sampling: Sampling | None = None
+    """None where every launch was recorded."""
+    overhead: Overhead | None = None
+    """None where it is unknown, as under another profiler."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -194,6 +201,8 @@ class Detail:
     """Means per call, where nearly all of its calls are of variants that have counters."""
     overlap: Overlap | None = None
     """Of its variants together."""
+    intervals: Intervals95 | None = None
+    """Of a row that `is_sampled`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -243,6 +252,10 @@ class Steps:
     kernels: tuple[StepKernel, ...]
     """Most GPU time first."""
     summary: StepSummary = StepSummary()
+    recorded: int | None = None
+    """Of a sampled run: how many lie in its windows. They give `durations_ns`, `kernels` and the phases."""
+    is_count_estimate: bool = False
+    """Nothing counted these steps in the pauses, so their times are those of the windows too."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -274,6 +287,8 @@ class Analysis:
     idle: tuple[IdleTime, ...] = ()
     """Why the GPU waited in the time analysed, longest first. Empty where the clock cannot tell."""
     memory: Memory | None = None
+    is_sampled: bool = False
+    """Its savings and idle times are those of the recorded windows."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -297,7 +312,7 @@ class Bar:
 @dataclass(frozen=True, slots=True)
 class Lane:
     label: str
-    what: Literal["stream", "idle", "ranges", "host"]
+    what: Literal["stream", "idle", "pauses", "ranges", "host"]
     """A "host" lane's bars are named by what the host did, and where."""
     bars: tuple[Bar, ...]
     """From left to right, without overlap."""
@@ -332,6 +347,7 @@ class Process:
     rank: int | None
     calls: int
     total_ns: int
+    is_sampled: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -350,6 +366,8 @@ class HistoryEntry:
     gpu: str | None = None
     error: str | None = None
     """Why the file cannot be opened; `session` then holds only its id and its file's time."""
+    is_sampled: bool = False
+    """The calls and the time in `session` are then only those that were recorded."""
 
 
 class SessionView(Protocol):

@@ -30,6 +30,7 @@ class KernelSum(NamedTuple):
     path: str
     """Of its session."""
     share: float | None
+    is_sampled: bool = False
 
 
 class Preview(NamedTuple):

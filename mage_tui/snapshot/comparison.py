@@ -100,7 +100,8 @@ class KernelChange:
     source: tuple[SourceLine, ...] = ()
     """Both versions, line by line. Empty unless they differ."""
     is_apportioned: bool = False
-    """As a Row's."""
+    is_sampled: bool = False
+    """Both as a Row's. Steps are compared as they were recorded, so their figures are not scaled."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,6 +117,7 @@ class Side:
     peak_allocated_bytes: int | None = None
     peak_reserved_bytes: int | None = None
     """Of PyTorch's allocator."""
+    is_sampled: bool = False
 
 
 @dataclass(frozen=True, slots=True)

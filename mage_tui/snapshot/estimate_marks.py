@@ -4,7 +4,7 @@ from typing import Literal
 
 from mage_tui import text
 from mage_tui.records import Cost
-from mage_tui.snapshot import Row
+from mage_tui.snapshot import HistoryEntry, Row
 
 Mark = Literal["", "≤", "≥", "~"]
 AT_MOST: Mark = "≤"
@@ -34,6 +34,8 @@ def roof_mark(row: Row) -> Mark:
 
 def saving_mark(row: Row) -> Mark:
     """Returns the mark for the potential saving. Without a % of peak, it covers only some of the row's calls."""
+    if row.is_sampled:
+        return ROUGH
     return AT_LEAST if row.roof_share is None or roof_mark(row) == AT_MOST else roof_mark(row)
 
 
@@ -42,9 +44,23 @@ def op_mark(row: Row) -> Mark:
     return ROUGH if row.is_extended else ""
 
 
-def time_mark(row: Row) -> Mark:
-    """Returns the mark for the share, the calls and the total time."""
+def share_mark(row: Row) -> Mark:
     return ROUGH if row.is_apportioned else ""
+
+
+def time_mark(row: Row) -> Mark:
+    """Returns the mark for the calls and the total time."""
+    return ROUGH if row.is_sampled else share_mark(row)
+
+
+def as_sampled(figure: str, is_sampled: object) -> str:
+    """Marks a count or a total that may have been scaled up from a sampled run's windows."""
+    return with_mark(figure, ROUGH if is_sampled else "")
+
+
+def as_recorded(figure: str, entry: HistoryEntry) -> str:
+    """Marks the calls or the time of a session in the history, which has only what was recorded."""
+    return with_mark(figure, AT_LEAST if entry.is_sampled else "")
 
 
 def with_mark(figure: str, mark: Mark) -> str:

@@ -43,6 +43,9 @@ class EventStream(Protocol):
     def python(self, *, with_lines: bool) -> Iterator[Interval]:
         """Yields what each process's launching thread was doing, such as "forward at train.py:41", by start time."""
 
+    def pauses(self) -> Iterator[Interval]:
+        """Yields the times in which a sampled process was not recorded."""
+
     def samples(self) -> Iterator[tuple[int, GpuSample]]:
         """Yields each sample with the id of its GPU."""
 

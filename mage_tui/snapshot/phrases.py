@@ -3,7 +3,7 @@
 from mage_tui import text
 from mage_tui.records import Overlap, SessionInfo, clocks
 from mage_tui.snapshot import Snapshot, Steps
-from mage_tui.snapshot.estimate_marks import AT_LEAST, with_mark
+from mage_tui.snapshot.estimate_marks import AT_LEAST, ROUGH, Mark, with_mark
 
 
 def busy_share(snapshot: Snapshot) -> float | None:
@@ -11,9 +11,13 @@ def busy_share(snapshot: Snapshot) -> float | None:
     return snapshot.steady.busy_share if snapshot.steady else snapshot.busy_share
 
 
+def busy_mark(snapshot: Snapshot) -> Mark:
+    return ROUGH if snapshot.sampling else AT_LEAST if snapshot.gaps else ""
+
+
 def busy_text(snapshot: Snapshot, decimals: int = 1) -> str:
-    figure = text.percent(busy_share(snapshot), decimals)
-    return with_mark(figure, AT_LEAST if snapshot.gaps and not figure.startswith("100") else "")
+    figure, mark = text.percent(busy_share(snapshot), decimals), busy_mark(snapshot)
+    return figure if mark == AT_LEAST and figure.startswith("100") else with_mark(figure, mark)
 
 
 def busy_scope(snapshot: Snapshot) -> str:

@@ -93,3 +93,5 @@ class TreeNode:
     """A kernel's row, when rows are grouped by name."""
     children: "tuple[TreeNode, ...]" = ()
     """Most GPU time first."""
+    is_sampled: bool = False
+    """As a Row's."""

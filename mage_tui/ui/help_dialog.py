@@ -26,7 +26,7 @@ _MARKS = (
     ("-", "Unknown. It never means zero"),
     (MIXED_MARK, "Differs between calls; the top variant's value is shown"),
     (f"{AT_MOST} {AT_LEAST}", "At most, at least: from a bound on the cost, or from only some calls"),
-    (f"{ROUGH} ○", "From an estimate, a bound, a share of an op's cost, or other steps' survey"),
+    (f"{ROUGH} ○", "From sampling, an estimate, a bound, a share of an op's cost, or a survey"),
     (COMMUNICATION_MARK, "Communication. Its time includes waiting, so no saving is computed"),
     ("tuning only", "Ran only as a tuning trial or a cache flush, which calls and times leave out"),
 )

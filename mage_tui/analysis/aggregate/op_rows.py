@@ -16,6 +16,7 @@ from mage_tui.analysis.launches.arrays import Array, grouped
 from mage_tui.analysis.roofline.placement import OF_ITS_OP, Placement, why_no_metrics
 from mage_tui.records import Overlap
 from mage_tui.snapshot import Detail, OpGrouping, Row, VariantDetail
+from mage_tui.snapshot.sampling import Intervals95
 
 _OF_SINGLE_LAUNCHES = dict.fromkeys(
     ("median_ns", "p99_ns", "min_ns", "max_ns", "grid", "block", "registers", "shared_bytes", "occupancy")
@@ -63,7 +64,16 @@ class OpTable:
             row = self._row(sums | {"label": top.kernel.name}, own, is_kernel=True)
             kernels.append(VariantDetail(top.kernel, top.variant, row, top.variant_ids[0]))
         kernels.sort(key=lambda each: (-each.row.total_ns, each.id))
-        return Detail(self._row(self._sums(key, level.name, level.full_name, portions), portions), tuple(kernels), ())
+        row = self._row(self._sums(key, level.name, level.full_name, portions), portions)
+        return Detail(row, tuple(kernels), (), intervals=self._intervals(portions) if row.is_sampled else None)
+
+    def _intervals(self, portions: Sequence[Portion]) -> Intervals95 | None:
+        totals, parts = self._kernels.totals, []
+        for portion in portions:
+            wholes = [totals[key] for key in portion.variant_ids]
+            calls, total_ns = sum(each.calls for each in wholes) or 1, sum(each.total_ns for each in wholes) or 1
+            parts += [(key, portion.calls / calls, portion.total_ns / total_ns) for key in portion.variant_ids]
+        return totals.intervals(parts)
 
     @cached_property
     def _ordered_sums(self) -> list[dict[str, Any]]:
@@ -85,6 +95,7 @@ class OpTable:
             "share": total_ns / whole_ns if whole_ns else None,
             "autotune_calls": sum(trials),
             "autotune_ns": sum(trial_times),
+            "is_sampled": self._kernels.totals.is_estimate,
         }
 
     def _row(self, sums: dict[str, Any], portions: Sequence[Portion], *, is_kernel: bool = False) -> Row:

@@ -96,6 +96,8 @@ class Table:
             return {"cost": self._cost(members)}
         if name in _TIME_FIELDS:
             return _times(merge([member.totals for member in members]))
+        if name == "is_sampled":
+            return {name: self.totals.is_estimate}
         if name == "trend":
             return {"trend": self._trend(members)}
         return self._traits(members, self._groups.group)
@@ -115,6 +117,7 @@ class Table:
             ),
             counters=row_counters([(each.variant.counters, each.totals) for each in _called(members)]),
             overlap=_summed([each.overlap for each in variants]),
+            intervals=self.totals.intervals([(each.variant_id, 1, 1) for each in members]),
         )
 
     def place(self, kernel: Kernel, variant: Variant, mean_ns: float | None) -> Placement:
@@ -201,6 +204,7 @@ class Table:
             autotune_ns=totals.autotune_ns,
             trend=self._trend(whole),
             cost=self._cost(members),
+            is_sampled=self.totals.is_estimate,
             **_times(totals),
             **self._roofline(members),
             **self._traits(members, group),

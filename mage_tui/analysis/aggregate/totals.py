@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from mage_tui.analysis.launches.arrays import Array, grouped, run_starts
+from mage_tui.snapshot.sampling import Intervals95
 
 BUCKET = np.dtype([("index", "<u2"), ("count", "<i8"), ("sum_ns", "<i8")])
 BUCKETS_PER_DOUBLING = 256
@@ -51,6 +52,8 @@ class Totals:
 class TotalsByVariant(Mapping[int, Totals]):
     """The totals of many variants, frozen. Their sums are arrays; the rest of each is computed when it is read."""
 
+    is_estimate = False
+
     def __init__(self, ids: Array, sums: Array, trend_step_ns: int, totals_of: Callable[[int], Totals]) -> None:
         self.ids = ids
         self.sums = sums
@@ -61,6 +64,10 @@ class TotalsByVariant(Mapping[int, Totals]):
 
     def where(self, wanted: Array) -> "TotalsByVariant":
         return TotalsByVariant(self.ids[wanted], self.sums[:, wanted], self.trend_step_ns, self.__getitem__)
+
+    def intervals(self, parts: Sequence[tuple[int, float, float]]) -> Intervals95 | None:
+        """Of a sum of estimates. Each part is a variant, with the shares of its calls and of its time that count."""
+        return None
 
     @cached_property
     def _known(self) -> dict[int, Totals | None]:

@@ -1,6 +1,7 @@
 """Builds the tree of a session's GPU time: by phase, layer, op or line, down to the kernels."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.aggregate.op_groups import Level, path_of
@@ -45,7 +46,7 @@ class _Branch:
         ), whole
 
 
-def tree_of(portions: Iterable[Portion], by: OpGrouping) -> TreeNode:
+def tree_of(portions: Iterable[Portion], by: OpGrouping, *, is_sampled: bool = False) -> TreeNode:
     """Each node's time is exactly the sum of its children's. Tuning trials are left out."""
     root, of_op = _Branch(None), dict[int, _Branch]()
     for portion in portions:
@@ -55,7 +56,12 @@ def tree_of(portions: Iterable[Portion], by: OpGrouping) -> TreeNode:
             if portion.kernel_id not in branch.kernels:
                 branch.kernels[portion.kernel_id] = portion.kernel.name, Work()
             branch.kernels[portion.kernel_id][1].add(portion)
-    return root.finish(by)[0]
+    tree = root.finish(by)[0]
+    return _as_sampled(tree) if is_sampled else tree
+
+
+def _as_sampled(node: TreeNode) -> TreeNode:
+    return replace(node, is_sampled=True, children=tuple(map(_as_sampled, node.children)))
 
 
 def _leaf(above: str, kernel_id: int, name: str, work: Work) -> TreeNode:

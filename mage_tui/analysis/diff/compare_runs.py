@@ -12,6 +12,7 @@ from mage_tui.analysis.diff.kernel_change import MOST_UNLIKE, kernel_change, ran
 from mage_tui.analysis.diff.matching import match_kernels
 from mage_tui.analysis.diff.noise import difference, drift_share
 from mage_tui.analysis.diff.run_summary import Profile, Stepped, with_loops, with_same_steps
+from mage_tui.analysis.diff.sampled_runs import could_be_missed, sampling_cautions, without_stalls
 from mage_tui.analysis.diff.samples import Sample, pooled
 from mage_tui.analysis.diff.shape_pairs import Part, parts_of
 from mage_tui.analysis.diff.step_time import stall_difference, step_difference
@@ -40,7 +41,7 @@ def compare(old: Profile, new: Profile, query: Query = Query(), by: Metric | Non
         raise MageError(
             f"Comparing by step time needs steps that cover most work, and {which}.", _NAME_YOUR_STEPS, "no_steps"
         )
-    old, new = with_same_steps(old, new)
+    old, new = without_stalls(*with_same_steps(old, new))
     warnings = list(cautions(old, new))
     family = _common_family(old, new)
     if family is None or (query.step is not None and not (old.steps and new.steps)):
@@ -52,6 +53,11 @@ def compare(old: Profile, new: Profile, query: Query = Query(), by: Metric | Non
 
     pairs = match_kernels(olds, news)
     by_kernel = [parts_of(number, *pair) for number, pair in enumerate(pairs)]
+    missed = could_be_missed([part for own in by_kernel for part in own], old, new)
+    warnings += sampling_cautions(old, new, missed)
+    if left := set(missed):
+        kept = [(pair, [part for part in own if part not in left]) for pair, own in zip(pairs, by_kernel, strict=True)]
+        pairs, by_kernel = [pair for pair, own in kept if own], [own for _, own in kept if own]
     parts = [part for own in by_kernel for part in own]
     if steps:
         weigh_by_step(parts, steps[0].count, steps[1].count)
@@ -67,6 +73,9 @@ def compare(old: Profile, new: Profile, query: Query = Query(), by: Metric | Non
         kernels = [kernel_change(*pair, own, total.old_ns, bool(steps)) for pair, own in both]
     else:
         kernels = group_changes(parts, query.group, total.old_ns, by_step=bool(steps))
+
+    if not steps and (old.sampled or new.sampled):
+        kernels = [replace(each, is_sampled=True) for each in kernels]
 
     left_out = max(_unlike_shares(parts, counted=False))
     warnings += _on_coverage(left_out, steps, paces, parts)
@@ -101,7 +110,7 @@ def _common_family(old: Profile, new: Profile) -> Clock | None:
 
 def _side(profile: Profile, samples: Sequence[Sample], steps: Stepped | None) -> Side:
     calls, total_ns = sum(each.calls for each in samples), sum(each.total_ns for each in samples)
-    side = Side(profile.session, gpu_names(profile), calls, total_ns)
+    side = Side(profile.session, gpu_names(profile), calls, total_ns, is_sampled=bool(profile.sampled))
     if memory := profile.memory:
         allocated, reserved = memory.peak_allocated_bytes, memory.peak_reserved_bytes
         side = replace(side, peak_allocated_bytes=allocated, peak_reserved_bytes=reserved)

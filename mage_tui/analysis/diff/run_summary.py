@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 
@@ -57,6 +58,13 @@ class Stepped:
         return sum(each.total_ns for each in self.samples) / self.count
 
 
+class Sampled(NamedTuple):
+    """What a sampled run recorded."""
+
+    calls: int
+    windows: int
+
+
 @dataclass(frozen=True, eq=False)
 class Profile:
     session: SessionInfo
@@ -72,6 +80,7 @@ class Profile:
     memory: Memory | None = None
     find_loop: Callable[[], Stepped | None] | None = None
     """For a run that marks nothing: finds steps in its repeating launches."""
+    sampled: Sampled | None = None
 
 
 def profile_of(
@@ -90,7 +99,7 @@ def profile_of(
     samples = samples_of(
         trace.variants, trace.launches["variant"][real].astype(np.intp), trace.launches["duration"][real]
     )
-    if totals is not None and trace.is_cut[0]:
+    if totals is not None and (trace.is_cut[0] or trace.windows):
         samples = made_whole(trace.variants, samples, totals)
 
     def find_steps() -> Stepped | None:
@@ -100,7 +109,17 @@ def profile_of(
     steps, find_loop = (find_steps(), None) if len(trace.ranges) else (None, find_steps)
     is_exact, gaps = totals is not None, _gaps_in_ranges(trace) if in_ranges and samples else trace.gaps
     pooled, memory = without_surveys(samples.values()), memory_of(trace.memory_samples, trace.memory_snapshots)
-    return Profile(session, pooled, steps, trace.gpus, trace.notes, is_exact, trace.has_gaps, gaps, memory, find_loop)
+    run = Profile(session, pooled, steps, trace.gpus, trace.notes, is_exact, trace.has_gaps, gaps, memory, find_loop)
+    return replace(run, sampled=_sampled(trace, int(real.sum())))
+
+
+def _sampled(trace: Trace, calls: int) -> Sampled | None:
+    if not trace.has_pauses:
+        return None
+    counts = [
+        (own.is_recording & (own.shares_within(*trace.sampled_span_ns) > 0)).sum() for own in trace.windows.values()
+    ]
+    return Sampled(calls, max(int(max(counts)), 1))
 
 
 def with_loops(old: Profile, new: Profile, *, is_asked: bool) -> tuple[Profile, Profile]:
@@ -160,7 +179,9 @@ def _stepped(session: SessionInfo, trace: Trace, step: str | None, least_warm_up
         durations.append(own.duration[held[real]])
         numbers.append(owners[real] + count)
         count += len(each.ranges)
-        is_later &= covered(launches.start, launches.start + 1, each.left_out) == 0
+        is_left_out = covered(launches.start, launches.start + 1, each.left_out) > 0
+        # Sampled processes each have their own pauses.
+        is_later &= ~(is_left_out & (launches.pid == each.pid) if trace.windows else is_left_out)
     later_ns = launches.duration[is_later].sum()
     samples = samples_of(trace.variants, *map(np.concatenate, (ids, durations, numbers)))
     inside_ns = sum(each.total_ns for each in samples.values())

@@ -14,8 +14,10 @@ from mage_tui.analysis.findings.scope import Scope, scope_of
 from mage_tui.analysis.findings.slow_kernels import kernel_findings
 from mage_tui.analysis.findings.step_summary import summary_of
 from mage_tui.analysis.findings.transfers import ranks_of
+from mage_tui.analysis.launches.intervals import length
 from mage_tui.analysis.memory import memory_of
-from mage_tui.analysis.steps.find_steps import leading_steps
+from mage_tui.analysis.steps.find_steps import leading_first, leading_steps, process_name
+from mage_tui.analysis.steps.sampled_steps import of_whole_run
 from mage_tui.analysis.trace.window import Columns, Trace
 from mage_tui.snapshot import Analysis, Finding
 from mage_tui.snapshot.memory import Memory
@@ -24,6 +26,7 @@ from mage_tui.snapshot.step_words import QUEUED
 MOST_PER_RULE = 3
 LEAST_QUEUED_SHARE = 0.02
 """Of the time analysed. Less idle time between queued kernels needs no note."""
+IN_WINDOWS = "Findings, idle time and phases are of the recorded windows alone, and are not scaled up."
 NO_TIMELINE = "No steps: ncu records no timeline, so only individual kernels are analysed, not idle time or fusion."
 
 
@@ -41,10 +44,18 @@ def _of_launches(trace: Trace, step: str | None, memory: Memory | None) -> Analy
         return Analysis(notes=(*trace.notes, "There is nothing to analyse: no kernel ran outside tuning."))
     if not all(clock.has_timeline for clock in trace.clocks):
         return _without_timeline(trace, everything)
+    whole_ns = length(trace.spans)
+    if is_sampled := trace.has_pauses:
+        trace = _in_windows(trace, everything)
+        everything = Columns.of(trace)
     measured, step_notes = leading_steps(trace, everything, step)
     scope = scope_of(trace, everything, measured, step is not None)
     repeated = list(repeats(scope))
     findings = [each.finding for each in repeated]
+    if is_sampled:
+        # Compiling is timed in the pauses too, so only its share belongs beside what the windows show.
+        share, repeated = scope.span_ns / max(whole_ns, 1), []
+        findings = [replace(each, at_stake_ns=round((each.at_stake_ns or 0) * share)) for each in findings]
     ranks, crews = ranks_of(trace, scope.launches), idle_of(scope)
     if len(scope.launches):
         waits = idleness(crews)
@@ -53,13 +64,26 @@ def _of_launches(trace: Trace, step: str | None, memory: Memory | None) -> Analy
     steps = measured and measured.steps
     if measured and scope.steps:
         steps = replace(scope.steps, summary=summary_of(scope, measured, idle))
+    if measured and steps and measured.pid in trace.windows:
+        steps = of_whole_run(trace, measured.pid, steps)
     extra_ns = outside_ns(scope, repeated)
     span_ns = scope.span_ns + extra_ns
     shown, left_out = _ranked(findings, span_ns)
     listed = idle.listed() if idle else ()
     notes = [*trace.notes, *step_notes, *_scope_notes(scope, extra_ns), *left_out]
     notes += [QUEUED for each in listed if each.is_queued and each.total_ns > LEAST_QUEUED_SHARE * span_ns]
-    return Analysis(shown, steps, ranks, span_ns, tuple(dict.fromkeys(notes)), listed)
+    return Analysis(shown, steps, ranks, span_ns, tuple(dict.fromkeys(notes)), listed, is_sampled=is_sampled)
+
+
+def _in_windows(trace: Trace, everything: Columns) -> Trace:
+    """Keeps what is known in full: one process, in its own windows. Those of others lie elsewhere."""
+    pid = leading_first(trace, everything.where(~everything.tuning))[0]
+    notes = [*trace.notes, IN_WINDOWS] if pid in trace.windows else [*trace.notes]
+    if len(everything.pids) > 1:
+        notes.append(f"Each process has its own windows, so only {process_name(trace, pid)} is analysed.")
+    spans = trace.recorded([pid])
+    launches = trace.launches[everything.pid == pid]
+    return replace(trace, launches=launches, spans=spans if len(spans[0]) else trace.spans, notes=notes)
 
 
 def _without_timeline(trace: Trace, everything: Columns) -> Analysis:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mage_tui import text
-from mage_tui.analysis.findings.idle_causes import LONG_GAP_NS, QUEUED_GAP_NS, Idle, Part
+from mage_tui.analysis.findings.idle_causes import LONG_GAP_NS, Idle, Part
 from mage_tui.analysis.findings.op_times import totals
 from mage_tui.analysis.findings.read_backs import read_back_loop
 from mage_tui.analysis.launches.arrays import Array, run_starts
@@ -16,6 +16,7 @@ from mage_tui.analysis.launches.named_ranges import families, matching
 from mage_tui.analysis.steps.find_steps import process_name
 from mage_tui.analysis.steps.step_marks import PROFILER_STEP
 from mage_tui.analysis.trace.window import by_variant
+from mage_tui.records.sampling import QUEUED_GAP_NS
 from mage_tui.snapshot import Finding
 from mage_tui.snapshot.step import IdleCause
 

@@ -16,19 +16,17 @@ from mage_tui.analysis.findings.op_times import OpTime, op_times, totals
 from mage_tui.analysis.findings.scope import HOST_PACED_NS, Scope, is_first_of_its_kernel
 from mage_tui.analysis.launches.arrays import Array, grouped, run_starts, union
 from mage_tui.analysis.launches.intervals import covered, time_in
-from mage_tui.analysis.launches.named_ranges import matching
+from mage_tui.analysis.launches.named_ranges import REPLAY, matching
+from mage_tui.analysis.sampling.windows import pauses_of
 from mage_tui.analysis.steps.find_steps import preparing
-from mage_tui.analysis.steps.step_marks import REPLAY
 from mage_tui.analysis.trace.host_samples import Samples, user_line
 from mage_tui.analysis.trace.window import by_variant
 from mage_tui.records import Kernel, Op, clocks
 from mage_tui.records.host import HostPlace, Phase
-from mage_tui.records.sampling import GRAPH_NODE_OVERHEAD_NS, LAUNCH_OVERHEAD_NS
+from mage_tui.records.sampling import GRAPH_NODE_OVERHEAD_NS, LAUNCH_OVERHEAD_NS, QUEUED_GAP_NS
 from mage_tui.snapshot.step import IdleCause, IdleTime
 
 LEAST_GAP_NS, LONG_GAP_NS = HOST_PACED_NS
-QUEUED_GAP_NS = 1_000
-"""What is left between kernels that were all queued in time."""
 SURVEY_OVERHEAD_NS = 25_000
 """What a survey adds on the host to a launch."""
 ENDING_SHARE = 0.02
@@ -72,6 +70,7 @@ class Idle:
         launches = self.launches = scope.everything.where(np.isin(scope.everything.device, devices))
         before, after = launches.gaps()
         time_ns = covered(launches.end[before], launches.start[after], scope.spans)
+        time_ns[covered(launches.end[before], launches.start[after], pauses_of(scope.trace.windows, pids)) > 0] = 0
         self.before, self.after, self.time_ns = before[time_ns > 0], after[time_ns > 0], time_ns[time_ns > 0]
         self.starts, self.ends = launches.end[self.before], launches.start[self.after]
         self._pid = max(pids, key=lambda pid: np.count_nonzero(launches.pid == pid))

@@ -10,6 +10,8 @@ import numpy as np
 
 from mage_tui.analysis.launches.arrays import Array, grouped
 
+REPLAY = "CUDAGraph.replay#"
+
 
 def matching(names: Mapping[int, str], pattern: str) -> list[int]:
     """The ids of the names that `pattern` means. An exact name wins; otherwise `*` stands for any text."""

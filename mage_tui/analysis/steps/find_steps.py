@@ -10,6 +10,7 @@ from mage_tui.analysis.aggregate.grouping import row_key
 from mage_tui.analysis.launches.arrays import Array, union
 from mage_tui.analysis.launches.intervals import Intervals, covered, missing_time, spread, time_in, without
 from mage_tui.analysis.launches.named_ranges import matching
+from mage_tui.analysis.steps.sampled_steps import in_windows
 from mage_tui.analysis.steps.step_marks import Launched, Marks, marks_of, repeat_marks
 from mage_tui.analysis.trace.window import Columns, Trace, has_true_clock
 from mage_tui.records import Compilation, Tuning
@@ -65,7 +66,7 @@ def steps_by_process(
 
     Where none has any, repeating launches stand in for them.
     """
-    pids, has_marks = _leading_first(trace, launches), False
+    pids, has_marks = leading_first(trace, launches), False
     for pid in pids:
         if (trace.ranges["pid"] == pid).any():
             launched = Launched(launches.where(launches.pid == pid))
@@ -93,13 +94,15 @@ def process_name(trace: Trace, pid: int) -> str:
     return f"rank {trace.ranks[pid]}" if pid in trace.ranks else f"process {pid}"
 
 
-def _leading_first(trace: Trace, launches: Columns) -> list[int]:
+def leading_first(trace: Trace, launches: Columns) -> list[int]:
     """The lowest rank, so that a live view stays with one process; without ranks, the busiest."""
     times = {pid: launches.duration[launches.pid == pid].sum() for pid in launches.pids}
     return sorted(times, key=lambda pid: (trace.ranks.get(pid, np.inf), -times[pid]))
 
 
 def _why_none(trace: Trace, step: str | None, has_marks: bool) -> str:
+    if has_marks and trace.windows:
+        return "No steps: no window of this sampled run holds a whole step."
     if has_marks:
         return "No steps: the selected interval has no complete step that launched anything."
     if step is None:
@@ -114,12 +117,15 @@ def _measure(
 ) -> Measured | None:
     own = launched.launches
     ranges = _whole(trace, launched, marks.steps)
+    if windows := trace.windows.get(pid):
+        ranges = in_windows(windows, launched, ranges, marks)
     has_lead_in = marks.has_lead_in and len(ranges) > 0 and ranges[0] == marks.steps[0]
     if len(ranges) <= has_lead_in:
         return None
 
     # The GPU passes a mark once the host has reached it and all that was launched before it has ended.
     spans = trace.spans if marks.has_lead_in else _with_outer_steps(trace, ranges)
+    spans = without(spans, windows.pauses) if windows else spans
     firsts, stops = launched.bounds(ranges)
     reach = np.concatenate(([spans[0][0]], np.maximum.accumulate(own.end[launched.by_order])))
     starts, ends = np.maximum(ranges["begin"], reach[firsts]), np.maximum(ranges["end"], reach[stops])
@@ -154,6 +160,9 @@ def _measure(
     left_out = union(starts[skipped], ends[skipped])
     lacking_ns = int((ends - starts)[skipped] @ lacks[skipped])
     ranges, starts, ends, durations = ranges[counted], starts[counted], ends[counted], durations[counted]
+    if windows:
+        is_apart = covered(ends[:-1], starts[1:], windows.pauses) > 0
+        left_out = union(np.append(left_out[0], ends[:-1][is_apart]), np.append(left_out[1], starts[1:][is_apart]))
 
     idle_ns = None
     if has_true_clock(trace, own) and is_complete and not is_missing_from(trace, (starts, ends)):

@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from mage_tui.analysis.launches.arrays import OPEN, RANGE, Array
-from mage_tui.analysis.launches.named_ranges import families, matching
+from mage_tui.analysis.launches.intervals import covered
+from mage_tui.analysis.launches.named_ranges import REPLAY, families, matching
 from mage_tui.analysis.names.xla_names import module_of
 from mage_tui.analysis.steps.repeats import ATTENTION, loop_cuts
 from mage_tui.analysis.trace.window import Columns, Trace, by_variant
 from mage_tui.records import Kernel
 
 OPTIMIZER = "Optimizer.step#"
-REPLAY = "CUDAGraph.replay#"
 PROFILER_STEP = "ProfilerStep#"
 
 MOST_LAUNCHES_OF_AN_OP = 4
@@ -28,6 +28,8 @@ class Marks(NamedTuple):
     """RANGE, in order."""
     has_lead_in: bool = False
     """The first has no mark at its beginning, so it holds all that the process did before."""
+    has_gpu_times: bool = False
+    """Otherwise the host's."""
 
 
 class Launched:
@@ -57,6 +59,9 @@ def marks_of(trace: Trace, pid: int, launched: Launched, step: str | None) -> Ma
         named = _outermost(trace, pid, step)
         return Marks(f"the range '{step}'", named) if len(named) else None
     updates, replays = _outermost(trace, pid, f"{OPTIMIZER}*"), _outermost(trace, pid, f"{REPLAY}*")
+    if windows := trace.windows.get(pid):
+        # One that began in a pause lacks its launches, and would pass for another optimizer's.
+        updates = updates[covered(updates["begin"], updates["begin"] + 1, windows.host_pauses) == 0]
     real = ~launched.launches.tuning
     replays = replays[launched.sums(real, replays) > 0]
     is_torch_trace = any(clock.is_torch_profiler for clock in trace.clocks)
@@ -92,7 +97,7 @@ def repeat_marks(trace: Trace, pid: int, launched: Launched) -> Marks | None:
     ends["end"][0] = launches.start[cuts[0]]
     # Kernels are loaded in the first round, which shows in it unless it is a single launch.
     ends = ends[int(cuts[1] - cuts[0] > 1) :]
-    return Marks("the repeating launches", _between(ends), True)
+    return Marks("the repeating launches", _between(ends), True, has_gpu_times=True)
 
 
 def _xla_marks(trace: Trace, pid: int, launched: Launched) -> Marks | None:

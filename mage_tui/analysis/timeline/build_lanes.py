@@ -1,6 +1,6 @@
 """A trace as lanes: ranges, streams, idle time and what the host did."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -41,10 +41,11 @@ def timeline_of(trace: Trace, span_ns: tuple[int, int] | None, columns: int, ext
     lanes = [
         *_range_lanes(trace, int(launches.pid[shown[0][0]]) if shown else None, edges, names, notes),
         *_stream_lanes(trace, launches, shown, edges, names),
+        *_pause_lanes(trace, [int(launches.pid[each[0]]) for each in shown] or trace.windows, edges, names),
     ]
     busy_share = None
     if not shown:
-        notes.append("Nothing ran in this interval.")
+        notes.append(f"Nothing {'was recorded' if trace.windows else 'ran'} in this interval.")
     elif not has_true_clock(trace, launches):
         notes.append("This clock cannot tell when the GPU was idle.")
     else:
@@ -108,16 +109,25 @@ def _idle_lanes(
 ) -> tuple[list[Lane], float | None]:
     """Builds the idle lanes, and returns them with the busy share of the time drawn, averaged over the GPUs."""
     word = "no launches" if trace.has_gaps else "idle"
-    chosen = clipped(trace.spans, edges[0], edges[-1])
-    lanes, busy_ns = [], 0
+    lanes, shares = [], []
     for device in names.devices:
-        busy = launches.where(launches.device == device).busy
-        busy_ns += int(covered(*chosen, busy).sum())
+        own = launches.where(launches.device == device)
+        recorded = trace.recorded(own.pids)
+        if length(chosen := clipped(recorded, edges[0], edges[-1])):
+            shares.append(int(covered(*chosen, own.busy).sum()) / length(chosen))
         if device in devices:
-            starts, ends = without(trace.spans, busy)
+            starts, ends = without(recorded, own.busy)
             bars = bars_of(starts, ends, np.zeros(len(starts), np.intp), edges, lambda _: Label(word))
             lanes.append(Lane(names.lane("idle", device), "idle", bars))
-    return lanes, busy_ns / len(names.devices) / length(chosen) if length(chosen) else None
+    return lanes, sum(shares) / len(shares) if shares else None
+
+
+def _pause_lanes(trace: Trace, pids: Iterable[int], edges: Array, names: _Names) -> Iterator[Lane]:
+    for pid in (each for each in dict.fromkeys(pids) if each in trace.windows):
+        windows = trace.windows[pid]
+        starts, ends = clipped(windows.pauses, min(windows.start_ns[0], edges[0]), max(windows.start_ns[-1], edges[-1]))
+        bars = bars_of(starts, ends, np.zeros(len(starts), np.intp), edges, lambda _: Label("not recorded"))
+        yield Lane(names.lane("pauses", pid=pid), "pauses", bars)
 
 
 def _host_lane(trace: Trace, pid: int, edges: Array, names: _Names) -> Iterator[Lane]:

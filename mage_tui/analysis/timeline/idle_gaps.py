@@ -7,6 +7,7 @@ import numpy as np
 from mage_tui.analysis.launches.arrays import NO_DEVICE, Array
 from mage_tui.analysis.launches.intervals import clipped, covered, length, missing_time, without
 from mage_tui.analysis.launches.named_ranges import on_gpu
+from mage_tui.analysis.sampling.windows import pauses_of
 from mage_tui.analysis.steps.find_steps import is_missing_from, preparing
 from mage_tui.analysis.trace.window import Columns, Trace, distinct, has_true_clock
 from mage_tui.errors import MageError
@@ -25,6 +26,8 @@ def idleness_of(trace: Trace, window_ns: tuple[int, int], *, singly: bool = Fals
         clocks = ", ".join(sorted({kernel.clock for kernel in trace.kernels.values()}))
         raise MageError(f"This session's clock ({clocks}) cannot tell when the GPU was idle.")
     devices, warnings = distinct(everything.device), []
+    if trace.windows:
+        warnings.append("The run was sampled, so only its recorded windows are covered.")
     if is_missing_from(trace, clipped(trace.spans, *window_ns)):
         recorded = without(trace.spans, missing_time(trace.gaps))
         if trace.gaps and length(clipped(recorded, *window_ns)):
@@ -45,10 +48,11 @@ def _of_device(trace: Trace, launches: Columns, window_ns: tuple[int, int]) -> t
     """Rows of GPU, kernel before, kernel after, start, end and length; and the time that was looked at."""
     before, after = launches.gaps()
     starts, ends = np.clip(launches.end[before], *window_ns), np.clip(launches.start[after], *window_ns)
-    lengths = covered(starts, ends, trace.spans)
+    recorded = trace.recorded(launches.pids)
+    lengths = covered(starts, ends, recorded) * (covered(starts, ends, pauses_of(trace.windows, launches.pids)) == 0)
     gaps = np.array([launches.device[after], launches.kernel[before], launches.kernel[after], starts, ends, lengths])
     first, last = np.clip(launches.start[:1], *window_ns), np.clip(launches.end.max(keepdims=True), *window_ns)
-    return gaps[:, lengths > 0].astype(np.int64), int(covered(first, last, trace.spans)[0])
+    return gaps[:, lengths > 0].astype(np.int64), int(covered(first, last, recorded)[0])
 
 
 def _ranked(trace: Trace, gaps: Array, singly: bool) -> tuple[tuple[IdleGap, ...], list[str]]:

@@ -1,6 +1,6 @@
 """An interval of a session, launch by launch: what findings, steps and the timeline are worked out from."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Self
@@ -8,7 +8,8 @@ from typing import Self
 import numpy as np
 
 from mage_tui.analysis.launches.arrays import NO_DEVICE, Array, union
-from mage_tui.analysis.launches.intervals import Intervals
+from mage_tui.analysis.launches.intervals import Intervals, without
+from mage_tui.analysis.sampling.windows import FAR_NS, Windows, has_pauses, pauses_of
 from mage_tui.records import Compilation, Gap, Kernel, Tuning, Variant, Variants, clocks
 from mage_tui.records.host import HostPlace, HostSamples, Survey
 from mage_tui.records.memory import MemorySample, MemorySnapshot
@@ -44,6 +45,18 @@ class Trace:
     memory_snapshots: Sequence[MemorySnapshot] = ()
     items_per_step: int | None = None
     """As the user gave them."""
+    windows: Mapping[int, Windows] = field(default_factory=dict)
+    """By pid, for the processes that were sampled. Their pauses lie within `spans`."""
+    sampled_span_ns: tuple[int, int] = (-FAR_NS, FAR_NS)
+    """The time that was asked for, which may reach beyond the first window and the last."""
+
+    @cached_property
+    def has_pauses(self) -> bool:
+        return has_pauses(self.windows, self.sampled_span_ns)
+
+    def recorded(self, pids: Iterable[int]) -> Intervals:
+        """Returns the part of the chosen time in which all these processes were recorded."""
+        return without(self.spans, pauses_of(self.windows, pids)) if self.windows else self.spans
 
     @cached_property
     def kernels(self) -> dict[int, Kernel]:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mage_tui.analysis.launches.arrays import OPEN, ORDERED_LAUNCH, Array, by_start, run_starts, union
-from mage_tui.analysis.steps.step_marks import REPLAY
+from mage_tui.analysis.launches.named_ranges import REPLAY
 from mage_tui.importers.common.host_calls import Behind, Host
 from mage_tui.importers.common.host_events import host_samples, memory_samples
 from mage_tui.importers.common.nesting import NONE, groups

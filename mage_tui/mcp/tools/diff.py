@@ -69,7 +69,7 @@ def _kernel(kernel: KernelChange) -> Fields:
         "verdict": kernel.verdict,
         "effect": rounded(kernel.effect),
         **(_times(kernel.time) if kernel.time else {}),
-        "is_estimate": kernel.is_apportioned or None,
+        "is_estimate": kernel.is_apportioned or kernel.is_sampled or None,
         "old_calls": kernel.old_calls,
         "new_calls": kernel.new_calls,
         "old_call_us": microseconds(kernel.old_call_ns),

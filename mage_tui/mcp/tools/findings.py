@@ -59,7 +59,7 @@ def idle_gaps(given: Idling, _: Call) -> Fields:
         info = session.info()
     notes = [f"The times are sums over {found.cards} GPUs."] * (found.cards > 1)
     if steps:
-        counted = "step" if steps.count == 1 else f"{steps.count} steps"
+        counted = "step" if steps.count == 1 else f"{steps.recorded or steps.count} steps"
         notes.append(f"Counted: the {counted} after the warm-up. For the whole run, give from_s 0.")
     elif given.window_ns is None:
         notes.append("No steps were found, so start-up counts too.")

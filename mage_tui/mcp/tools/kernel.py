@@ -14,6 +14,7 @@ from mage_tui.report.session_facts import counter_facts
 from mage_tui.snapshot import Detail, Row, VariantDetail
 from mage_tui.snapshot.estimate_marks import op_mark, roof_mark
 from mage_tui.snapshot.phrases import raw_span
+from mage_tui.snapshot.sampling_words import interval_text
 
 LONGEST_LINE = 400
 _DETAIL: Shape = {
@@ -27,6 +28,7 @@ _DETAIL: Shape = {
     "file": str,
     "first_line": int,
     **paged("variants"),
+    "interval_95": str,
     **paged("trials"),
     **paged("lines"),
 }
@@ -80,6 +82,7 @@ def _summary(detail: Detail) -> Fields:
         "clock": row.clock,
         "defined_at": source and clipped(f"{source.file}:{source.line}", 300),
         **row_metrics(row),
+        "interval_95": detail.intervals and interval_text(detail.intervals),
         "p99_us": microseconds(row.p99_ns),
         "raw_span": detail.overlap and raw_span(detail.overlap),
         costed("flops", row): rounded(cost.flops),

@@ -47,7 +47,7 @@ def from_to(old: str, new: str) -> str:
 
 def cells_of(kernel: KernelChange) -> Cells:
     time = kernel.time
-    mark: Mark = ROUGH if kernel.is_apportioned else ""
+    mark: Mark = ROUGH if kernel.is_apportioned or kernel.is_sampled else ""
     is_in_both = time is not None and bool(time.old_ns and time.new_ns)
     return Cells(
         verdict=kernel.verdict,
@@ -67,7 +67,8 @@ def headline(comparison: Comparison) -> str:
     if time is None:
         return "No times can be compared."
     verdict = "Within noise" if time.verdict == "noise" else time.verdict.capitalize()
-    return f"{verdict}: {_figures('step time' if comparison.by == 'step' else _gpu_time(comparison), time)}."
+    what = "step time" if comparison.by == "step" else _gpu_time(comparison)
+    return f"{verdict}: {_figures(what, time, ROUGH if any(each.is_sampled for each in comparison.kernels) else '')}."
 
 
 def second_line(comparison: Comparison) -> str | None:
@@ -96,8 +97,8 @@ def _gpu_time(comparison: Comparison) -> str:
     return f"{time} per step" if comparison.basis == "step" else f"{time} for the same work"
 
 
-def _figures(what: str, time: Difference) -> str:
-    times = f"{what} {text.duration(time.old_ns)} → {text.duration(time.new_ns)}"
+def _figures(what: str, time: Difference, mark: Mark = "") -> str:
+    times = f"{what} {with_mark(text.duration(time.old_ns), mark)} → {with_mark(text.duration(time.new_ns), mark)}"
     return f"{times}, {signed(time.change)} (noise {plus_minus(time.noise)})"
 
 
@@ -109,6 +110,8 @@ def side_facts(side: Side) -> list[str]:
         del facts[0]
     if provenance and provenance.git_commit:
         facts.append(f"git {provenance.git_commit[:8]}{' with changes' if provenance.git_dirty else ''}")
+    if side.is_sampled:
+        facts.append("sampled")
     if session.status != "finished":
         facts.append(text.state(session))
     return [text.printable(fact) for fact in (*facts, *side.cards)]

@@ -12,7 +12,8 @@ from mage_tui.report.page.markup import Markup, asset, definitions, joined, page
 from mage_tui.report.page.roofline_svg import roofline
 from mage_tui.report.page.step_parts import idle_time, listed_table, memory_use, step_bar
 from mage_tui.report.session_facts import unfinished_lines
-from mage_tui.snapshot import Analysis, Detail, Gpu, Rank, Snapshot, Steps, phrases, step_words
+from mage_tui.snapshot import Analysis, Detail, Gpu, Rank, Snapshot, Steps, phrases, sampling_words, step_words
+from mage_tui.snapshot.estimate_marks import as_sampled
 
 MOST_STEP_KERNELS = 12
 MOST_GPUS = 16
@@ -60,10 +61,9 @@ def render_html(
 
 def _header(snapshot: Snapshot, analysis: Analysis) -> Markup:
     session, rows, steps = snapshot.session, snapshot.rows, analysis.steps
-    total_ns = sum(row.total_ns for row in rows) if rows else None
     figures = [
-        (clocks.traits(session.clock).time_title, text.duration(total_ns)),
-        ("Calls", text.count(sum(row.calls for row in rows))),
+        (clocks.traits(session.clock).time_title, session_facts.total_text(rows)),
+        ("Calls", as_sampled(text.count(sum(row.calls for row in rows)), snapshot.sampling)),
         (f"GPU busy{phrases.busy_scope(snapshot)}", phrases.busy_text(snapshot)),
         ("Median step", text.duration(analysis.steps.median_ns) if analysis.steps else None),
         *((title[0].upper() + title[1:], rate) for title, rate in (step_words.throughput(steps) if steps else ())),
@@ -77,6 +77,8 @@ def _header(snapshot: Snapshot, analysis: Analysis) -> Markup:
         ("status", tag("span", text.state(session), class_=f"status {session.status}")),
         ("GPU", ", ".join(session_facts.gpu_names(snapshot))),
         ("clock", session.clock),
+        ("sampled", snapshot.sampling and sampling_words.recorded_text(snapshot.sampling)),
+        ("overhead", snapshot.overhead and sampling_words.overhead_text(snapshot.overhead)),
         ("counted", ", ".join(session_facts.scope_of(snapshot.query))),
         ("prediction for", snapshot.prediction.card if snapshot.prediction else None),
         ("started", text.moment(session.started_at)),

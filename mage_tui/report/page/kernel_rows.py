@@ -87,7 +87,7 @@ class KernelTable:
         legend = [f"{text.UNKNOWN} is unknown. Open a row for the reason, and for its variants."]
         legend += [each.replace("--group variant separates them", "see its variants") for each in self._legend()]
         if self._hidden:
-            total = text.duration(sum(row.total_ns for row in self._hidden))
+            total = session_facts.total_text(self._hidden)
             legend.insert(0, f"{text.count(len(self._hidden))} more rows, {total} in all, are left out. See `--limit`.")
         return joined(controls, tag("div", table, class_="scroll"), tag("p", prose(" ".join(legend)), class_="aid"))
 

@@ -63,7 +63,10 @@ def attach(
 
 def _is_whole(state: State) -> bool:
     header = state.header
-    return not (header.info.parent or header.info.gaps or state.recorded) and header.launches_cut_ns is None
+    return (
+        not (header.info.parent or header.info.gaps or state.recorded or state.windows)
+        and header.launches_cut_ns is None
+    )
 
 
 def _store(connection: sqlite3.Connection, state: State, found: dict[int, list[Counters]], report: Path | None) -> None:

@@ -12,7 +12,6 @@ from mage_tui.errors import AlreadyExists, FileError, MageError
 from mage_tui.store.format.schema import SUFFIX
 from mage_tui.store.history import history
 from mage_tui.store.read.session_file import SessionFile
-from mage_tui.store.write.publishing import publish
 from mage_tui.system.atomic_files import replacing
 
 
@@ -38,6 +37,9 @@ class Destination:
 
     def save(self, session: sqlite3.Connection | Path) -> None:
         """Copies a temporary database, or a writer's file."""
+        # It brings NumPy, which a program's start should not wait for.
+        from mage_tui.store.write.publishing import publish
+
         try:
             if isinstance(session, Path):
                 publish(session, self.path)

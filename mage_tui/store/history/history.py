@@ -4,6 +4,7 @@ import math
 import os
 import re
 import secrets
+import sqlite3
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -77,6 +78,7 @@ def read_entry(path: Path, *, bundled: bool = False) -> HistoryEntry | None:
         with SessionFile(path) as file, file.reading() as (connection, header):
             session = header.info
             gpus = [name for (name,) in connection.execute("SELECT name FROM devices WHERE used AND name NOTNULL")]
+            is_sampled = _has_pauses(connection)
     except MageError as error:
         if path.is_symlink() and not status.st_size:
             return None
@@ -85,7 +87,13 @@ def read_entry(path: Path, *, bundled: bool = False) -> HistoryEntry | None:
         )
     if path.is_symlink() and session.id != path.stem:
         return None
-    return HistoryEntry(session, str(path), bundled, gpu_label(gpus))
+    return HistoryEntry(session, str(path), bundled, gpu_label(gpus), is_sampled=is_sampled)
+
+
+def _has_pauses(connection: sqlite3.Connection) -> bool:
+    """An older format has no edges."""
+    has_edges = connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'window_edges'").fetchone()
+    return bool(has_edges and connection.execute("SELECT 1 FROM window_edges WHERE NOT is_recording").fetchone())
 
 
 def gpu_label(gpus: Iterable[str]) -> str | None:

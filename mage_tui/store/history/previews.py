@@ -8,13 +8,15 @@ from pathlib import Path
 
 from mage_tui.analysis.aggregate.grouping import Groups, row_key
 from mage_tui.analysis.aggregate.rows import Table
-from mage_tui.analysis.aggregate.totals import merge
+from mage_tui.analysis.aggregate.totals import TotalsByVariant, merge
 from mage_tui.analysis.diff.matching import Unit, match_kernels
 from mage_tui.analysis.diff.samples import Sample, made_whole
 from mage_tui.errors import MageError
 from mage_tui.records import Kernel, Variant
-from mage_tui.snapshot import HistoryEntry
+from mage_tui.snapshot import HistoryEntry, Query
 from mage_tui.snapshot.browsing import KernelRun, KernelSum, Preview
+from mage_tui.store.read.build_snapshot import Cache, totals_of
+from mage_tui.store.read.reader import SessionReader
 from mage_tui.store.read.session_file import SessionFile
 from mage_tui.store.read.table_cache import TableCache
 
@@ -23,9 +25,10 @@ def preview(entry: HistoryEntry) -> Preview:
     with _tables(entry.path, lambda _: False) as (tables, connection):
         ids = {row_key(kernel_id): kernel_id for kernel_id, _, _ in tables.variants.values()}
         kernels = []
-        for row in Table(Groups("name"), tables.variants, tables.totals, ()).lazy_rows():
+        for row in Table(Groups("name"), tables.variants, _totals(entry, tables), ()).lazy_rows():
             described = ids[row.key], row.name, row.full_name, row.kind, row.clock
-            kernels += [KernelSum(*described, row.calls, row.total_ns, entry.path, row.share)] if row.calls else []
+            sums = row.calls, row.total_ns, entry.path, row.share, entry.is_sampled
+            kernels += [KernelSum(*described, *sums)] if row.calls else []
         first_driver = "SELECT driver FROM devices WHERE driver NOTNULL ORDER BY used DESC"
         driver, host = connection.execute(f"SELECT ({first_driver}), host FROM session").fetchone()
         kept_at = os.path.realpath(entry.path) if os.path.islink(entry.path) else None
@@ -68,12 +71,23 @@ def _tables(path: str, wanted: Callable[[Kernel], bool]) -> Iterator[tuple[Table
             yield tables, connection
 
 
+def _totals(entry: HistoryEntry, tables: TableCache) -> TotalsByVariant:
+    """A sampled session's are estimates, which take its launches."""
+    if not entry.is_sampled:
+        return tables.totals
+    with SessionReader(Path(entry.path)) as session, session.reading() as state:
+        totals = totals_of(state, Query(), Cache())
+    # A live run may have gone on since the tables were read.
+    return totals.where(totals.ids <= len(tables.variants))
+
+
 def _is_of(unit: Unit, kernels: set[Kernel]) -> bool:
     return any(each.kernel in kernels for each in unit.samples)
 
 
 def _run(kernel: KernelSum, entry: HistoryEntry, tables: TableCache, variant_ids: list[int]) -> KernelRun:
-    totals, found = merge([tables.totals[key] for key in variant_ids]), tables.variants[variant_ids[0]][1]
+    by_variant = _totals(entry, tables)
+    totals, found = merge([by_variant[key] for key in variant_ids]), tables.variants[variant_ids[0]][1]
     shapes = frozenset(_shape(*tables.variants[key][1:]) for key in variant_ids)
     renumbered = found.full_name if kernel.kind == "inductor" and found.full_name != kernel.full_name else None
     median_ns = totals.median_and_p99_ns[0] or 0.0

@@ -15,10 +15,13 @@ from mage_tui.analysis.aggregate.start_up import find_start_up
 from mage_tui.analysis.aggregate.totals import TREND_SLICES, TotalsByVariant, trend_step_ns
 from mage_tui.analysis.launches.arrays import Array, Chunk
 from mage_tui.analysis.launches.intervals import Intervals, length, missing_time, recorded_ns
+from mage_tui.analysis.sampling.overhead import estimated_overhead
 from mage_tui.devices.peaks import prediction_for, roofs_of
 from mage_tui.records import Compilation, Gap, StartUp, Tuning
-from mage_tui.snapshot import Detail, Gpu, KernelGrouping, OpGrouping, Query, Snapshot, Steady
+from mage_tui.snapshot import Detail, Gpu, KernelGrouping, OpGrouping, Process, Query, Snapshot, Steady
+from mage_tui.snapshot.sampling import Overhead
 from mage_tui.store.format.gaps import gap_notes, is_placed
+from mage_tui.store.read.estimating import ChunkSums, Estimate
 from mage_tui.store.read.selection import Selection
 from mage_tui.store.read.state import State
 
@@ -37,6 +40,7 @@ class Cache:
         self.groups: dict[KernelGrouping, Groups] = {}
         self.start_up: tuple[int | None, int, StartUp] | None = None
         """With the pid and the total GPU time for which it was found."""
+        self.chunk_sums = ChunkSums()
         self._decoded: dict[Chunk, Array | None] = {}
 
     def launches(self, selection: Selection) -> Array:
@@ -54,13 +58,23 @@ class _Counted(NamedTuple):
     trend_step_ns: int
     busy_ns: Mapping[int, int]
     notes: Sequence[str] = ()
+    launches: Array | None = None
+    """Those that were summed, unless the totals are the stored ones."""
+
+    def estimated(self, selection: Selection, cache: Cache) -> tuple[TotalsByVariant, Estimate | None]:
+        """Returns the totals to show, and where those are a sampled run's, how they were reached."""
+        counted = cache.chunk_sums if self.launches is None else self.launches
+        if not selection.state.windows or (estimate := Estimate.of(selection, counted)) is None:
+            return self.totals, None
+        return estimate.totals(self.totals, int(self.spans[0][:1].sum()), self.trend_step_ns), estimate
 
 
 def snapshot(state: State, query: Query, cache: Cache | None = None) -> tuple[Snapshot, Table | OpTable]:
     """Builds a snapshot, and returns it with the table that has the rows' details. `cache` only saves time."""
     cache, header, selection = cache or Cache(), state.header, Selection.of(state, query)
     is_whole_run, stored = _is_whole_run(query), _from_totals(state, query)
-    totals, spans, step_ns, by_device, notes = stored or _from_launches(selection, cache)
+    counted = stored or _from_launches(selection, cache)
+    (recorded, spans, step_ns, by_device, notes, _), (totals, estimate) = counted, counted.estimated(selection, cache)
     extent_ns = (int(spans[0][0]), int(spans[1][-1])) if len(spans[0]) else (header.counted_until_ns,) * 2
     gpus = gpus_of(state, extent_ns if query.window_ns or query.range is not None else None)
     if query.pid is not None and (own := {state.variants[key][2].device for key in totals} - {None}):
@@ -69,7 +83,9 @@ def snapshot(state: State, query: Query, cache: Cache | None = None) -> tuple[Sn
     if _hide_busy_time(selection.gaps, header.info.calls, by_device):
         by_device = {}
     share, steady = busy_share(by_device, recorded_ns(state.recorded, spans)), None
-    if share is not None and is_whole_run and header.info.parent is None and not state.recorded:
+    if estimate:
+        share = estimate.busy_share(by_device, recorded, spans)
+    elif share is not None and is_whole_run and header.info.parent is None and not state.recorded:
         start_up = _start_up(state, query.pid, cache) if header.launches_cut_ns is None else stored and header.start_up
         steady = _steady(start_up, by_device, header.counted_until_ns, share) if start_up else None
 
@@ -92,12 +108,20 @@ def snapshot(state: State, query: Query, cache: Cache | None = None) -> tuple[Sn
         unfinished=tuple(each for each in header.unfinished if query.pid in (None, each.pid)),
         steady=steady,
         gaps=selection.gaps,
+        sampling=estimate and estimate.sampling(totals),
+        overhead=_overhead(state, counted, estimate, share, steady, len(by_device)),
     ), table
 
 
 def totals_of(state: State, query: Query, cache: Cache) -> TotalsByVariant:
     """Returns the totals that a snapshot for this query counts."""
-    return (_from_totals(state, query) or _from_launches(Selection.of(state, query), cache)).totals
+    selection = Selection.of(state, query)
+    return (_from_totals(state, query) or _from_launches(selection, cache)).estimated(selection, cache)[0]
+
+
+def processes_of(state: State, cache: Cache) -> tuple[Process, ...]:
+    estimate = Estimate.of(Selection.of(state, Query()), cache.chunk_sums) if state.windows else None
+    return tuple(map(estimate.process, state.processes) if estimate else state.processes)
 
 
 def detail(state: State, table: Table | OpTable, key: str, pid: int | None) -> Detail | None:
@@ -146,7 +170,21 @@ def _from_launches(selection: Selection, cache: Cache) -> _Counted:
     step_ns = (end_ns - start_ns) // TREND_SLICES + 1
     totals = (summarize_lazily if state.header.is_live else summarize)(launches, start_ns, step_ns)
     busy = busy_ns(launches, state.busy_devices, start_ns, end_ns)
-    return _Counted(totals, spans, step_ns, {each: busy.get(each, 0) for each in state.busy_ns}, selection.notes())
+    by_device = {each: busy.get(each, 0) for each in state.busy_ns}
+    return _Counted(totals, spans, step_ns, by_device, selection.notes(), launches)
+
+
+def _overhead(
+    state: State, counted: _Counted, estimate: Estimate | None, share: float | None, steady: Steady | None, gpus: int
+) -> Overhead | None:
+    if state.header.info.clock != "cupti":
+        return None
+    if estimate:
+        return estimate.overhead(length(counted.spans))
+    # The ranks of a job pay for their launches side by side.
+    calls = int(counted.totals.sums[0].sum()) / max(min(len(state.processes), gpus), 1)
+    span_ns = state.header.counted_until_ns - steady.start_ns if steady else length(counted.spans)
+    return estimated_overhead(calls, span_ns, steady.busy_share if steady else share, has_graphs=state.has_graphs)
 
 
 def _hide_busy_time(gaps: Sequence[Gap], calls: int, by_device: Mapping[int, int]) -> bool:

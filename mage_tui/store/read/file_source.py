@@ -90,7 +90,7 @@ class FileSource:
             },
             busy_ns=by_key("SELECT id, busy_ns FROM devices WHERE busy_ns NOTNULL"),
             sample_counts=by_key(f"SELECT id, coalesce(({last_sample}) + 1, 0) FROM devices"),
-            processes=by_rank([Process(pid, ranks.get(pid), *sums) for pid, *sums in processes]),
+            processes=by_rank([Process(pid, ranks.get(pid), calls, ns) for pid, calls, ns in processes]),
             ranks=ranks,
             device_users=[(device, pid) for device, pid in numbers("SELECT device, pid FROM device_users")],
             events=self._tables.events,

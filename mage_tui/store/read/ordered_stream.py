@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from mage_tui.analysis.launches.arrays import NO_STREAM, OPEN, ORDERED_LAUNCH, Array, Chunk, by_start, concatenated
+from mage_tui.analysis.launches.intervals import clipped
 from mage_tui.analysis.launches.named_ranges import on_gpu
 from mage_tui.analysis.trace.host_samples import Samples
 from mage_tui.records import Device, Event, GpuSample, Unfinished, Variants
@@ -81,6 +82,13 @@ class OrderedStream:
                 starts, ends = np.maximum(starts, first_ns), np.minimum(ends, last_ns)
                 for at in np.flatnonzero(starts < ends):
                     yield Interval(words[numbers[at]], pid, int(starts[at]), int(ends[at]))
+
+    def pauses(self) -> Iterator[Interval]:
+        start_ns, end_ns = self._selection.sampled_span_ns()
+        for pid, own in self._state.windows.items():
+            starts, ends = clipped(own.pauses, max(start_ns, self._span[0]), min(end_ns, self._span[1]))
+            if self._selection.pid in (None, pid):
+                yield from (Interval("not recorded", pid, *each) for each in np.array([starts, ends]).T.tolist())
 
     def samples(self) -> Iterator[tuple[int, GpuSample]]:
         is_own = self._selection.pid is not None

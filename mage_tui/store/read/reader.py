@@ -104,7 +104,7 @@ class SessionReader:
         with self.reading() as state:
             with self._building:
                 totals = build_snapshot.totals_of(state, query, self._cache)
-            return tree_of(portions_of(state.variants, totals), by)
+            return tree_of(portions_of(state.variants, totals), by, is_sampled=totals.is_estimate)
 
     def snapshot_with_details(self, query: Query = Query()) -> tuple[Snapshot, list[Detail]]:
         """Returns a snapshot and its rows' details, both from the same moment of a live run."""
@@ -137,7 +137,11 @@ class SessionReader:
         return tuple(RangeName(name, count) for name, count in self.source.state().range_counts.items() if count)
 
     def processes(self) -> tuple[Process, ...]:
-        return tuple(self.source.state().processes)
+        return self._processes_in(self.source.state())
+
+    def _processes_in(self, state: State) -> tuple[Process, ...]:
+        with damage_explained(self.source), self._building:
+            return build_snapshot.processes_of(state, self._cache)
 
     def output(self, offset: int = 0) -> Output:
         return self.source.bulk.output(offset)
@@ -157,9 +161,12 @@ class SessionReader:
             return analyze(traced, step=query.step)
 
     def trace_and_totals(self, query: Query, most: int = MOST_TRACED) -> tuple[Trace, Mapping[int, Totals] | None]:
-        """About the latest `most` launches and, if the query counts the whole run, its exact totals by variant."""
+        """About the latest `most` launches and, if the query counts the whole run, its totals by variant."""
         with self.reading() as state:
-            return trace(state, query, most)[0], state.totals if query == Query(step=query.step) else None
+            with self._building:
+                is_whole = query == Query(step=query.step)
+                totals = build_snapshot.totals_of(state, query, self._cache) if is_whole else None
+            return trace(state, query, most)[0], totals
 
     def timeline(self, query: Query, span_ns: tuple[int, int] | None, columns: int) -> Timeline:
         from mage_tui.analysis.timeline.build_lanes import timeline_of

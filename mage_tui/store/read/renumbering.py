@@ -9,6 +9,7 @@ import numpy as np
 
 from mage_tui.analysis.launches.arrays import OPEN, Array
 from mage_tui.records import Device, Event, Gap, Kernel, Variant
+from mage_tui.records.sampling import WindowEdge
 from mage_tui.store.read.range_index import Ranges
 from mage_tui.store.read.state import State
 
@@ -88,6 +89,8 @@ class Renumbering:
         return moved
 
     def event(self, event: Event) -> Event:
+        if isinstance(event, WindowEdge):
+            event = replace(event, host_ns=event.host_ns + self.shift_ns)
         return replace(event, start_ns=event.start_ns + self.shift_ns, pid=self.pid(event.pid))
 
     def gaps(self, gaps: Iterable[Gap]) -> tuple[Gap, ...]:

@@ -10,7 +10,7 @@ from mage_tui import text
 from mage_tui.analysis.aggregate.playback import Playback
 from mage_tui.analysis.launches.arrays import OPEN
 from mage_tui.records import Compilation, Event, clocks
-from mage_tui.snapshot import Output
+from mage_tui.snapshot import Output, Process
 from mage_tui.snapshot.browsing import Frame, Reel
 from mage_tui.store.format.session_row import Header
 from mage_tui.store.read.damage import damage_explained
@@ -124,6 +124,9 @@ class Replay(SessionReader):
         # A held view follows the playhead too.
         self._state = None
         return frame
+
+    def processes(self) -> tuple[Process, ...]:
+        return self._processes_in(self._replayed.stored.state())
 
     def output(self, offset: int = 0) -> Output:
         earlier = self._replayed.earlier

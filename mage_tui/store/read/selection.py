@@ -19,6 +19,7 @@ from mage_tui.analysis.launches.arrays import (
 )
 from mage_tui.analysis.launches.intervals import Intervals
 from mage_tui.analysis.launches.named_ranges import inside, matching, on_gpu
+from mage_tui.analysis.sampling.windows import FAR_NS
 from mage_tui.errors import NotFound
 from mage_tui.records import Gap
 from mage_tui.snapshot import Query
@@ -90,6 +91,16 @@ class Selection:
             return np.array([start_ns]), np.array([end_ns])
         starts, ends, counts = on_gpu(launches, self.ranges)
         return union(np.clip(starts[counts > 0], start_ns, end_ns), np.clip(ends[counts > 0], start_ns, end_ns))
+
+    def sampled_span_ns(self, *, with_dropped: bool = False) -> tuple[int, int]:
+        """The time that the windows of a sampled run are to stand for, with or without what the cap has dropped."""
+        header, start_ns, end_ns = self.state.header, max(self.start_ns, -FAR_NS), min(self.end_ns, FAR_NS)
+        if header.info.parent is not None:
+            # A saved window has all the edges of its run.
+            start_ns, end_ns = max(start_ns, header.first_launch_ns or 0), min(end_ns, header.last_end_ns or 0)
+        if header.launches_cut_ns is not None and not with_dropped:
+            start_ns = max(start_ns, header.launches_cut_ns)
+        return start_ns, end_ns
 
     def cut_edges(self, first_ns: int) -> tuple[bool, bool]:
         """Whether launches come before the chosen ones from `first_ns` on, and whether others come after."""

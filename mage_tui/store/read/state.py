@@ -11,7 +11,10 @@ import numpy as np
 from mage_tui.analysis.aggregate.busy import busy_devices
 from mage_tui.analysis.aggregate.totals import TotalsByVariant
 from mage_tui.analysis.launches.arrays import NO_DEVICE, OPEN, Array, Chunk
+from mage_tui.analysis.launches.named_ranges import REPLAY
+from mage_tui.analysis.sampling.windows import Windows, windows_of
 from mage_tui.records import Device, Event, GpuSample, Listing, Overlap, RecordedInterval, Variants
+from mage_tui.records.sampling import WindowEdge
 from mage_tui.snapshot import Output, Process
 from mage_tui.store.format.session_row import Header
 from mage_tui.store.live.live_folder import LiveFolder
@@ -78,6 +81,15 @@ class State:
     @cached_property
     def busy_devices(self) -> Array:
         return busy_devices(self.variants)
+
+    @cached_property
+    def windows(self) -> Mapping[int, Windows]:
+        """By pid, for the processes that were sampled."""
+        return windows_of(self.events_of(WindowEdge), self.header.last_end_ns or 0)
+
+    @property
+    def has_graphs(self) -> bool:
+        return any(name.startswith(REPLAY) for name in self.range_counts)
 
     def events_of(self, kind: type[AnEvent], pid: int | None = None) -> list[AnEvent]:
         """Oldest first."""

@@ -59,7 +59,7 @@ def _roof_entries(row: Row, prediction: Prediction | None) -> list[Entry]:
         best += [(f"; it takes {text.duration(row.total_ns / row.calls)}", "muted")]
     entries.append(("best", best))
     if row.win_back_ns is not None:
-        against = f" of {text.duration(row.total_ns)}, against a good kernel"
+        against = f" of {COLUMNS['total'].cell(row)}, against a good kernel"
         entries.append(("saving", [(COLUMNS["winback"].cell(row), "bold"), (against, "muted")]))
     rates = (text.byte_rate(row.bytes_per_s), text.flop_rate(row.flops_per_s))
     entries.append(("achieved", joined([(marked(rate, cost), "")] for rate in rates if rate != text.UNKNOWN)))

@@ -8,7 +8,8 @@ from operator import attrgetter
 from mage_tui import text
 from mage_tui.records import Argument, Cost, Op, OpShare, clocks
 from mage_tui.snapshot import Detail, Occupancy, Row, VariantDetail, phrases
-from mage_tui.snapshot.estimate_marks import ROUGH, marked, marked_intensity, time_mark, with_mark
+from mage_tui.snapshot.estimate_marks import ROUGH, marked, marked_intensity, share_mark, time_mark, with_mark
+from mage_tui.snapshot.sampling_words import interval_text
 from mage_tui.ui.draw.charts import histogram, log_bins, log_slot
 from mage_tui.ui.draw.spans import KIND_STYLES, Line, blank, joined, spread
 from mage_tui.ui.session.kernel_cells import NAME, SCREEN_COLUMNS
@@ -44,8 +45,11 @@ class DurationsPane(Pane):
         if self._detail is None:
             return []
         row = self._detail.row
-        sums = {"calls": text.count(row.calls), "total": text.duration(row.total_ns), "share": text.percent(row.share)}
-        line = facts(*((label, with_mark(figure, time_mark(row))) for label, figure in sums.items()))
+        sums = {"calls": text.count(row.calls), "total": text.duration(row.total_ns)}
+        share = "share", with_mark(text.percent(row.share), share_mark(row))
+        line = facts(*((label, with_mark(figure, time_mark(row))) for label, figure in sums.items()), share)
+        if intervals := self._detail.intervals:
+            line += [blank(2), *facts(("95%", interval_text(intervals) or "unknown"))]
         if row.autotune_calls:
             tuning = f"{text.count(row.autotune_calls)} in {text.duration(row.autotune_ns)}"
             line += [blank(2), *facts(("plus tuning", tuning))]
@@ -75,7 +79,7 @@ class DurationsPane(Pane):
 
 
 def _share_figure(row: Row, _: int) -> Line:
-    return [(with_mark(text.percent(row.share), time_mark(row)), "")] if row.calls else [("tuning", "muted")]
+    return [(with_mark(text.percent(row.share), share_mark(row)), "")] if row.calls else [("tuning", "muted")]
 
 
 class VariantsPane(Table[Row]):

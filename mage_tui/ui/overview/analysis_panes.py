@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from mage_tui import text
-from mage_tui.snapshot import Analysis, Finding, Query, Rank, StepKernel, Steps, phrases
+from mage_tui.snapshot import Analysis, Finding, Query, Rank, StepKernel, Steps, phrases, sampling_words
 from mage_tui.snapshot.estimate_marks import AT_MOST, with_mark
 from mage_tui.ui.draw.charts import SCALE_WIDTH, bar, histogram, with_scale
 from mage_tui.ui.draw.spans import (
@@ -217,7 +217,8 @@ class StepsPane(AnalysisTable[StepKernel]):
         times = facts(("mean", text.duration(steps.mean_ns)), ("idle", idle))
         lines = wrap([("median ", "muted"), (text.duration(steps.median_ns), "bold"), blank(2), *times], width)
         warm_up = f" after {text.count(steps.warm_up)} of warm-up" if steps.warm_up else ""
-        counted = f"{text.count(steps.count)} {'step' if steps.count == 1 else 'steps'}{warm_up}"
+        counted = f"{sampling_words.step_count(steps)} {'step' if steps.count == 1 else 'steps'}{warm_up}"
+        counted += "" if steps.recorded is None else f", {text.count(steps.recorded)} recorded"
         lines.append(elide([(counted, ""), (f" · {text.printable(steps.origin)}", "muted")], width))
         if len(steps.durations_ns) > 1 and height >= 7 and width > SCALE_WIDTH:
             lines += _trend(steps, width, max(1, min(8, height // 4)))

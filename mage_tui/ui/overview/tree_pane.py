@@ -7,7 +7,7 @@ from textual.events import Click
 
 from mage_tui import text
 from mage_tui.snapshot import OpGrouping, Query
-from mage_tui.snapshot.estimate_marks import ROUGH, marked, with_mark
+from mage_tui.snapshot.estimate_marks import ROUGH, as_sampled, marked, with_mark
 from mage_tui.snapshot.step import TreeNode
 from mage_tui.ui.draw.charts import RAMP_STEPS, box
 from mage_tui.ui.draw.icicle import Block, Path, icicle, icicle_root
@@ -42,7 +42,9 @@ def _trail(path: Path) -> str:
 
 
 def _time(path: Path, _: int) -> Line:
-    return [(with_mark(text.duration(path[-1].total_ns), ROUGH if path[-1].is_extended else ""), "")]
+    return [
+        (with_mark(text.duration(path[-1].total_ns), ROUGH if path[-1].is_extended or path[-1].is_sampled else ""), "")
+    ]
 
 
 def _share(path: Path, width: int) -> Line:
@@ -75,7 +77,12 @@ class TreePane(Table[Path]):
             Column[Path]("name", 30, self._name_cell, numeric=False, elastic=True, stretch=40),
             Column[Path]("share", 11, _share, priority=5, stretch=36),
             Column[Path]("time", 8, _time, priority=4),
-            Column[Path]("calls", 9, lambda path, _: [(text.count(path[-1].calls), "")], priority=2),
+            Column[Path](
+                "calls",
+                9,
+                lambda path, _: [(as_sampled(text.count(path[-1].calls), path[-1].is_sampled), "")],
+                priority=2,
+            ),
             Column[Path]("throughput", 13, self._throughput_cell, priority=3),
             Column[Path]("bandwidth", 10, _bandwidth, priority=1),
         ]

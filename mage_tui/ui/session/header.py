@@ -2,7 +2,7 @@
 
 from mage_tui import text
 from mage_tui.records import SessionInfo, Unfinished, clocks
-from mage_tui.snapshot import Snapshot, phrases
+from mage_tui.snapshot import Snapshot, phrases, sampling_words
 from mage_tui.ui.draw.spans import Line, blank, cut, drop_parts, elide, joined, labelled, shorten, spread, width_of
 from mage_tui.ui.session.poller import SessionPoller
 from mage_tui.ui.session.query_scope import is_narrowed, length_ns, rank_of, report_flags
@@ -39,6 +39,8 @@ def scope_lines(poller: SessionPoller, width: int) -> list[Line]:
     if poller.session and poller.session.status == "running" and poller.session.progress:
         badge = f" {poller.session.clock} "
         lines.append([blank(1), (badge, "accent bold reverse"), (f" {text.printable(poller.session.progress)}", "")])
+    if poller.snapshot and (poller.snapshot.sampling or poller.is_sampling):
+        lines.append(_sampling_line(poller.snapshot, poller.is_sampling, width))
     if poller.counter_rerun and poller.counter_rerun.news:
         doing: Line = [
             (" counters ", "accent bold reverse"),
@@ -61,6 +63,25 @@ def scope_lines(poller: SessionPoller, width: int) -> list[Line]:
         )
         lines += labelled([blank(1), (badge, "accent bold reverse")], [*flags, *hint], len(badge) + 2, width - 1)[:3]
     return [elide(line, width) for line in lines]
+
+
+def _overhead(snapshot: Snapshot) -> Line:
+    if (overhead := snapshot.overhead) is None:
+        return []
+    is_high = sampling_words.missed_budget(snapshot) or sampling_words.is_worth_sampling(snapshot)
+    return [("overhead ", "muted"), (sampling_words.overhead_text(overhead), "warning bold" if is_high else "")]
+
+
+def _sampling_line(snapshot: Snapshot, is_sampling: bool | None, width: int) -> Line:
+    """`is_sampling` is how a live run is recorded now. Its figures may be of both ways."""
+    badge = " full now " if is_sampling is False else " sampled "
+    recorded: Line = [(sampling_words.recorded_text(snapshot.sampling), "")] if snapshot.sampling else []
+    over: Line = [(" over budget", "warning")] if sampling_words.missed_budget(snapshot) else []
+    estimates: Line = [("~ is an estimate", "muted")] if recorded and width >= 100 else []
+    hint = (key_for("session.sampling", "F"), "full" if is_sampling else "sample")
+    keys = key_hints((key_for("session.notes", "n"), "more") if is_sampling is None else hint)
+    facts = joined([recorded, [*_overhead(snapshot), *over], estimates], blank(2))
+    return spread([blank(1), (badge, "accent bold reverse"), blank(1), *facts], [blank(2), *keys, blank(1)], width)
 
 
 class SessionHeader(Canvas):
@@ -100,12 +121,15 @@ class SessionHeader(Canvas):
         busy = phrases.busy_text(snapshot, 0) if is_known else text.UNKNOWN
         clock_style = "warning" if clocks.traits(session.clock).caveat else ""
         scope = phrases.busy_scope(snapshot) if is_known and width >= 100 else ""
+        is_apart = snapshot.sampling or self._poller.is_sampling
+        shows_overhead = not is_apart and (width >= 120 or sampling_words.is_worth_sampling(snapshot))
         facts: list[Line] = [
             [(" paused ", "warning bold reverse")] if self._poller.paused else [],
             state_badge(session),
             [(f"{text.count(session.dropped)} dropped", "error bold")] if session.dropped else [],
             [(text.elapsed(session.elapsed_ns), "")],
             [("GPU busy " if width >= 100 else "busy ", "muted"), (busy, "bold"), (scope, "muted")],
+            _overhead(snapshot) if shows_overhead else [],
             [("clock ", "muted"), (session.clock or text.UNKNOWN, clock_style)],
         ]
         right = [blank(2), *joined(facts, blank(2)), blank(1)]
@@ -206,7 +230,8 @@ class NotesDialog(TextDialog):
 
     def _notes(self, width: int) -> list[Line]:
         lines, answer = notice_lines(self._poller, width), self._poller.analysis_now
-        for note in answer.result.notes if answer and answer.result else ():
+        sampled = sampling_words.sampling_notes(self._poller.snapshot) if self._poller.snapshot else ()
+        for note in (*sampled, *(answer.result.notes if answer and answer.result else ())):
             lines += labelled([(" ·", "muted")], [(text.printable(note), "")], 3, width - 1)
         if unfinished := full_lines(self._poller.snapshot, width):
             lines = [*unfinished, *([[]] if lines else []), *lines]

@@ -8,7 +8,7 @@ from textual.binding import Binding, BindingType
 
 from mage_tui import text
 from mage_tui.report.columns import COLUMNS, MIXED_MARK, OP_COLUMNS, KernelColumn, is_by_ops, screen_defaults
-from mage_tui.snapshot import Row, Snapshot
+from mage_tui.snapshot import Row, Snapshot, sampling_words
 from mage_tui.snapshot.estimate_marks import AT_LEAST, AT_MOST, ROUGH, marked, op_mark, roof_mark, saving_mark
 from mage_tui.ui.draw.spans import Line, elide, joined, tail
 from mage_tui.ui.session.kernel_cells import SCREEN_COLUMNS, leading_rows, table_columns, text_widths
@@ -212,6 +212,8 @@ class KernelPane(Table[Row]):
             return f"No kernel matches /{self.filter_text}", f"{key_for('session.back', 'Esc')} clears the filter."
         if self._failed:
             return "Nothing to show", "The reason is above."
+        if snapshot.sampling:
+            return "Nothing recorded", sampling_words.why_nothing(snapshot)
         if is_narrowed(snapshot.query) and snapshot.session.calls:
             return "Nothing ran in this window", f"Press {key_for('window.clear', 'x')} to see the whole run."
         if snapshot.query.recent_s is not None and snapshot.session.calls:

@@ -26,6 +26,7 @@ WINDOW_BINDINGS: list[BindingType] = [
     Binding("P", "processes", "Count only one rank or process", False, id="window.process"),
     Binding("x", "widen", "Count the whole run again", False, id="window.clear"),
     Binding("C", "capture", f"Save the window, or the last {RECENT_S:g} s, as a session", False, id="window.capture"),
+    Binding("F", "sampling", "Switch a live run between full and sampled recording", False, id="session.sampling"),
     Binding("N", "app.counters", "Rerun the kernel under ncu, for its counters", False, id="kernel.counters"),
 ]
 
@@ -91,13 +92,15 @@ class PolledScreen(PanedScreen):
         self._header.update()
         self.update_panes()
         self.arrange_panes()
-        if (
-            abilities := (self.poller.live, self.poller.paused, self.poller.controllable, self.idle_keys)
-        ) != self._abilities:
+        poller = self.poller
+        abilities = poller.live, poller.paused, poller.controllable, poller.is_sampling, self.idle_keys
+        if abilities != self._abilities:
             self._abilities = abilities
             self.refresh_bindings()
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool:
+        if action == "sampling":
+            return self.poller.is_sampling is not None
         if action == "pause":
             return self.poller.live or self.poller.paused
         return super().check_action(action, parameters)
@@ -134,6 +137,9 @@ class PolledScreen(PanedScreen):
 
     def action_pause(self) -> None:
         self.poller.toggle_pause()
+
+    def action_sampling(self) -> None:
+        self.poller.toggle_sampling()
 
     def action_notes(self) -> None:
         self.app.push_screen(NotesDialog(self.poller))

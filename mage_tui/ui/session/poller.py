@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from mage_tui.errors import MageError
 from mage_tui.records import Listing, SessionInfo, Variant
 from mage_tui.snapshot import Analysis, Controllable, Detail, OpGrouping, Process, Query, SessionView, Snapshot
+from mage_tui.snapshot.sampling import Switchable
 from mage_tui.snapshot.step import TreeNode
 from mage_tui.ui.draw.terminal_emulator import Terminal, Transcript
 from mage_tui.ui.session.background_read import Answer, BackgroundRead, Request, Result
@@ -57,6 +58,9 @@ class SessionPoller:
         self.transcript = Transcript()
         self.control = view if isinstance(view, Controllable) else None
         self.controllable = False
+        self.switch = view if isinstance(view, Switchable) else None
+        self.is_sampling: bool | None = None
+        """None while the recording cannot be switched."""
         self.error: str | None = None
         self.analysis: BackgroundRead[Query, Analysis] = self._repeated(
             lambda query: view.analysis(query), 4 * interval_s
@@ -125,6 +129,12 @@ class SessionPoller:
         self._wake.set()
         self.announce()
 
+    def toggle_sampling(self) -> None:
+        if self.switch and self.session and self.is_sampling is not None:
+            self.is_sampling = not self.is_sampling
+            self.switch.set_sampling(self.session, self.is_sampling)
+            self.announce()
+
     def close(self) -> None:
         """Blocks until a read in progress has ended."""
         with self._reading, ExitStack() as locks, suppress(MageError):
@@ -170,6 +180,7 @@ class SessionPoller:
         wanted = None if self.paused and self.detail_is_read else key
         snapshot, detail = await asyncio.to_thread(self._read_figures, query, wanted)
         self.session = snapshot.session
+        self.is_sampling = self.switch.is_sampling(snapshot.session) if self.switch else None
         if not self.paused or self.snapshot is None or self.snapshot.query != query:
             self.snapshot = snapshot
         if wanted is not None and (wanted, query) == (self._detail_key, self.query):

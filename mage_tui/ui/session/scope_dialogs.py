@@ -11,6 +11,7 @@ from textual.binding import Binding, BindingType
 from mage_tui import text
 from mage_tui.errors import MageError
 from mage_tui.snapshot import Process, Query, RangeName, SessionView
+from mage_tui.snapshot.estimate_marks import as_sampled
 from mage_tui.ui.draw.spans import Line, shorten
 from mage_tui.ui.session.query_scope import with_patterns
 from mage_tui.ui.widgets.canvas import centered_message, close_key, key_for, key_hints
@@ -61,6 +62,7 @@ class _Process(NamedTuple):
     label: Line
     calls: int
     total_ns: int
+    is_sampled: bool
 
 
 def _processes(processes: tuple[Process, ...]) -> list[_Process]:
@@ -68,9 +70,21 @@ def _processes(processes: tuple[Process, ...]) -> list[_Process]:
     for each in processes:
         rank: Line = [] if each.rank is None else [(f"rank {each.rank}  ", "")]
         label = [*rank, (f"pid {each.pid}", "muted" if rank else "")]
-        choices.append(_Process(each.pid, label, each.calls, each.total_ns))
+        choices.append(_Process(each.pid, label, each.calls, each.total_ns, each.is_sampled))
     sums = sum(each.calls for each in processes), sum(each.total_ns for each in processes)
-    return [_Process(None, [("all together", "")], *sums), *choices] if choices else []
+    return (
+        [_Process(None, [("all together", "")], *sums, any(each.is_sampled for each in processes)), *choices]
+        if choices
+        else []
+    )
+
+
+def _calls(process: _Process, _: int) -> Line:
+    return [(as_sampled(text.count(process.calls), process.is_sampled), "")]
+
+
+def _total(process: _Process, _: int) -> Line:
+    return [(as_sampled(text.duration(process.total_ns), process.is_sampled), "")]
 
 
 class ProcessDialog(_ChoiceDialog[_Process]):
@@ -82,8 +96,8 @@ class ProcessDialog(_ChoiceDialog[_Process]):
         columns: list[Column[_Process]] = [
             Column("process", 20, lambda item, _: item.label, numeric=False, elastic=True),
             Column("", 7, lambda item, _: [("counted" * (item.pid == query.pid), "accent")], numeric=False),
-            Column("calls", 13, lambda item, _: [(text.count(item.calls), "")], attrgetter("calls"), priority=1),
-            Column("total", 8, lambda item, _: [(text.duration(item.total_ns), "")], attrgetter("total_ns"), True, 2),
+            Column("calls", 13, _calls, attrgetter("calls"), priority=1),
+            Column("total", 8, _total, attrgetter("total_ns"), True, 2),
         ]
         super().__init__(_Choices("processes", columns, lambda item: str(item.pid)), 66, query, ask)
         self._view, self._table.scope = view, "whole run"

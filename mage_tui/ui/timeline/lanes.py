@@ -58,6 +58,8 @@ def lane_rows(timeline: Timeline, lane: Lane, columns: int, chosen_key: str | No
             chosen = bar.row_key is not None and bar.row_key == chosen_key
             style = "foreground bold" if chosen else _bar_style(bar)
             drawn, caption = _launches(bar, width, style)
+        elif lane.what == "pauses":
+            drawn, caption = _pause(bar, width), ""
         elif lane.what == "host":
             drawn, caption = _host(bar, width), ""
         else:
@@ -118,6 +120,11 @@ def _host(bar: Bar, width: int) -> Line:
     """It is outlined, not solid, so that it is not taken for the GPU's work."""
     name: Line = [(_short(text.printable(bar.name), width - 1), "accent")] if width > _LEAST_NAME else []
     return [("│", "muted"), *name, ("─" * (width - 1 - width_of(name)), "muted")]
+
+
+def _pause(bar: Bar, width: int) -> Line:
+    label = f" {bar.name} "
+    return [((label if len(label) + 2 <= width else "").center(width, "·"), "muted")]
 
 
 def _gap(bar: Bar, width: int) -> Line:

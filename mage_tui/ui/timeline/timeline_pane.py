@@ -19,7 +19,7 @@ _MOST_LABEL = 25
 _RULER_LINES = 3
 _READOUT_LINES = 2
 _STALE_S = 3
-_PLURALS = {"stream": "launches", "idle": "gaps", "ranges": "ranges"}
+_PLURALS = {"stream": "launches", "idle": "gaps", "pauses": "pauses", "ranges": "ranges"}
 
 
 class TimelinePane(Navigator):

@@ -25,7 +25,7 @@ def steady_span(steps: Steps) -> Span:
         return steps.window_ns
     stop = len(durations)
     # Earlier steps can be placed only if none was left out between them.
-    if end_ns - start_ns - steps.count * steps.mean_ns < steps.median_ns / 2:
+    if steps.recorded is None and end_ns - start_ns - steps.count * steps.mean_ns < steps.median_ns / 2:
         is_steady = [abs(each - steps.median_ns) <= _STEADY_SHARE * steps.median_ns for each in durations]
         stops = range(stop, _STEPS_AT_FIRST - 1, -1)
         stop = next((each for each in stops if all(is_steady[each - _STEPS_AT_FIRST : each])), stop)

@@ -1,0 +1,1 @@
+"""What the windows of a sampled run say of the whole run."""
