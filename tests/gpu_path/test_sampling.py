@@ -106,6 +106,8 @@ def test_a_run_switches_between_full_and_sampled(gpu):
         assert run.stdout.readline() == "ready\n"
         (path,) = gpu.sessions()
         (folder,) = [each for each in LiveFolder.recording() if each.run_record().target == str(path)]
+        with gpu.only_session() as session:
+            wait_for(lambda: sum(each.kernel_name == "double" for each in session.metrics()) > 30, "some steps")
         folder.set_budget(0.001)
         wait_for(lambda: any(not each["is_recording"] for each in edges_of(folder.database)), "a pause")
         folder.set_budget(None)
