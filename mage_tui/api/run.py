@@ -103,9 +103,9 @@ class Run:
             self.recording.discard()
             raise MageError(f"Cannot start {tool.backend}: {error}") from error
 
-    def in_foreground(self) -> int:
+    def in_foreground(self, meanwhile: Callable[[], None] | None = None) -> int:
         """Runs the program to its end on our file descriptors. Returns its return code, negative for a signal."""
-        return run_in_foreground(self._program, self._environment, self.recording, self._words)
+        return run_in_foreground(self._program, self._environment, self.recording, self._words, meanwhile)
 
     def under_supervisor(self, *, has_input: bool = True) -> SupervisedProgram:
         """Starts the program on its own terminal, which outlives ours. With `has_input`, it reads our stdin."""

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from mage_tui.api.starting import recorder_started_ahead
 from mage_tui.cli.common import quick_imports, screen_options, write
 from mage_tui.cli.query import analyze_option, query_of, view_options
 from mage_tui.cli.recording import check_detaching, recording_options
@@ -48,6 +49,7 @@ def command(
     The job must have been started after `eval "$(mage-tui arm)"`, or run on Python 3.14. Without PID, it is the only
     armed one.
     """
+    click.get_current_context().with_resource(recorder_started_ahead())
     with quick_imports():
         from mage_tui.api.attach import DEFAULT_BUDGET, Attachment, Options
         from mage_tui.cli.screen import Screen, has_terminal

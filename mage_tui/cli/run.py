@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from mage_tui.api.starting import program_ahead, recorder_started_ahead
 from mage_tui.backends import BACKENDS, DEFAULT, Name
 from mage_tui.cli.common import quick_imports, screen_options, write
 from mage_tui.cli.query import analyze_option, query_of, view_options
@@ -93,8 +94,10 @@ def command(
 
     Options come before the program. Without a terminal, --no-tui is automatic.
     """
-    with quick_imports():
-        from mage_tui.api.run import DEFAULT_BUDGET, Options, Run, program_of
+    context.with_resource(recorder_started_ahead())
+    form, words = context.meta[PROGRAM]
+    with quick_imports(), program_ahead(form, words, python) as resolved:
+        from mage_tui.api.run import DEFAULT_BUDGET, Options, Run
         from mage_tui.backends.backend_choice import Backend
         from mage_tui.cli.screen import Screen, has_terminal
 
@@ -106,8 +109,7 @@ def command(
     if is_on_screen:
         # A mistake in the config file must show before the program starts.
         screen.appearance()
-    form, words = context.meta[PROGRAM]
-    run = Run(program_of(form, words, python), name=name, output=output, force=force, options=options, backend=chosen)
+    run = Run(resolved(), name=name, output=output, force=force, options=options, backend=chosen)
     if detach:
         program = run.under_supervisor()
         try:
@@ -122,20 +124,27 @@ def command(
         return 0
     if is_on_screen:
         return _on_screen(run, screen, analyze)
-    returncode = run.in_foreground()
+    returncode = run.in_foreground(meanwhile=lambda: _load_summary(run.recording))
     if _await_report(run.recording):
         if chosen.attach_to is None:
-            # While the recorder finishes.
-            with quick_imports():
-                from mage_tui.cli.summary import summarize
+            from mage_tui.cli.summary import summarize
+
             summarize(run.recording, screen, sys.stderr, failed=None, analyze=analyze)
         else:
             _tell_of_counters(run.recording)
     return returncode
 
 
-def _on_screen(run: "Run", screen: "Screen", analyze: bool) -> int:
+def _load_summary(recording: "Recording") -> None:
+    """While the program runs, so that neither its start nor its end waits for NumPy."""
+    with quick_imports():
+        import mage_tui.cli.summary
 
+        if recording.returncode is None:
+            import mage_tui.api.diff  # noqa: F401
+
+
+def _on_screen(run: "Run", screen: "Screen", analyze: bool) -> int:
     recording, has_interrupted, problem = run.recording, False, None
     with run.ctrl_c() as ctrl_c:
         program = run.under_supervisor()

@@ -10,8 +10,9 @@ import re
 import shutil
 import signal
 import subprocess
+import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -94,9 +95,18 @@ class _Notes:
         self._counted_until[number] = time.time() + SPREAD_S
 
 
-def run_in_foreground(program: Program, environment: dict[str, str], recording: Recording, words: Sequence[str]) -> int:
+def run_in_foreground(
+    program: Program,
+    environment: dict[str, str],
+    recording: Recording,
+    words: Sequence[str],
+    meanwhile: Callable[[], None] | None = None,
+) -> int:
     """Returns the return code, negative for a signal. Needs a process with no other threads, and leaves the
-    signals blocked, so that a late one cannot cut the summary short. `words` is the user's command."""
+    signals blocked, so that a late one cannot cut the summary short. `words` is the user's command.
+
+    `meanwhile` runs beside the program, on a thread that has those signals blocked too, and is waited for.
+    """
     ignored, notes = ignored_signals(), _Notes(recording.folder.path)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     original_mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*PASSED_ON, signal.SIGCHLD})
@@ -126,6 +136,10 @@ def run_in_foreground(program: Program, environment: dict[str, str], recording: 
         witnessed.add(number)
     recording.program_started(child.pid)
     recording.allow_stopping(child.pid)
+    beside = threading.Thread(target=meanwhile)
+    # At a limit on processes there may be no thread to be had.
+    with suppress(RuntimeError):
+        beside.start()
     while child.poll() is None:
         first = signal.sigwaitinfo({*PASSED_ON, signal.SIGCHLD})
         if first.si_signo == signal.SIGCHLD:
@@ -147,6 +161,8 @@ def run_in_foreground(program: Program, environment: dict[str, str], recording: 
         witnessed &= signal.sigpending()
     witness.dismiss()
     recording.program_ended(child.returncode)
+    if beside.is_alive():
+        beside.join()
     return child.returncode
 
 

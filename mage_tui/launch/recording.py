@@ -7,17 +7,16 @@ import os
 import shutil
 import signal
 import socket
-import subprocess
 import sys
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from mage_tui.agent.install import SOCKET_VARIABLE
 from mage_tui.backends.plans import AttachPlan, RecorderPlan, ToolPlan
 from mage_tui.errors import MageError, Unavailable
 from mage_tui.launch import output_name
+from mage_tui.launch.recorder_process import RecorderProcess
 from mage_tui.records import Provenance, SessionInfo
 from mage_tui.records.sampling import share_for
 from mage_tui.store.history import claims, history
@@ -25,8 +24,6 @@ from mage_tui.store.live import working_copy
 from mage_tui.store.live.live_folder import LiveFolder, RunRecord, Unsaved
 from mage_tui.store.live.output_log import keep_secrets
 from mage_tui.store.read.session_file import SessionFile
-from mage_tui.system import folders
-from mage_tui.system.helper_process import helper_command
 from mage_tui.system.pids import KnownProcess
 
 FROZEN_S = 1.0
@@ -95,27 +92,12 @@ class Recording:
             fcntl.flock(lock, fcntl.LOCK_EX)
             self.folder.put(self._run_record)
             self.folder.put(Unsaved())
-            environment = {key: value for key, value in os.environ.items() if key != SOCKET_VARIABLE}
-            # It inherits the mask, so no signal meant for the job can catch it while it starts.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
-            try:
-                self._recorder = subprocess.Popen(
-                    helper_command("mage_tui.recorder.main"),
-                    stdin=subprocess.PIPE,
-                    stdout=log,
-                    stderr=log,
-                    bufsize=0,
-                    cwd="/",
-                    env=environment | folders.home_variable() | {"OPENBLAS_NUM_THREADS": "1"},
-                    pass_fds=(listener.fileno(), lock.fileno(), *held),
-                    start_new_session=True,
-                )
-            finally:
-                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-            places = str(self.folder.path), str(self.target)
-            plan = RecorderPlan(
-                self.session, self.origin_ns, *places, listener.fileno(), notes, self.tool, self._attach
-            )
+            recorder = RecorderProcess.take()
+            recorder.hand_over(log.fileno(), listener.fileno(), [lock.fileno(), *held])
+        self._recorder, places = recorder.process, (str(self.folder.path), str(self.target))
+        plan = RecorderPlan(
+            self.session, self.origin_ns, *places, recorder.listener_number, notes, self.tool, self._attach
+        )
         self._tell(dataclasses.asdict(plan))
 
     @property

@@ -2,11 +2,13 @@
 
 On screen, `q` is pressed as soon as the run shows as finished. Without a GPU the kernel runs on the stand-ins.
 Each figure is the best of its rounds less the plain program's best, which leaves out what else the machine was doing.
+Last comes the time from `attach` to the first rows on its screen.
 """
 
 import compileall
 import fcntl
 import os
+import shlex
 import shutil
 import struct
 import subprocess
@@ -19,17 +21,22 @@ from pathlib import Path
 
 import mage_tui
 
-LIMIT_S = 1.0
+LIMIT_S, FIRST_ROWS_S = 1.0, 2.0
 TESTS = Path(__file__).resolve().parent.parent
 SCRIPTS = {"an empty script": "", "one Triton kernel": "import rig; x = rig.ones(4096); rig.run_double(x); x.cpu()"}
 RUN = [sys.executable, "-m", "mage_tui", "run", "--python", sys.executable]
 WAYS = {"plain": [sys.executable], "--no-tui": [*RUN, "--no-tui"], "on screen": RUN}
 
 
-def seconds(command, environment):
+def has_ended(shown):
+    return b"finished" in shown or b"failed" in shown
+
+
+def seconds(command, environment, is_done=has_ended):
+    """Returns the time to its exit, what it showed, and the time until `q` was pressed."""
     ours, theirs = os.openpty()
     fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("HHHH", 40, 140, 0, 0))
-    began, shown = time.monotonic(), b""
+    began, shown, done_s = time.monotonic(), b"", None
     process = subprocess.Popen(
         command,
         env=environment,
@@ -42,18 +49,29 @@ def seconds(command, environment):
     os.close(theirs)
     with suppress(OSError):
         while data := os.read(ours, 1 << 16):
-            was_over, shown = has_ended(shown), shown + data
-            if has_ended(shown) and not was_over:
+            shown += data
+            if done_s is None and is_done(shown):
+                done_s = time.monotonic() - began
                 os.write(ours, b"q")
     status = process.wait()
     elapsed = time.monotonic() - began
     os.close(ours)
     assert status == 0, shown.decode(errors="replace")[-2000:]
-    return elapsed, shown
+    return elapsed, shown, done_s
 
 
-def has_ended(shown):
-    return b"finished" in shown or b"failed" in shown
+def first_rows_s(environment):
+    """On a new job, since the first attachment is the slowest."""
+    script = f'eval "$("$0" -m mage_tui arm)"; exec "$0" {shlex.quote(str(TESTS / "programs/steady.py"))} 60 steps'
+    with subprocess.Popen(["sh", "-c", script, sys.executable], env=environment, stdout=subprocess.PIPE) as job:
+        try:
+            assert job.stdout.readline() == b"ready\n"
+            # Its first step loads more of torch.
+            time.sleep(2)
+            attach = [sys.executable, "-m", "mage_tui", "attach", str(job.pid)]
+            return seconds(attach, environment, lambda shown: b"double" in shown)[2]
+        finally:
+            job.kill()
 
 
 def environment_in(folder):
@@ -88,7 +106,9 @@ def main(rounds):
                 print(
                     f"{name}, {way}: {added:.2f} s added to {plain:.2f} s (target: at most {LIMIT_S:g} s)", flush=True
                 )
-    return worst > LIMIT_S
+        rows_s = min(first_rows_s(environment) for _ in range(rounds))
+        print(f"attach, to the first rows: {rows_s:.2f} s (target: at most {FIRST_ROWS_S:g} s)")
+    return worst > LIMIT_S or rows_s > FIRST_ROWS_S
 
 
 if __name__ == "__main__":

@@ -278,3 +278,9 @@ def test_the_supervisor_survives_any_signal_meant_for_the_job(cli):
     with cli.only_session() as session:
         wait_for(lambda: session.info().status != "running", session.info)
         assert (session.info().status, session.output().data) == ("finished", b"set()\r\n")
+
+
+def test_the_program_starts_before_numpy_is_loaded():
+    modules = "mage_tui.cli.main, mage_tui.cli.run, mage_tui.cli.screen, mage_tui.api.run, mage_tui.api.attach"
+    loaded = subprocess.check_output([sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"], text=True)
+    assert not {"numpy", "textual"} & set(loaded.split())

@@ -155,7 +155,7 @@ def test_a_slow_comparison_gives_way_to_its_command(history, pair, monkeypatch):
         raise MageError("too late")
 
     finished = []
-    monkeypatch.setattr(summary, "diff", endless)
+    monkeypatch.setattr("mage_tui.api.diff.diff", endless)
     monkeypatch.setattr(summary, "MOST_WAIT_S", 1)
     with open_session("2") as session:
         lines = summary.since_previous(session.info(), session.path, "2", Query(), 80)

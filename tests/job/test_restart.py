@@ -68,6 +68,7 @@ def test_force_never_takes_a_running_sessions_file(job, state):
         job.freeze_recorders_as_they_start()
     run = job.start(WAITS, "--output", "run.mage", "--force")
     recorder = job.recorder()
+    wait_for((job.cli.folder / "run.mage").exists, "the claim")
     if state != "not yet copied":
         wait_for(lambda: (job.cli.folder / "run.mage").stat().st_size, "the first copy")
         job.wait_for_calls(1)
