@@ -52,8 +52,8 @@ def _now(sample: GpuSample) -> Fields:
 
 @tool("reads", gives={"note": str, "gpus": list, **paged("processes")})
 def gpu_processes(given: Paged, _: Call) -> Fields:
-    """What runs on this machine's GPUs now. `state` is recording (read its `session`), armed or attachable (`mage-tui
-    attach JOB_PID` records it), not armed, or other user. A process without one cannot be seen from here."""
+    """What runs on this machine's GPUs now. `state` is recording (read its `session`), armed or attachable (give its
+    `job_pid` to attach), not armed, or other user. A process without one cannot be seen from here."""
     state = LocalMachine().read()
     gpus = [
         {"index": device.index, "memory_bytes": device.memory_bytes}
