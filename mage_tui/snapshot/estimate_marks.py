@@ -58,6 +58,12 @@ def as_sampled(figure: str, is_sampled: object) -> str:
     return with_mark(figure, ROUGH if is_sampled else "")
 
 
+def short_count(calls: int, is_sampled: bool) -> str:
+    """For a narrow column. An estimate of millions has no room for its mark, and no need of its last digits."""
+    is_long = is_sampled and calls >= 10**6
+    return as_sampled(f"{calls / 1e6:,.{2 if calls < 10**8 else 0}f}M" if is_long else text.count(calls), is_sampled)
+
+
 def as_recorded(figure: str, entry: HistoryEntry) -> str:
     """Marks the calls or the time of a session in the history, which has only what was recorded."""
     return with_mark(figure, AT_LEAST if entry.is_sampled else "")

@@ -58,7 +58,8 @@ def test_a_periodic_job_with_steps_is_exact_though_windows_are_slower(opened):
 
 def test_the_trend_has_no_holes_at_the_pauses(opened):
     row = opened(Job().sampled()).snapshot().rows[0]
-    assert sum(row.trend) == pytest.approx(row.total_ns)
+    # It begins with the first window, and so lacks the 50 steps before.
+    assert sum(row.trend) == pytest.approx(row.total_ns, rel=0.02)
     assert min(row.trend[1:-2]) > 0.6 * max(row.trend[1:-2])
 
 
@@ -131,6 +132,12 @@ def test_an_evaluation_in_a_window_is_not_multiplied_by_the_steps_of_the_pauses(
     job.run(1000, [("evaluate", 500)], is_step=False).run(1).edge(False)
     found = calls_of(opened(job.run(500).edge(True).run(100).edge(False)).snapshot())
     assert found == job.calls
+
+
+def test_a_window_in_which_the_host_stalled_is_still_weighted_by_its_steps(opened):
+    job = Job().sampled((500, 500), tail=None).run(300, step_ns=2 * STEP_NS).edge(True).run(20, step_ns=9 * STEP_NS)
+    snapshot = opened(job.edge(False).run(300, step_ns=2 * STEP_NS).edge(False, at_step=False)).snapshot()
+    assert (calls_of(snapshot), snapshot.sampling.measures) == (job.calls, ("steps",))
 
 
 def test_each_window_stands_for_its_own_neighbourhood(opened):

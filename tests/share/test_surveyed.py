@@ -84,9 +84,9 @@ def test_layers_have_their_time_and_rate_in_every_format(run, report, tmp_path):
     assert [each["flops_per_s"] for each in rows if each["name"] in LAYERS] == pytest.approx([4e14] * 3)
     lines = csv.DictReader(io.StringIO(report(run, "--group", "layer", "--format", "csv")))
     assert {each["name"]: float(each["total_us"]) for each in lines} == pytest.approx(expected)
-    table = report(run, "--group", "layer").splitlines()
-    assert table[2].split()[:3] == ["LAYER", "SHARE", "CALLS"]
-    assert table[3].split()[:4] == [HEAD, "~50.0%", "~24", "~96.0"]
+    table = report(run, "--group", "layer").split("\n\n")[1].splitlines()
+    assert table[0].split()[:3] == ["LAYER", "SHARE", "CALLS"]
+    assert table[1].split()[:4] == [HEAD, "~50.0%", "~24", "~96.0"]
     assert f"`{HEAD}`" in report(run, "--group", "layer", "--format", "markdown")
     page = report(run, "--group", "layer", "--format", "html")
     assert "&lt;b&gt;head" in page

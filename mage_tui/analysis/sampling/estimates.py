@@ -38,7 +38,8 @@ class Weighed:
             at = self._own[pid]
             idle_ns = np.diff(own.start_ns) * own.shares_within(*span_ns) - self.times_ns[at]
             self._overhead_ns[at] = recording_cost_ns(self.calls[at], idle_ns, has_graphs=has_graphs)
-            self.weights[at], self.measures[at], self.progress[at] = weights_of(own, *span_ns, self._overhead_ns[at])
+            found = weights_of(own, *span_ns, np.array([self.calls[at], self.times_ns[at]]), self._overhead_ns[at])
+            self.weights[at], self.measures[at], self.progress[at] = found
 
     def within(self, span_ns: tuple[int, int]) -> "Weighed":
         """Weighs the same launches for a shorter time, which must hold them all."""
@@ -87,7 +88,7 @@ class Weighed:
     def unseen_by_slice(self, origin_ns: int, step_ns: int) -> Array:
         """Spreads what each stretch stands for, beyond itself, over the trend's slices of the pauses beside it."""
         bounds = origin_ns + step_ns * np.arange(TREND_SLICES + 1)
-        found = np.zeros((len(self.weights), TREND_SLICES))
+        found, lengths = np.zeros((len(self.weights), TREND_SLICES)), np.zeros(len(self.weights))
         for pid, own in self.windows.items():
             moments, at = np.clip(own.start_ns, *self._span_ns), self._own[pid]
             middles = (moments[:-1] + moments[1:]) // 2
@@ -95,7 +96,8 @@ class Weighed:
             befores, afters = np.append(moments[0], middles)[:-1], np.append(middles, moments[-1])[1:]
             for starts, ends in ((befores, moments[:-1]), (moments[1:], afters)):
                 found[at] += np.diff(np.clip(bounds, starts[:, None], ends[:, None]))
-        scaled: Array = found * ((self.weights - 1) / np.maximum(found.sum(axis=1), 1))[:, None]
+                lengths[at] += ends - starts
+        scaled: Array = found * ((self.weights - 1) / np.maximum(lengths, 1))[:, None]
         return scaled
 
     @cached_property

@@ -15,8 +15,8 @@ UNUSED = -1
 FEWEST_CUT_STEPS = 8
 """In a window that does not begin and end between steps."""
 FEWEST_ALLOCATIONS = 16
-MOST_SLOWER = 2
-"""Than the usual window's steps. A window with slower ones holds something else too, such as an evaluation."""
+MOST_WORK = 2
+"""Times the usual window's launches or GPU time per step. One with more holds something else, such as an evaluation."""
 SHORTEST_CUT_NS = 100_000_000
 """Less of a window is too little to stand for a pause, if there is another."""
 
@@ -31,8 +31,10 @@ class Weights(NamedTuple):
     """A window's own, in that measure."""
 
 
-def weights_of(windows: Windows, start_ns: int, end_ns: int, overhead_ns: Array) -> Weights:
-    """Weighs the windows between two moments. `overhead_ns` is what recording added to that part of each.
+def weights_of(windows: Windows, start_ns: int, end_ns: int, work: Array, overhead_ns: Array) -> Weights:
+    """Weighs the windows between two moments.
+
+    `work` has a row of their calls and one of their GPU times, and `overhead_ns` what recording added to each.
 
     The best measure that any window has takes each pause's progress to the nearest such window on either side. What
     time that leaves unexplained goes to the windows next to the pause that lack it, by the best measure that they have.
@@ -47,7 +49,7 @@ def weights_of(windows: Windows, start_ns: int, end_ns: int, overhead_ns: Array)
     is_whole[-1:] &= not windows.edges[-1].is_recording
     is_free = is_window & (is_whole | (time_ns >= SHORTEST_CUT_NS))
     is_free = is_free if is_free.any() else is_window
-    can_use = (_has_steps(windows, steps, time_ns, is_free, is_whole), allocations >= FEWEST_ALLOCATIONS, time_ns > 0)
+    can_use = (_has_steps(windows, steps, work, is_free, is_whole), allocations >= FEWEST_ALLOCATIONS, time_ns > 0)
 
     found = Weights(np.ones(len(windows)), np.full(len(windows), UNUSED), np.zeros(len(windows)))
     unexplained = is_pause.astype(float)
@@ -66,15 +68,16 @@ def weights_of(windows: Windows, start_ns: int, end_ns: int, overhead_ns: Array)
     return found
 
 
-def _has_steps(windows: Windows, steps: Array, time_ns: Array, is_free: Array, is_whole: Array) -> Array:
+def _has_steps(windows: Windows, steps: Array, work: Array, is_free: Array, is_whole: Array) -> Array:
     is_aligned = windows.at_step[:-1] & windows.at_step[1:] & is_whole
     has_steps: Array = is_free & (steps >= np.where(is_aligned, 1, FEWEST_CUT_STEPS))
     if windows.is_recording[:1].any():
         # It was open from the program's start.
         has_steps[0] = False
     if has_steps.any():
-        paces = time_ns / np.maximum(steps, 1)
-        has_steps &= paces <= MOST_SLOWER * np.quantile(paces[has_steps], 0.5, method="lower")
+        per_step = work / np.maximum(steps, 1)
+        usual = np.quantile(per_step[:, has_steps], 0.5, axis=1, method="lower", keepdims=True)
+        has_steps &= (per_step <= MOST_WORK * usual).all(axis=0)
     return has_steps
 
 

@@ -1,5 +1,7 @@
 """Gathers the single launches of a state, for findings, steps and the timeline."""
 
+import numpy as np
+
 from mage_tui.analysis.launches.intervals import length, recorded_ns
 from mage_tui.analysis.trace.window import Trace
 from mage_tui.records import Compilation, Tuning
@@ -22,6 +24,10 @@ def trace(state: State, query: Query, most: int = MOST_TRACED) -> tuple[Trace, b
         first_ns = int(launches["start"][0])
         notes = [f"Only the latest {len(launches):,} launches, from {first_ns / 1e9:.3f} s on, are analysed."]
     starts, ends = spans = selection.spans(launches, first_ns)
+    if state.windows and selection.ranges is None and not state.header.is_live:
+        # A window's last step ends with the window, and a run may have only a few steps in windows.
+        closes = [own.start_ns[1:][own.is_recording & (own.start_ns[:-1] < ends[-1])] for own in state.windows.values()]
+        ends[-1] = max(ends[-1], min(np.concatenate(closes).max(initial=0), selection.sampled_span_ns()[1]))
     start_ns, end_ns = (int(starts[0]), int(ends[-1])) if len(starts) else (0, 0)
     is_whole = not is_cut and state.header.info.parent is None and query == Query(pid=query.pid)
 

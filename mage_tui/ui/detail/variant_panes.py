@@ -49,7 +49,7 @@ class DurationsPane(Pane):
         share = "share", with_mark(text.percent(row.share), share_mark(row))
         line = facts(*((label, with_mark(figure, time_mark(row))) for label, figure in sums.items()), share)
         if intervals := self._detail.intervals:
-            line += [blank(2), *facts(("95%", interval_text(intervals) or "unknown"))]
+            line += [blank(2), *facts(("95% interval", interval_text(intervals) or "unknown"))]
         if row.autotune_calls:
             tuning = f"{text.count(row.autotune_calls)} in {text.duration(row.autotune_ns)}"
             line += [blank(2), *facts(("plus tuning", tuning))]

@@ -11,7 +11,7 @@ from mage_tui import text
 from mage_tui.records import Provenance
 from mage_tui.snapshot import HistoryEntry, phrases
 from mage_tui.snapshot.browsing import KernelSum, Preview, Removal, search, short_commit
-from mage_tui.snapshot.estimate_marks import as_recorded, as_sampled
+from mage_tui.snapshot.estimate_marks import as_recorded, as_sampled, short_count
 from mage_tui.ui.draw.spans import KIND_STYLES, Line, blank, clip, elide, fit, joined, labelled, paragraph, shorten
 from mage_tui.ui.widgets.bars import state_badge
 from mage_tui.ui.widgets.canvas import Pane, centered_message, close_key, key_for, key_hints
@@ -33,7 +33,7 @@ KERNEL_COLUMNS: list[Column[KernelSum]] = [
     ),
     Column("share", 6, lambda k, _: [(text.percent(k.share), "")], priority=3),
     Column("total", 8, lambda k, _: [(as_sampled(text.duration(k.total_ns), k.is_sampled), "")], priority=2),
-    Column("calls", 9, lambda k, _: [(as_sampled(text.count(k.calls), k.is_sampled), "muted")], priority=1),
+    Column("calls", 9, lambda k, _: [(short_count(k.calls, k.is_sampled), "muted")], priority=1),
 ]
 
 

@@ -17,7 +17,7 @@ from mage_tui.masking import is_same_command
 from mage_tui.report.diff.diff_words import signed
 from mage_tui.snapshot import HistoryEntry
 from mage_tui.snapshot.browsing import Archive, KernelRun, KernelSum
-from mage_tui.snapshot.estimate_marks import as_sampled
+from mage_tui.snapshot.estimate_marks import as_sampled, short_count
 from mage_tui.ui.draw.spans import Line, blank, fit, joined, spread
 from mage_tui.ui.history.history_panes import KERNEL_COLUMNS, commit_cell, name_of
 from mage_tui.ui.widgets.bars import KeyBar, TitleBar
@@ -85,7 +85,7 @@ _COLUMNS: list[Column[Point]] = [
     Column("commit", 8, lambda p, width: commit_cell(p.run.entry, width), numeric=False, priority=5),
     Column("median", 7, lambda p, _: [(text.duration(p.run.median_ns), "bold")], priority=8),
     Column("change", 7, _change, priority=7),
-    Column("calls", 9, lambda p, _: [(as_sampled(text.count(p.run.calls), p.run.entry.is_sampled), "")], priority=2),
+    Column("calls", 9, lambda p, _: [(short_count(p.run.calls, p.run.entry.is_sampled), "")], priority=2),
     Column(
         "total", 8, lambda p, _: [(as_sampled(text.duration(p.run.total_ns), p.run.entry.is_sampled), "")], priority=1
     ),

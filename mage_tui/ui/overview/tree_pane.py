@@ -7,7 +7,7 @@ from textual.events import Click
 
 from mage_tui import text
 from mage_tui.snapshot import OpGrouping, Query
-from mage_tui.snapshot.estimate_marks import ROUGH, as_sampled, marked, with_mark
+from mage_tui.snapshot.estimate_marks import ROUGH, marked, short_count, with_mark
 from mage_tui.snapshot.step import TreeNode
 from mage_tui.ui.draw.charts import RAMP_STEPS, box
 from mage_tui.ui.draw.icicle import Block, Path, icicle, icicle_root
@@ -80,7 +80,7 @@ class TreePane(Table[Path]):
             Column[Path](
                 "calls",
                 9,
-                lambda path, _: [(as_sampled(text.count(path[-1].calls), path[-1].is_sampled), "")],
+                lambda path, _: [(short_count(path[-1].calls, path[-1].is_sampled), "")],
                 priority=2,
             ),
             Column[Path]("throughput", 13, self._throughput_cell, priority=3),

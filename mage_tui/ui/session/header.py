@@ -77,10 +77,9 @@ def _sampling_line(snapshot: Snapshot, is_sampling: bool | None, width: int) -> 
     badge = " full now " if is_sampling is False else " sampled "
     recorded: Line = [(sampling_words.recorded_text(snapshot.sampling), "")] if snapshot.sampling else []
     over: Line = [(" over budget", "warning")] if sampling_words.missed_budget(snapshot) else []
-    estimates: Line = [("~ is an estimate", "muted")] if recorded and width >= 100 else []
     hint = (key_for("session.sampling", "F"), "full" if is_sampling else "sample")
     keys = key_hints((key_for("session.notes", "n"), "more") if is_sampling is None else hint)
-    facts = joined([recorded, [*_overhead(snapshot), *over], estimates], blank(2))
+    facts = joined([recorded, [*_overhead(snapshot), *over]], blank(2))
     return spread([blank(1), (badge, "accent bold reverse"), blank(1), *facts], [blank(2), *keys, blank(1)], width)
 
 

@@ -8,7 +8,7 @@ from operator import attrgetter
 from mage_tui import text
 from mage_tui.report.columns import COLUMNS, OP_COLUMNS, KernelColumn
 from mage_tui.snapshot import Row, Snapshot
-from mage_tui.snapshot.estimate_marks import op_mark
+from mage_tui.snapshot.estimate_marks import op_mark, short_count
 from mage_tui.ui.draw.charts import bar, gauge, sparkline
 from mage_tui.ui.draw.spans import COMMUNICATION_MARK, KIND_STYLES, Line, bare_op, elide, fit, shorten, tail, width_of
 from mage_tui.ui.widgets.table import Column
@@ -24,6 +24,8 @@ _WITHOUT_BARS = {"share": 7, "roof": 9}
 
 def _plain_cell(column: KernelColumn, row: Row, width: int) -> Line:
     words, mark = column.marked_text(row), column.mixed_mark(row)
+    if column.key == "calls" and row.is_sampled:
+        words = short_count(row.calls, is_sampled=True)
     if column.is_left_aligned:
         return [(shorten(words, width - len(mark)) + mark, "muted")]
     line: Line = [(words, "muted" if words == text.UNKNOWN or not row.calls or column.key in _MUTED else "")]

@@ -196,6 +196,7 @@ class KernelPane(Table[Row]):
         costed = self.items[first : first + in_view] if shown & _COST_COLUMNS else ()
         marks = {*map(roof_mark, costed), *(saving_mark(row) for row in costed if row.win_back_ns is not None)}
         marks.update(map(op_mark, self.items[first : first + in_view] if shown & {*OP_COLUMNS} else ()))
+        marks.update([ROUGH] if self._snapshot.sampling else [])
         parts += [[(f"{mark} {meaning}", "muted")] for mark, meaning in _LEGEND.items() if mark in marks]
         if crowded_out := [name for name in self.names if name in self._asked_for and name not in shown]:
             parts.insert(1, [(f"no room for {', '.join(crowded_out)}", "warning")])
