@@ -134,6 +134,25 @@ def test_a_job_that_another_attached_to_is_opened_and_never_offered_a_signal(mac
     assert ends_well(job)
 
 
+def test_enter_opens_the_live_session_of_a_program_under_run(machine):
+    script = machine.cli.write("slow.py", "import os, time; open('pid', 'w').write(str(os.getpid())); time.sleep(120)")
+    session = machine.cli("run", "--detach", script).stdout.strip()
+    try:
+        pid = int(wait_for(lambda: (file := machine.cli.folder / "pid").exists() and file.read_text(), "the program"))
+        machine.lists([[pid, GIB]])
+        terminal = machine.screen()
+        sees_row(terminal, pid, "● recording", "slow.py")
+        choose(terminal, pid)
+        terminal.expect("1 kernels", "slow.py", "● running")
+        terminal.type("q")
+        terminal.expect("The program is still running.", "SIGINT")
+        terminal.type("d")
+        assert terminal.finish()[0] == 0
+        assert machine.statuses() == ["running"]
+    finally:
+        machine.cli("stop", session)
+
+
 def test_quitting_attach_asks_nothing(machine):
     job = machine.armed_job()
     machine.lists([])
