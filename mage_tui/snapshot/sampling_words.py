@@ -78,8 +78,8 @@ def sampling_notes(snapshot: Snapshot) -> Iterator[str]:
     yield f"Sampled: {recorded_text(sampling)}. Calls and totals are scaled up{by}. {sure}"
     if sampling.unseen_until_ns is not None:
         start = f"Nothing before {text.duration(sampling.unseen_until_ns)} was recorded"
-        steps = f"its {text.plural(sampling.unseen_steps, 'step')} counted as like later ones, and warm-up left out"
-        yield f"{start}: the totals have {steps}." if sampling.unseen_steps else f"{start}, or is in the totals."
+        steps = f"Steps in that time ({text.count(sampling.unseen_steps)}) count as later ones do, without any warm-up"
+        yield f"{start}. {steps}." if sampling.unseen_steps else f"{start}, or is in the totals."
     if sampling.unseen_from_ns is not None and snapshot.session.status != "running":
         yield f"Nothing after {text.duration(sampling.unseen_from_ns)} was recorded, or is in the totals."
     if (overhead := snapshot.overhead) and overhead.basis != "measured":

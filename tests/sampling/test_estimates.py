@@ -229,6 +229,22 @@ def test_windows_of_one_long_step_have_steps(opened):
     assert steps.median_ns == pytest.approx(900 * MS, rel=0.01)
 
 
+def test_a_step_may_be_a_round_of_the_optimizer_steps_that_edges_count(opened):
+    job = Job().sampled()
+    for at in [at for at, each in enumerate(job.ranges) if each[0] == "work"][::2]:
+        job.ranges[at + 1] = ("Optimizer.step#Adam.step", *job.ranges[at + 1][1:])
+    steps = opened(job).analysis().steps
+    assert (steps.origin, steps.count + steps.warm_up) == ("a round of 2 optimizer steps", job.steps / 2)
+    assert steps.median_ns == pytest.approx(2 * STEP_NS)
+
+
+def test_launches_that_arrive_before_their_windows_edge_count_once(opened):
+    job = Job().edge(False, at_step=False).run(50).edge(True).run(30)
+    del job.edges[-1]
+    session = opened(job)
+    assert (calls_of(session.snapshot())["matmul"], session.analysis().steps) == (30, None)
+
+
 def test_the_steps_of_an_unmarked_loop_are_found_across_pauses(opened):
     steps = opened(job := Job(progress="allocations").sampled()).analysis().steps
     assert (steps.origin, steps.is_count_estimate) == ("the repeating launches", True)

@@ -76,7 +76,9 @@ class Weighed:
             lengths[self._own[pid]] = np.diff(np.minimum(own.start_ns, moment_ns)) * own.is_recording
         return float(self.weights @ lengths / lengths.sum()) if lengths.any() else 1.0
 
-    def intervals(self, rows: Array, call_shares: Array | float = 1, time_shares: Array | float = 1) -> Intervals95:
+    def intervals(
+        self, rows: Array | slice, call_shares: Array | float = 1, time_shares: Array | float = 1
+    ) -> Intervals95:
         """Returns the intervals of what these positions in `sums` add up to. None is below what was recorded."""
         found: list[tuple[float, float] | None] = []
         for name, shares in (("calls", call_shares), ("total_ns", time_shares)):
@@ -135,6 +137,10 @@ class EstimatedTotals(TotalsByVariant):
         ids, call_shares, time_shares = map(np.array, zip(*parts, strict=True))
         owners, rows = self._rows_of(ids)
         return self._weighed.intervals(rows, call_shares[owners], time_shares[owners])
+
+    def intervals_of_all(self) -> Intervals95:
+        is_known = len(self) and not self._has_lost
+        return self._weighed.intervals(slice(None)) if is_known else Intervals95(None, None)
 
     def _scaled(self, variant_id: int) -> Totals:
         own, (_, rows), step_ns = self._recorded[variant_id], self._rows_of(np.array([variant_id])), self._trend[1]

@@ -120,7 +120,7 @@ def _measure(
     if windows := trace.windows.get(pid):
         ranges = in_windows(windows, launched, ranges, marks)
     has_lead_in = marks.has_lead_in and len(ranges) > 0 and ranges[0] == marks.steps[0]
-    if len(ranges) <= has_lead_in:
+    if len(ranges) <= has_lead_in or not len(trace.recorded([pid])[0]):
         return None
 
     # The GPU passes a mark once the host has reached it and all that was launched before it has ended.

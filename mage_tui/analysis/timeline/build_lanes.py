@@ -127,7 +127,7 @@ def _pause_lanes(trace: Trace, pids: Iterable[int], edges: Array, names: _Names)
         windows = trace.windows[pid]
         starts, ends = clipped(windows.pauses, min(windows.start_ns[0], edges[0]), max(windows.start_ns[-1], edges[-1]))
         bars = bars_of(starts, ends, np.zeros(len(starts), np.intp), edges, lambda _: Label("not recorded"))
-        yield Lane(names.lane("pauses", pid=pid), "pauses", bars)
+        yield Lane(names.lane("not recorded", pid=pid), "pauses", bars)
 
 
 def _host_lane(trace: Trace, pid: int, edges: Array, names: _Names) -> Iterator[Lane]:

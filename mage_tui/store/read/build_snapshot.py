@@ -15,6 +15,7 @@ from mage_tui.analysis.aggregate.start_up import find_start_up
 from mage_tui.analysis.aggregate.totals import TREND_SLICES, TotalsByVariant, trend_step_ns
 from mage_tui.analysis.launches.arrays import Array, Chunk
 from mage_tui.analysis.launches.intervals import Intervals, length, missing_time, recorded_ns
+from mage_tui.analysis.sampling.estimates import EstimatedTotals
 from mage_tui.analysis.sampling.overhead import estimated_overhead
 from mage_tui.devices.peaks import prediction_for, roofs_of
 from mage_tui.records import Compilation, Gap, StartUp, Tuning
@@ -108,7 +109,7 @@ def snapshot(state: State, query: Query, cache: Cache | None = None) -> tuple[Sn
         unfinished=tuple(each for each in header.unfinished if query.pid in (None, each.pid)),
         steady=steady,
         gaps=selection.gaps,
-        sampling=estimate and estimate.sampling(totals),
+        sampling=estimate.sampling(totals) if estimate and isinstance(totals, EstimatedTotals) else None,
         overhead=_overhead(state, counted, estimate, share, steady, len(by_device)),
     ), table
 

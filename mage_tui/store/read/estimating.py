@@ -13,7 +13,7 @@ from mage_tui.analysis.sampling.overhead import Paces, overhead_in_steps
 from mage_tui.analysis.sampling.window_sums import WINDOW_SUM, window_sums
 from mage_tui.analysis.sampling.windows import has_pauses
 from mage_tui.snapshot import Process
-from mage_tui.snapshot.sampling import Intervals95, Overhead, Sampling
+from mage_tui.snapshot.sampling import Overhead, Sampling
 from mage_tui.store.read.selection import Selection
 
 MEASURES = ("steps", "allocations", "time")
@@ -108,7 +108,7 @@ class Estimate(NamedTuple):
                 known.append(Overhead(weighed.overhead_ns(pid) / span_ns, "estimated"))
         return max(filter(None, known), key=lambda each: (each.basis == "measured", each.share), default=None)
 
-    def sampling(self, totals: TotalsByVariant) -> Sampling:
+    def sampling(self, totals: EstimatedTotals) -> Sampling:
         weighed, (start_ns, end_ns) = self.weighed, self.span_ns
         # A helper that only started CUDA says nothing of the job.
         launching = {each.pid for each in self.selection.state.processes}
@@ -124,7 +124,7 @@ class Estimate(NamedTuple):
             share=recorded_ns / whole_ns if whole_ns else 0.0,
             windows=sum(int((own.is_recording & (shares > 0)).sum()) for own, shares in parts),
             measures=tuple(name for measure, name in enumerate(MEASURES) if measure in used),
-            intervals=(len(totals) and totals.intervals([(key, 1, 1) for key in totals])) or Intervals95(None, None),
+            intervals=totals.intervals_of_all(),
             unseen_until_ns=max((moment_ns for moment_ns, _ in firsts), default=None),
             unseen_steps=max((steps for _, steps in firsts), default=0),
             unseen_from_ns=min((each for each in lasts if each < end_ns), default=None),

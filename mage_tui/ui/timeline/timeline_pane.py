@@ -140,7 +140,10 @@ class TimelinePane(Navigator):
         decimals = min(9, max(0, 10 - len(str((timeline.end_ns - timeline.start_ns) // self._columns))))
         line: Line = [("▸ ", "accent")]
         if (bar := self.under_cursor) is None:
-            line += [(f"nothing in this lane at {seconds(self._cursor_now(timeline), decimals)} s", "muted")]
+            now_ns, pauses = self._cursor_now(timeline), [each for each in timeline.lanes if each.what == "pauses"]
+            is_paused = [any(is_one(b) and b.start_ns <= now_ns < b.end_ns for b in each.bars) for each in pauses]
+            what = "not recorded" if pauses and all(is_paused) else "nothing in this lane"
+            line += [(f"{what} at {seconds(now_ns, decimals)} s", "muted")]
         else:
             name, length = shorten(text.printable(bar.name), width // 2), text.duration(bar.end_ns - bar.start_ns)
             since = (f" from {seconds(bar.start_ns, decimals)} s", "muted")
