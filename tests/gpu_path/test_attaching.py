@@ -1,43 +1,19 @@
 """`arm` and `attach`."""
 
 import os
-import shlex
 import shutil
 import signal
-import subprocess
 import sys
-from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+from armed_jobs import BARE, started
 from driving import PROGRAMS, kernel, wait_for
-from mcp_server.client import connected
 
 from mage_tui.api.sessions import OpenSession
 from mage_tui.system import armed
 
 STEADY = [sys.executable, PROGRAMS / "steady.py", "200", "steps", "--input"]
-BARE = """
-import select, sys
-from standin import cuda
-cuda.init()
-print("ready", flush=True)
-while not select.select([sys.stdin], [], [], 0.002)[0]:
-    cuda.launch("steady", 1000)
-"""
-
-
-@contextmanager
-def started(cli, *command, is_armed=True):
-    """The job must end well when it is told to."""
-    script = f"{cli('arm').stdout if is_armed else ''}\nexec {shlex.join(map(str, command))}"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    with subprocess.Popen(["sh", "-c", script], cwd=cli.folder, env=cli.environment, **pipes) as job:
-        assert job.stdout.readline() == "ready\n", job.stderr.read()
-        yield job
-        assert job.poll() is None
-        job.last_output, errors = job.communicate("\n")
-        assert (errors, job.returncode) == ("", 0)
 
 
 def has_rows(path):
@@ -147,11 +123,3 @@ def test_only_the_owner_can_attach(standin):
         assert standin.python("-c", ask).stdout == "b'o'\n"
         assert armed.ask(job.pid, "abcde") == b"v"
         assert armed.ask(job.pid, ["x" * 100_000]) == b"f"
-
-
-async def test_an_agent_attaches(standin):
-    with started(standin, sys.executable, "-c", BARE) as job:
-        async with connected(standin) as agent:
-            answer = await agent("attach", pid=job.pid, seconds=2, name="live")
-            assert [each["name"] for each in answer["kernels"]] == ["steady"]
-            assert "Choose one" in await agent.refusal("attach", pid=job.pid, full=True, budget=0.1)
