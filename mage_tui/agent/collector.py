@@ -56,9 +56,11 @@ class Collector:
         """Returns which of wire.py's edges it made, or -1."""
         return int(self._library.mage_window_edge(at_step, steps, step_ns, allocations))
 
+    def has_edges(self) -> bool:
+        return self._library is not None and bool(self._library.mage_has_edges())
+
     def report_progress(self, steps: int, step_ns: int, allocations: int) -> None:
-        if self._library is not None:
-            self._library.mage_report_progress(steps, step_ns, allocations)
+        self._library.mage_report_progress(steps, step_ns, allocations)
 
     def start(self, path: str, socket_path: str, cupti_candidates: str) -> None:
         self._open(path, os.RTLD_LOCAL)

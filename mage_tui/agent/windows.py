@@ -22,6 +22,8 @@ LONGEST_BASELINE_NS, LONGEST_LOADING_NS, FIRST_PAUSE_NS = 30 * SECOND_NS, 5 * SE
 LOADING_ALLOCATIONS = 5_000
 OVERDUE_NS, OVERDUE_STEPS = 2 * SECOND_NS, 4
 """After so long without a step, the program is doing something else, and edges are made by the clock."""
+READINGS = 100
+"""The counts are sent each second, and later after each such part of the run, for live viewers and a sudden end."""
 LONGEST_SURVEY_NS, LONGEST_OPENING_NS = 20 * SECOND_NS, 3 * SECOND_NS
 
 
@@ -38,7 +40,7 @@ class Windows:
     def restart(self, *, is_under_way: bool = False) -> None:
         """`is_under_way` says that the program is past its start, and that someone is waiting for its first rows."""
         self._steps = self._step_ns = self._optimizer_ns = self._steady_ns = self._wanted_ns = self._began_ns = 0
-        self._length_ns = self._read_ns = 0
+        self._length_ns = self._read_ns = self._reported_ns = 0
         self._durations: deque[int] = deque(maxlen=31)
         self._warm_up = 0 if is_under_way else WARM_UP_STEPS
         self._longest_baseline_ns = FIRST_PAUSE_NS if is_under_way else LONGEST_BASELINE_NS
@@ -93,6 +95,9 @@ class Windows:
 
     def tick(self, now_ns: int) -> None:
         flags = self._collector.flags
+        if now_ns - (self._reported_ns or self._began_ns) > max(SECOND_NS, (now_ns - self._began_ns) // READINGS):
+            self._reported_ns = now_ns
+            self.report()
         if not flags[WANTS_EDGE]:
             self._wanted_ns = 0
             return
@@ -118,8 +123,8 @@ class Windows:
         return waited_ns > LONGEST_LOADING_NS or not 0 <= self.count_allocations() < LOADING_ALLOCATIONS
 
     def report(self) -> None:
-        """Sends the counts, since the process may be about to end."""
-        if self._began_ns:
+        """Sends the counts, if the process has ever been sampled."""
+        if self._began_ns and self._collector.has_edges():
             self._collector.report_progress(*self._counts())
 
     def _is_held(self, now_ns: int) -> bool:

@@ -16,8 +16,8 @@ from mage_tui.cli.main import cli as commands
 
 ROOT = TESTS.parent
 OURS = re.compile(r"(\w+=\S+ )*mage-tui( |$)")
-CANNOT_RUN = re.compile(r"mage-tui (bench|doctor --calibrate|run --backend|compare task.toml)|\.nsys-rep")
-"""They need a GPU or Nsight, so they are only parsed."""
+CANNOT_RUN = re.compile(r"mage-tui (attach|bench|doctor --calibrate|run --backend|compare task.toml)|\.nsys-rep")
+"""They need a GPU, Nsight or a running job, so they are only parsed."""
 TRACE = TESTS / "importers/samples/mixed.trace.json"
 SYNOPSIS = re.compile(r"\[(OPTIONS|--)")
 PROPS = {

@@ -48,6 +48,10 @@ def test_each_attachment_has_the_shapes_of_kernels_compiled_earlier(gpu):
             assert {each["arguments"][0]["shape"][0] for each in variants} == {256, 4096}
             assert (report["session"]["status"], report["session"]["gaps"]) == ("finished", [])
             assert report["steps"]["count"] > 5
+            assert (report["session"]["sampled_share"] == 1, report["session"]["overhead_basis"]) == (
+                bool(options),
+                "measured",
+            )
             assert any("A small cost stays" in each for each in report["notes"])
     assert len(gpu.sessions()) == 3
 

@@ -21,13 +21,17 @@ def edges_of(path):
         return database.execute("SELECT * FROM window_edges ORDER BY id").fetchall()
 
 
+def switches_of(path):
+    """Returns the edges that begin a window or a pause, without the readings between them."""
+    return [next(run) for _, run in itertools.groupby(edges_of(path), lambda edge: edge["is_recording"])]
+
+
 def windows_of(cli):
     """Returns each closed window's first and last edge, and its launches of `double`."""
     with cli.only_session() as session:
         launches = [each for each in session.metrics() if each.kernel_name == "double"]
-    edges, windows = edges_of(*cli.sessions()), []
-    runs = [list(run) for _, run in itertools.groupby(edges, lambda edge: edge["is_recording"])]
-    for (opening, *_), (closing_edge, *_) in itertools.pairwise(runs):
+    windows = []
+    for opening, closing_edge in itertools.pairwise(switches_of(*cli.sessions())):
         if opening["is_recording"]:
             inside = [each for each in launches if opening["start_ns"] <= each.start_us * 1000 + 1]
             own = [each for each in inside if each.start_us * 1000 < closing_edge["start_ns"]]
@@ -113,10 +117,10 @@ def test_a_run_switches_between_full_and_sampled(gpu):
         folder.set_budget(None)
         wait_for(lambda: edges_of(folder.database)[-1]["is_recording"], "full recording")
         repeats = int(run.communicate("\n")[0].split()[0])
-    first, pause, again, *_, last = edges_of(path)
+    first, pause, again = switches_of(path)
     with gpu.only_session() as session:
         stored = sum(each.kernel_name == "double" for each in session.metrics())
-    assert [each["is_recording"] for each in (first, pause, again, last)] == [1, 0, 1, 1]
+    assert [each["is_recording"] for each in (first, pause, again)] == [1, 0, 1]
     assert stored == 3 * (repeats - (again["steps"] - pause["steps"]))
 
 
@@ -147,7 +151,7 @@ def test_sampling_changes_no_result(gpu):
         assert run.stdout.readline() == "ready\n"
         (path,) = gpu.sessions()
         (folder,) = [each for each in LiveFolder.recording() if each.run_record().target == str(path)]
-        wait_for(lambda: len(edges_of(folder.database)) > 5, "two windows")
+        wait_for(lambda: len(switches_of(folder.database)) > 4, "two windows")
         result = run.communicate("\n")[0].splitlines()[0]
     assert gpu.python(job, result.split()[0]).stdout == f"ready\n{result}\n"
 

@@ -199,5 +199,5 @@ def test_a_long_start_up_does_not_crowd_the_work_off_the_bar(tmp_path):
 
 async def test_idle_time_is_skipped_and_said_to_be(start):
     with Replay(history.BUNDLED_FOLDER / "compiled_model.mage") as replay:
-        async with start(ReplayApp, replay, speed=2) as user:
+        async with start(ReplayApp, replay, speed=1) as user:
             await user.sees("skipped", "s idle")

@@ -69,6 +69,14 @@ def test_without_steps_allocations_measure_progress_and_the_start_is_left_out(op
     assert (snapshot.sampling.measures, snapshot.sampling.unseen_steps) == (("allocations",), 0)
 
 
+@pytest.mark.parametrize("progress", ["allocations", "time"])
+def test_the_interval_allows_for_a_start_that_is_left_out(opened, progress):
+    session = opened(job := Job(progress=progress, slowdown=1).sampled(lead=1000))
+    low, high = detail_of(session, "matmul").intervals.calls
+    assert low - 1 <= job.calls["matmul"] - 1000
+    assert job.calls["matmul"] - 1 <= high < 1.05 * job.calls["matmul"]
+
+
 def test_time_is_the_last_measure_and_has_our_overhead_taken_off(opened):
     step = {"kernels": [("tiny", 1)] * 10, "step_ns": 50_000, "window": 200, "lead": 0}
     session = opened(job := Job(progress="time", slowdown=66 / 50).sampled(**step))

@@ -31,8 +31,8 @@ def command(folder, name, *arguments):
     """Much quicker than the `cli` fixture. Bad input raises MageError."""
     with chdir(folder):
         found = import_module(f"mage_tui.cli.{name}").command
-        home = {"MAGE_TUI_HOME": str(folder / "home")}
-        result = CliRunner().invoke(found, list(map(str, arguments)), env=home, catch_exceptions=False)
+        variables = {"MAGE_TUI_HOME": str(folder / "home"), "COLUMNS": None}
+        result = CliRunner().invoke(found, list(map(str, arguments)), env=variables, catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result.stdout
 

@@ -63,8 +63,10 @@ EXPORT int mage_window_edge(int at_step, int64_t steps, int64_t step_ns, int64_t
     return what;
 }
 
+EXPORT int mage_has_edges(void) { return state != OFF && edge_count; }
+
 EXPORT void mage_report_progress(int64_t steps, int64_t step_ns, int64_t allocations) {
-    if (state != OFF && edge_count) post_edge(EDGE_PROGRESS, ++edge_count, 0, steps, step_ns, allocations);
+    post_edge(EDGE_PROGRESS, ++edge_count, 0, steps, step_ns, allocations);
 }
 
 /* Until the agent says so, windows begin and end by the clock alone. */

@@ -11,7 +11,7 @@ from mage_tui.analysis.launches.arrays import Array
 from mage_tui.analysis.launches.intervals import spread
 from mage_tui.analysis.sampling.intervals import Spread
 from mage_tui.analysis.sampling.overhead import recording_cost_ns
-from mage_tui.analysis.sampling.weights import BY_STEPS, BY_TIME, UNUSED, weights_of
+from mage_tui.analysis.sampling.weights import BY_ALLOCATIONS, BY_STEPS, BY_TIME, UNUSED, weights_of
 from mage_tui.analysis.sampling.windows import Windows
 from mage_tui.snapshot.sampling import Intervals95
 
@@ -84,7 +84,8 @@ class Weighed:
         for name, shares in (("calls", call_shares), ("total_ns", time_shares)):
             amounts = np.bincount(self.places[rows], self.sums[name][rows] * shares, len(self.weights))
             estimate, margin = float(amounts @ self.weights), self._spread.margin(amounts[self.weights > 1])
-            found.append(None if margin is None else (max(estimate - margin, float(amounts.sum())), estimate + margin))
+            most = estimate + float(amounts @ self._start_weights)
+            found.append(None if margin is None else (max(estimate - margin, float(amounts.sum())), most + margin))
         return Intervals95(*found)
 
     def unseen_by_slice(self, origin_ns: int, step_ns: int) -> Array:
@@ -101,6 +102,20 @@ class Weighed:
                 lengths[at] += ends - starts
         scaled: Array = found * ((self.weights - 1) / np.maximum(lengths, 1))[:, None]
         return scaled
+
+    @cached_property
+    def _start_weights(self) -> Array:
+        """A start that the estimates leave out may have been like the first window, so the intervals allow for that."""
+        found = np.zeros(len(self.weights))
+        for pid, own in self.windows.items():
+            at = self._own[pid]
+            if (start := self.unseen_start(pid)) is not None and not start[1] and self.calls[at].any():
+                first = int(np.argmax(self.calls[at] > 0))
+                by_allocations = self.measures[at][first] == BY_ALLOCATIONS
+                unseen = np.diff(own.allocations if by_allocations else own.host_ns)[0]
+                if self.measures[at][first] in (BY_ALLOCATIONS, BY_TIME):
+                    found[at][first] = unseen * own.shares_within(*self._span_ns)[0] / self.progress[at][first]
+        return found
 
     @cached_property
     def _spread(self) -> Spread:

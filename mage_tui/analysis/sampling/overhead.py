@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mage_tui.analysis.launches.arrays import Array
-from mage_tui.analysis.sampling.windows import Windows
+from mage_tui.analysis.sampling.windows import FAR_NS, Windows
 from mage_tui.records.sampling import GRAPH_NODE_OVERHEAD_NS, LAUNCH_OVERHEAD_NS, QUEUED_GAP_NS
 from mage_tui.snapshot.sampling import Overhead
 
@@ -64,3 +64,9 @@ def overhead_in_steps(windows: Windows, paces: Paces, gpu_ns: float) -> Overhead
         step_ns[is_alike] = max(paces.median_ns(is_alike), gpu_ns) if is_alike.any() else 0
     share = 1 - own_ns * paces.steps.sum() / (step_ns @ paces.steps)
     return Overhead(max(float(share), 0.0), "measured" if baseline_ns else "lower_bound")
+
+
+def overhead_in_one_window(windows: Windows, gpu_ns: int) -> Overhead | None:
+    """`gpu_ns` is the GPU time of all its steps."""
+    steps = int(np.diff(windows.steps) @ windows.is_recording)
+    return overhead_in_steps(windows, Paces.of(windows, 0, FAR_NS), gpu_ns / steps) if steps else None

@@ -13,6 +13,7 @@ from mage_tui.records.sampling import WindowEdge
 
 FAR_NS = 1 << 60
 """Stands for no end. Unlike OPEN, several such lengths can be added."""
+LEAVING_NS = 500_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +58,12 @@ class Windows:
     def ends_unseen(self) -> bool:
         """Whether its last edge closes a window, so that nothing tells how far it got afterwards."""
         return bool(self.is_recording[-1:].any()) and not self.edges[-1].is_recording
+
+    @property
+    def is_one_to_the_end(self) -> bool:
+        """Whether there is one window, and after it no more of a pause than leaving a job takes."""
+        after_ns = 0 if self.is_recording[-1:].all() else self.host_ns[-1] - self.host_ns[-2]
+        return bool(self.is_recording.sum() == 1 and after_ns < LEAVING_NS)
 
     @cached_property
     def pauses(self) -> Intervals:

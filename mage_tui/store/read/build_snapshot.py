@@ -16,7 +16,7 @@ from mage_tui.analysis.aggregate.totals import TREND_SLICES, TotalsByVariant, tr
 from mage_tui.analysis.launches.arrays import Array, Chunk
 from mage_tui.analysis.launches.intervals import Intervals, length, missing_time, recorded_ns
 from mage_tui.analysis.sampling.estimates import EstimatedTotals
-from mage_tui.analysis.sampling.overhead import estimated_overhead
+from mage_tui.analysis.sampling.overhead import estimated_overhead, overhead_in_one_window
 from mage_tui.devices.peaks import prediction_for, roofs_of
 from mage_tui.records import Compilation, Gap, StartUp, Tuning
 from mage_tui.snapshot import Detail, Gpu, KernelGrouping, OpGrouping, Process, Query, Snapshot, Steady
@@ -182,6 +182,12 @@ def _overhead(
         return None
     if estimate:
         return estimate.overhead(length(counted.spans))
+    attached = state.attached_in_full
+    measured = [
+        overhead_in_one_window(attached[each.pid], each.total_ns) for each in state.processes if each.pid in attached
+    ]
+    if any(measured):
+        return max(filter(None, measured), key=lambda each: each.share)
     # The ranks of a job pay for their launches side by side.
     calls = int(counted.totals.sums[0].sum()) / max(min(len(state.processes), gpus), 1)
     span_ns = state.header.counted_until_ns - steady.start_ns if steady else length(counted.spans)

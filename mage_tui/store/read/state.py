@@ -85,6 +85,17 @@ class State:
     @cached_property
     def windows(self) -> Mapping[int, Windows]:
         """By pid, for the processes that were sampled."""
+        return {pid: own for pid, own in self._all_windows.items() if pid not in self.attached_in_full}
+
+    @cached_property
+    def attached_in_full(self) -> Mapping[int, Windows]:
+        """By pid, for the processes of `attach --full`. What came before their one window is no part of the session."""
+        made = self.header.info.provenance
+        is_full = made is not None and made.attached_pid is not None and made.budget is None
+        return {pid: own for pid, own in self._all_windows.items() if is_full and own.is_one_to_the_end}
+
+    @cached_property
+    def _all_windows(self) -> Mapping[int, Windows]:
         return windows_of(self.events_of(WindowEdge), self.header.last_end_ns or 0)
 
     @property
