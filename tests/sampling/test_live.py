@@ -4,7 +4,6 @@ import re
 
 import pytest
 from driving import PROGRAMS, kernel, wait_for
-from mcp_server.client import connected
 from sampling.jobs import Job, save
 from terminal import Terminal
 
@@ -87,7 +86,7 @@ def test_an_estimate_of_millions_of_calls_fits_its_column(cli):
 
 async def test_an_agent_is_told_which_figures_are_estimates(cli):
     path = str(save(cli.folder / "sampled.mage", Job().sampled()))
-    async with connected(cli) as agent:
+    async with pytest.importorskip("mcp_server.client").connected(cli) as agent:
         answer = await agent("read_session", session=path)
         detail = await agent("kernel_detail", session=path, kernel="add")
     add = answer["kernels"][1]
