@@ -159,7 +159,10 @@ def test_sampling_changes_no_result(gpu):
 def test_the_programs_own_profiler_works_in_windows_and_pauses(real_gpu):
     source = """
     import json, time, torch
-    seen, deadline = [], time.time() + 5
+    # Without steps or many allocations, the first window waits 5 s for a model to load.
+    torch.cuda._sleep(1)
+    time.sleep(5)
+    seen, deadline = [], time.time() + 8
     while time.time() < deadline:
         for _ in range(300):
             torch.cuda._sleep(2_000_000)

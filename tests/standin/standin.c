@@ -37,19 +37,20 @@ static void *from_cupti(const char *name) {
     void *cupti = dlopen("libcupti-standin.so", RTLD_NOW | RTLD_NOLOAD);
     return cupti ? dlsym(cupti, name) : NULL;
 }
-int cuDriverGetVersion(int *version) {
-    void (*trace)(uint32_t) = from_cupti("standin_trace_call");
-    if (trace) trace(2);
-    *version = 13000;
-    return 0;
-}
-int cuGraphUpload(void *graph, void *stream) {
-    void (*trace)(uint32_t) = from_cupti("standin_trace_call");
-    if (trace) trace(580);
-    return 0;
-}
 static int has_context;
-int cuDevicePrimaryCtxRetain(void **context, int device) { return has_context = 1, 0; }
+static __thread int is_in_context;
+static int trace(uint32_t call) {
+    void (*trace_call)(uint32_t, int) = from_cupti("standin_trace_call");
+    if (trace_call) trace_call(call, is_in_context);
+    return 0;
+}
+int cuDriverGetVersion(int *version) { return *version = 13000, trace(2); }
+int cuGraphUpload(void *graph, void *stream) { return trace(580); }
+int cuDevicePrimaryCtxRetain(void **context, int device) {
+    void (*on_context)(void) = has_context ? NULL : from_cupti("standin_on_context");
+    if (on_context) on_context();
+    return has_context = is_in_context = 1, 0;
+}
 int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active) { return *is_active = has_context, 0; }
 int cuCtxSetCurrent(void *context) { return 0; }
 int cuCtxSynchronize(void) { return 0; }
@@ -133,18 +134,34 @@ void standin_emit(const uint8_t *record, const char *name) {
 
 static _Atomic uint32_t correlation;
 static __thread uint64_t external_kind, external_id;
-static int traces_call[1024];
+static int traces_call[807], traces_in_context;
 
 uint32_t standin_next_correlation(void) { return ++correlation; }
 void standin_set_correlation(uint32_t value) { correlation = value; }
 
-void standin_trace_call(uint32_t call) {
-    if (!traces_call[call]) return;
+/* As on an H200, enabling single calls misses the threads of an older context. That enabling the whole kind reaches
+ * them is inferred from torch.profiler, which does so. */
+void standin_on_context(void) { traces_in_context = enabled[4]; }
+static void trace_all_calls(int on) {
+    traces_in_context = on && !getenv("STANDIN_LOSES_MARKS");
+    for (size_t call = 0; call < sizeof traces_call / sizeof *traces_call; call++) traces_call[call] = on;
+}
+int cuptiGetCallbackName(int domain, uint32_t call, const char **name) {
+    return *name = "cuCall", domain != 1 || call >= sizeof traces_call / sizeof *traces_call;
+}
+int standin_count_traced_calls(void) {
+    int count = 0;
+    for (size_t call = 1; call < sizeof traces_call / sizeof *traces_call; call++) count += traces_call[call];
+    return count;
+}
+
+void standin_trace_call(uint32_t call, int is_in_context) {
+    if (!traces_call[call] || (is_in_context && !traces_in_context)) return;
     uint64_t record[] = {39 | external_kind << 32, external_id, standin_next_correlation()};
     if (external_kind) standin_emit((uint8_t *)record, NULL);
     standin_emit((uint8_t *)(uint64_t[5]){4 | (uint64_t)call << 32}, NULL);
 }
-int cuptiActivityEnableDriverApi(uint32_t call, uint8_t on) { return enabled[4] = 1, traces_call[call] = on, 0; }
+int cuptiActivityEnableDriverApi(uint32_t call, uint8_t on) { return enabled[4] |= on, traces_call[call] = on, 0; }
 int cuptiActivityPushExternalCorrelationId(int kind, uint64_t id) { return external_kind = kind, external_id = id, 0; }
 int cuptiActivityPopExternalCorrelationId(int kind, uint64_t *id) { return external_kind = 0; }
 int cuptiGetGraphNodeId(size_t node, uint64_t *id) { return *id = 1ULL << 32 | (node - 1), 0; }
@@ -207,6 +224,7 @@ int cuptiGetResultString(int result, const char **text) { *text = "CUPTI_ERROR_N
 /* The two kinds of kernel record exclude each other. */
 int cuptiActivityEnable(int kind) {
     if ((kind == 3 && enabled[10]) || (kind == 10 && enabled[3])) return 14;
+    if (kind == 4) trace_all_calls(1);
     return getenv("STANDIN_CUPTI_REFUSES") ? 15 : !(enabled[kind] = 1);
 }
 int cuptiFinalize(void) {
@@ -214,7 +232,10 @@ int cuptiFinalize(void) {
     memset(enabled, 0, sizeof enabled);
     return 0;
 }
-int cuptiActivityDisable(int kind) { return enabled[kind] = 0; }
+int cuptiActivityDisable(int kind) {
+    if (kind == 4) trace_all_calls(0);
+    return enabled[kind] = 0;
+}
 int cuptiActivitySetAttribute(int which, size_t *size, uint8_t *value) {
     if (which == 9) per_thread = *value;
     return 0;

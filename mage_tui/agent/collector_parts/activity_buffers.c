@@ -4,6 +4,8 @@ enum { KIND_MEMCPY = 1, KIND_MEMSET = 2, KIND_SERIAL_KERNEL = 3, KIND_DRIVER_CAL
 enum { KIND_MEMCPY2 = 22, KIND_EXTERNAL_CORRELATION = 39, OUR_EXTERNAL_IDS = 5, ERROR_NOT_COMPATIBLE = 14 };
 enum { CALL_DRIVER_GET_VERSION = 2, CALL_GRAPH_UPLOAD = 580, CALL_GRAPH_UPLOAD_PER_THREAD = 581 };
 enum { ATTRIBUTE_PER_THREAD_BUFFERS = 9, FLUSH_FINISHED = 0, FLUSH_FORCED = 1 };
+/* A mark's top two bits, which are 0 for the edge of a window. recorder/buffer_marks.py has the rest. */
+enum { MARK_OP = 1, MARK_BEGIN = 2, MARK_END = 3 };
 static const int KINDS[] = {KIND_CONCURRENT_KERNEL, KIND_MEMCPY, KIND_MEMSET, KIND_MEMCPY2};
 static const int CALLS[] = {CALL_GRAPH_UPLOAD, CALL_GRAPH_UPLOAD_PER_THREAD, CALL_DRIVER_GET_VERSION};
 
@@ -11,6 +13,7 @@ static struct {
     int (*GetVersion)(uint32_t *);
     int (*GetTimestamp)(uint64_t *);
     int (*GetResultString)(int, const char **);
+    int (*GetCallbackName)(int, uint32_t, const char **);
     int (*ActivityEnable)(int);
     int (*ActivityDisable)(int);
     int (*ActivityFlushAll)(uint32_t);
@@ -23,7 +26,7 @@ static struct {
     int (*ActivityPopExternalCorrelationId)(int, uint64_t *);
 } cupti;
 static uint32_t cupti_version;
-static _Atomic int per_thread_buffers, can_mark, can_ask_if_on, is_forcing, has_uploaded_graph;
+static _Atomic int per_thread_buffers, can_mark, can_ask_if_on, is_forcing, has_uploaded_graph, has_seen_op_mark;
 static __thread uint64_t current_op;
 static _Atomic int64_t clock_offset;
 
@@ -71,6 +74,7 @@ static int translate(const uint8_t *raw, Record *record, int may_be_unfinished) 
             .graph_node = FIELD(uint64_t, peer ? 72 : 64), .graph = FIELD(uint32_t, peer ? 80 : 72)};
     } else if (kind == KIND_EXTERNAL_CORRELATION && FIELD(uint32_t, 4) == OUR_EXTERNAL_IDS) {
         *record = (Record){.kind = MARK, .name = 1, .bytes = FIELD(uint64_t, 8), .correlation = FIELD(uint32_t, 16)};
+        if (record->bytes >> 62 == MARK_OP) has_seen_op_mark = 1;
         return 1;
     } else {
         uint32_t call = FIELD(uint32_t, 4);
@@ -196,7 +200,7 @@ static void tally_unsurveyed(const Record *records, size_t count) {
     static uint8_t is_surveyed[1 << 16];
     int has_op = 0;
     for (size_t i = 0; i < count; i++)
-        has_op |= records[i].kind == OP_AT_REQUEST || (records[i].kind == MARK && records[i].bytes >> 62 == 1);
+        has_op |= records[i].kind == OP_AT_REQUEST || (records[i].kind == MARK && records[i].bytes >> 62 == MARK_OP);
     for (const Record *record = records; record < records + count; record++) {
         if (record->kind != KERNEL || record->graph || !record->start) continue;
         eager_time += record->end - record->start;
@@ -210,6 +214,11 @@ EXPORT void mage_take_unsurveyed(int64_t *times) {
     times[0] = eager_time, times[1] = unsurveyed_time;
     eager_time = unsurveyed_time = 0;
     pthread_mutex_unlock(&outbox_lock);
+}
+
+/* Were CUPTI to leave the marks out, a whole buffer would pass for the op in which it was asked for. */
+static void doubt_first_op(const Buffer *buffer, Record *records) {
+    if (buffer->op && !has_seen_op_mark) records[0].bytes = 0;
 }
 
 static void buffer_completed(void *context, uint32_t stream, uint8_t *data, size_t size, size_t valid) {
@@ -228,6 +237,7 @@ static void buffer_completed(void *context, uint32_t stream, uint8_t *data, size
         else if (records[count].name) count++;
         else lost++;
     }
+    doubt_first_op(buffer, records);
     tally_unsurveyed(records, count);
     /* Even one that held nothing of use, since the recorder awaits each buffer that was asked for. */
     if (!count) records[count++] = (Record){.kind = OP_AT_REQUEST};
@@ -270,6 +280,7 @@ static void send_copy(int memory, const Buffer *buffer) {
         }
         if (translate(raw, &records[count], is_unfinished[(raw - (uint8_t *)copy) / 8]) && records[count].name) count++;
     }
+    doubt_first_op(buffer, records);
     if (count) queue(PENDING, &buffer->span, sizeof buffer->span, records, count * sizeof *records);
     pthread_mutex_unlock(&outbox_lock);
 }

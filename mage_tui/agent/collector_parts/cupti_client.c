@@ -7,12 +7,27 @@ static int refuses_serial_kernels(void) {
     return error;
 }
 
+/* Enabling single calls misses the threads of a context that exists already, so all are enabled and then turned off. */
+static int is_driver_starting;
+static int reach_older_contexts(void) {
+    enum { DRIVER_CALLS = 1 };
+    const char *name;
+    if (is_driver_starting) return 1;
+    if (!cupti.GetCallbackName || cupti.GetCallbackName(DRIVER_CALLS, CALL_DRIVER_GET_VERSION, &name)) return 0;
+    if (cupti.ActivityEnable(KIND_DRIVER_CALL)) return 0;
+    for (uint32_t call = 1; !cupti.GetCallbackName(DRIVER_CALLS, call, &name); call++)
+        cupti.ActivityEnableDriverApi(call, 0);
+    return 1;
+}
+
 static int enable_kinds(void) {
     int error = 0;
     for (size_t i = 0; i < sizeof KINDS / sizeof *KINDS && !error; i++) error = cupti.ActivityEnable(KINDS[i]);
     can_ask_if_on = !error && refuses_serial_kernels() == ERROR_NOT_COMPATIBLE;
     int marks = !error && cupti.ActivityEnableDriverApi && cupti.ActivityPushExternalCorrelationId &&
-                cupti.ActivityPopExternalCorrelationId && !cupti.ActivityEnable(KIND_EXTERNAL_CORRELATION);
+                cupti.ActivityPopExternalCorrelationId && reach_older_contexts() &&
+                !cupti.ActivityEnable(KIND_EXTERNAL_CORRELATION);
+    has_seen_op_mark = 0;
     for (size_t i = 0; i < sizeof CALLS / sizeof *CALLS && marks; i++)
         marks = !cupti.ActivityEnableDriverApi(CALLS[i], 1);
     can_mark = marks;
@@ -32,6 +47,7 @@ static void disable(void) {
     for (size_t i = 0; i < sizeof KINDS / sizeof *KINDS; i++) cupti.ActivityDisable(KINDS[i]);
     if (cupti.ActivityEnableDriverApi) {
         for (size_t i = 0; i < sizeof CALLS / sizeof *CALLS; i++) cupti.ActivityEnableDriverApi(CALLS[i], 0);
+        cupti.ActivityDisable(KIND_DRIVER_CALL);
         cupti.ActivityDisable(KIND_EXTERNAL_CORRELATION);
     }
 }
@@ -65,6 +81,7 @@ static const char *try_library(const char *path) {
           BIND(ActivityGetNumDroppedRecords)) || cupti.GetVersion(&cupti_version))
         return "libcupti is too old";
     BIND(ActivityEnableDriverApi), BIND(ActivityPushExternalCorrelationId), BIND(ActivityPopExternalCorrelationId);
+    BIND(GetCallbackName);
     if (!layout_is_known(cupti_version)) {
         snprintf(reason, sizeof reason, "the record layout of CUPTI version %u is unknown to mage-tui", cupti_version);
         return reason;

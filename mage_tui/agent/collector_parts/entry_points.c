@@ -57,7 +57,9 @@ static int start(const char *socket_path, const char *candidates, int how) {
     pthread_sigmask(SIG_SETMASK, &all, &original);
     pthread_mutex_lock(&state_lock);
     prepare_windows(socket_path, how == BY_ATTACHING);
+    is_driver_starting = how == BY_THE_DRIVER;
     const char *problem = attach(candidates);
+    is_driver_starting = 0;
     if (!problem && !worker_thread && !start_worker()) disable(), problem = "no thread could be started";
     if (problem) {
         note("CUPTI could not be used: %s. Run `mage-tui doctor`.", problem);

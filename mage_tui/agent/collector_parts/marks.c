@@ -1,8 +1,6 @@
 /* Marks. CUPTI numbers the CUDA calls of all threads in one sequence, and a kernel's record has its launch's
  * number. A mark is a call that does nothing, traced with 64 bits of ours, so it has a place among them. */
 
-/* The top two bits, which are 0 for the edge of a window. recorder/buffer_marks.py has the rest. */
-enum { MARK_OP = 1, MARK_BEGIN = 2, MARK_END = 3 };
 #define MOST_RANGE_NAMES 10000
 #define SPARE_RANGE_NAMES 1000
 #define MOST_DOMAINS 64
