@@ -35,5 +35,6 @@ def leave() -> None:
     if (installation := install.current) is not None and installation.address is not None:
         installation.address = None
         installation.agent.end()
+        installation.agent.windows.restart()
         for end in installation.agent.on_leave:
             end()

@@ -35,7 +35,10 @@ def launch({arguments}):
     if thread is None:
         return site.launch_slow_path(launcher, ({arguments},))
     if flags[0]:
-        return {call}
+        result = {call}
+        if not flags[0]:
+            site.log_after_pause(thread, ({arguments},))
+        return result
     try: call_id = ids[{key}]
     except Exception:
         pass_on()
@@ -161,6 +164,10 @@ class Site:
         if call_id and interruption() is not None:
             thread.log((call_id + wire.DOUBTFUL, monotonic_ns()))
             self._agent.collector.fence()
+
+    def log_after_pause(self, thread: ThreadState, args: Args) -> None:
+        """CUPTI was enabled during the launch, which may thus have a record."""
+        thread.log((self.call_id(args), monotonic_ns()))
 
     def call_id(self, args: Args, extra: dict[str, Any] | None = None) -> int:
         """Raises nothing of its own. An id is known to the recorder by the time that a log mentions it.

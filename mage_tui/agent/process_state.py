@@ -82,7 +82,8 @@ class Agent:
         after_fork(self._after_fork)
 
     def _reset(self, socket_path: str | None) -> None:
-        self._socket_path = socket_path
+        """Other threads may be launching, and find no recording until all has been forgotten."""
+        self._socket_path: str | None = None
         self.generation += 1
         self._recording: Recording | None = None
         self.lock = Lock()
@@ -93,6 +94,7 @@ class Agent:
         for reference in list(self.sites):
             if (site := reference()) is not None:
                 site.forget()
+        self._socket_path = socket_path
 
     def _stop_logging(self) -> None:
         self.lock.run(setattr, self, "plain", None)

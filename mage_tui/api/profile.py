@@ -138,7 +138,7 @@ class Profile:
             warnings.warn(f"This block is part of the recording {path}, so it saves none of its own.", stacklevel=3)
         self._installation, self._recording, self._path, self._origin_ns = installation, None, Path(path), int(origin)
         installation.agent.windows.hold(self)
-        self._query = Query(window_ns=(self._quiet_moment_ns(), 1 << 62), pid=os.getpid())
+        self._query = Query(window_ns=(self._quiet_moment_ns(), 1 << 62), pid=os.getpid(), is_recorded_whole=True)
 
     def _close_window(self) -> None:
         assert self._query.window_ns is not None

@@ -47,6 +47,8 @@ class Query:
     """The name, likewise, of the ranges that are the steps. Otherwise they are found."""
     gpu: str | None = None
     """Predict for this GPU, such as "h100", in place of the one that ran it."""
+    is_recorded_whole: bool = False
+    """The program had all of this recorded, so even a sampled run's counts are not scaled up."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,13 +3,18 @@
 import os
 import shutil
 import signal
+import socket
 import sys
+import weakref
+from contextlib import chdir
 from pathlib import Path
 
 import pytest
 from armed_jobs import BARE, started
 from driving import PROGRAMS, kernel, wait_for
 
+from mage_tui.agent.collector import Collector
+from mage_tui.agent.process_state import Agent
 from mage_tui.api.sessions import OpenSession
 from mage_tui.system import armed
 
@@ -52,8 +57,23 @@ def test_each_attachment_has_the_shapes_of_kernels_compiled_earlier(gpu):
                 bool(options),
                 "measured",
             )
-            assert any("A small cost stays" in each for each in report["notes"])
+            assert any("Some cost stays" in each for each in report["notes"])
     assert len(gpu.sessions()) == 3
+
+
+def test_other_threads_find_no_recording_until_the_last_one_is_forgotten(tmp_path):
+    class Site:
+        def forget(self):
+            found.append(agent.recording())
+
+    agent, site, found = Agent(None, Collector(None)), Site(), []
+    agent.sites.add(weakref.ref(site))
+    with socket.socket(socket.AF_UNIX) as recorder, chdir(tmp_path):
+        recorder.bind("socket")
+        recorder.listen()
+        agent.begin("socket")
+        assert (found, agent.recording() is None) == ([None], False)
+        agent.end()
 
 
 def test_attaching_changes_no_result(gpu):

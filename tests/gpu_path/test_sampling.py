@@ -139,10 +139,56 @@ def test_a_block_that_the_program_profiles_is_recorded_whole(gpu):
     for _ in range(3):
         work(50)
         with mage_tui.profile_triton() as profile:
+            time.sleep(0.2)
             work(60)
         print(sum(each.kernel_name == "double" for each in profile.get_metrics()), profile.snapshot().rows[0].calls)
     """
     assert gpu("run", "--budget", "0.1%", gpu.write("program.py", source)).stdout == "60 60\n" * 3
+
+
+def test_what_lies_between_the_profiler_calls_is_not_scaled_up(gpu):
+    source = f"""
+    import os, sys, time
+    sys.path.append({str(PROGRAMS)!r})
+    if "STANDIN_LIBRARIES" in os.environ:
+        from standin import cudart
+    from rig import ones, run_double, torch
+    def work(count):
+        for _ in range(count):
+            run_double(x)
+            time.sleep(0.01)
+    x = ones(256)
+    for _ in range(2):
+        work(100)
+        with torch.cuda.profiler.profile():
+            work(40)
+    work(100)
+    """
+    gpu("run", "--budget", "0.1%", "--name", "job", gpu.write("program.py", source))
+    assert kernel(gpu.report("job", "--range", "cudaProfilerStart", "--analyze"), "double")["calls"] == 80
+    assert kernel(gpu.report("job-window-2"), "double")["calls"] == 40
+
+
+def test_a_pause_that_ends_during_a_launch_costs_no_shapes(standin):
+    source = f"""
+    import sys, time
+    sys.path.append({str(PROGRAMS)!r})
+    from rig import ones, run_double, start_cuda
+    from standin import cuda
+    start_cuda(), run_double(x := ones(256))
+    agent, launch = sys.modules["_mage_tui_agent.install"].current.agent, cuda.launch
+    def late(*arguments):
+        while not agent.windows.is_open:
+            time.sleep(0.001)
+        launch(*arguments)
+    cuda.launch = late
+    assert agent.collector.flags[0]
+    for _ in range(10):
+        run_double(x)
+    """
+    standin("run", *SAMPLE, standin.write("program.py", source))
+    with standin.only_session() as session:
+        assert [bool(each.variant.arguments) for each in session.metrics()] == [True] * 10
 
 
 def test_sampling_changes_no_result(gpu):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mage_tui import text
+from mage_tui.agent.cuda_profiler import RANGE_NAME
 from mage_tui.analysis.launches.arrays import (
     OPEN,
     ORDERED_LAUNCH,
@@ -42,6 +43,7 @@ class Selection:
     pid: int | None
     range_name: str | None
     ranges: Array | None
+    is_recorded_whole: bool
 
     @classmethod
     def of(cls, state: State, query: Query) -> "Selection":
@@ -50,7 +52,8 @@ class Selection:
             start_ns = max(start_ns, state.header.counted_until_ns - round(query.recent_s * 1e9))
         ranges = None if query.range is None else state.ranges.named(query.range)
         earliest_ns, latest_ns = state.bounds_ns
-        return cls(state, max(start_ns, earliest_ns), min(end_ns, latest_ns), query.pid, query.range, ranges)
+        is_whole = query.is_recorded_whole or query.range == RANGE_NAME
+        return cls(state, max(start_ns, earliest_ns), min(end_ns, latest_ns), query.pid, query.range, ranges, is_whole)
 
     @property
     def gaps(self) -> tuple[Gap, ...]:
@@ -100,7 +103,7 @@ class Selection:
             start_ns, end_ns = max(start_ns, header.first_launch_ns or 0), min(end_ns, header.last_end_ns or 0)
         if header.launches_cut_ns is not None and not with_dropped:
             start_ns = max(start_ns, header.launches_cut_ns)
-        return start_ns, end_ns
+        return start_ns, start_ns if self.is_recorded_whole else end_ns
 
     def cut_edges(self, first_ns: int) -> tuple[bool, bool]:
         """Whether launches come before the chosen ones from `first_ns` on, and whether others come after."""
