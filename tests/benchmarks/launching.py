@@ -1,8 +1,7 @@
 """Times one process's work for overhead.py and sampling.py: `launching.py FOLDER WORK...`.
 
-It takes its orders line by line, so that several of it can take turns on one GPU. An order is a work's name and,
-optionally, the seconds to repeat it for. The answer is the mean of one launch, replay, step or token, in µs.
-`start Proton` and `start torch.profiler` have no answer.
+It takes its orders line by line, so that several of it can take turns on one GPU. An order is a work's name, and
+the answer is the mean of one launch, replay, step or token, in µs. `start Proton` and `start torch.profiler` have none.
 """
 
 import gc
@@ -100,12 +99,10 @@ def prepare_decoding(is_static):
     return static if is_static else eager
 
 
-def microseconds_each(work, seconds=0):
+def microseconds_each(work):
     torch.cuda.synchronize()
     began = time.perf_counter()
     count = work()
-    while time.perf_counter() < began + float(seconds):
-        count += work()
     torch.cuda.synchronize()
     return (time.perf_counter() - began) / count * 1e6
 
@@ -148,6 +145,6 @@ for order, *rest in map(str.split, sys.stdin):
     if order == "start":
         peer = start_peer(*rest)
     else:
-        print(flood() if order == "flood" else microseconds_each(WORK[order], *rest), flush=True)
+        print(flood() if order == "flood" else microseconds_each(WORK[order]), flush=True)
 # The peers would now spend minutes on their results.
 os._exit(0)

@@ -1,16 +1,18 @@
 """What sampling costs the program. On a GPU: `python tests/benchmarks/sampling.py [WORK...]`.
 
-One process may be a few per cent slower than the next for its whole life, so each is compared with itself: armed and
-untouched, attached and sampled, left again, and recorded in full. A turn is one stretch of work, and its figure is a
-mean, so that the windows count. Bare processes work between the turns, and show how far the machine drifts. Where
-the target is a share of a peer's cost, each of them then starts a peer.
+One process may be a few per cent slower than the next for its whole life, and the machine's speed drifts by more. So a
+process takes short turns with a bare one, and its pace is the ratio of their means, in which the windows count. It is
+compared with its own earlier pace: armed and untouched, then sampled, left again, and recorded in full. Peers are
+measured the same way. Idle turns make a window look cheaper, so the sampled cost errs on the high side.
 """
 
 import argparse
+import math
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from overhead import PEERS, PROGRAM, ask, verdict
@@ -20,7 +22,7 @@ from mage_tui.api.sessions import open_session
 
 MOST_ADDED = {"triton": None, "aten": None, "graph": 12, "step": 0.3, "eager": 8, "static": 8}
 """In per cent, where the target is not the peer's."""
-OF_THE_PEER, SHARES_WORK, SHARES_S, SHORT_S = 0.35, "eager", 30, 1.5
+OF_THE_PEER, SHARES_WORK, SHARES_S, SHORT_S = 0.35, "eager", 30, 2
 
 
 def start(work, folder, variables):
@@ -28,42 +30,52 @@ def start(work, folder, variables):
     return subprocess.Popen([sys.executable, PROGRAM, folder, work], env=os.environ | variables, **pipes)
 
 
-def attached(process, work, seconds, path, budget):
-    """Returns the mean µs, and each kernel's share. The first turn holds what attaching costs once."""
+def pace(work, process, bare, seconds=SHORT_S):
+    """Returns the process's time over the bare one's."""
+    own_us, bare_us, deadline = 0, 0, time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        own_us, bare_us = own_us + ask(process, work), bare_us + ask(bare, work)
+    return own_us / bare_us
+
+
+def attached(work, process, bare, seconds, path, budget):
+    """Returns the pace, and each kernel's share. The first turns hold what attaching costs once."""
     attachment = Attachment(process.pid, output=path, options=Options(budget=budget))
     try:
-        ask(process, f"{work} {SHORT_S}")
-        mean_us = ask(process, f"{work} {seconds}")
+        pace(work, process, bare)
+        found = pace(work, process, bare, seconds)
     finally:
         attachment.leave()
     with open_session(path) as session:
-        return mean_us, {row.full_name: row.share for row in session.snapshot().rows}
+        shares = {row.full_name: row.share for row in session.snapshot().rows}
+    if not shares:
+        sys.exit(f"Nothing was recorded in {path.name}.")
+    return found, shares
 
 
-def measure(work, options, process, *bare):
-    def turn(chosen, seconds=SHORT_S):
-        ask(chosen, work)
-        return ask(chosen, f"{work} {seconds}")
+def added_by_peer(work, process, bare, peer):
+    before = pace(work, process, bare)
+    print("start", peer, file=process.stdin)
+    ask(process, work)
+    return pace(work, process, bare) / before - 1
 
-    folder, early = options.folder, [turn(each, SHORT_S / 3) for each in bare]
-    before = turn(process)
+
+def measure(work, options, process, bare, *others):
+    folder, before = options.folder, pace(work, process, bare)
     seconds = SHARES_S if work == SHARES_WORK else options.seconds
-    sampled, estimates = attached(process, work, seconds, folder / f"{work}-sampled.mage", DEFAULT_BUDGET)
-    left = turn(process)
-    late = [turn(each, SHORT_S / 3) for each in bare]
-    full, shares = attached(process, work, SHORT_S, folder / f"{work}-full.mage", None)
-    added = {"sampled": sampled, "left again": left, "in full": full}
-    figures = ", ".join(f"{way} {us - before:+.2f} ({us / before - 1:+.1%})" for way, us in added.items())
-    print(f"     {work}: {before:.2f} µs armed; {figures}; the bare one {early[0]:.2f}, then {late[0]:.2f}")
-    if MOST_ADDED[work] is None:
-        peers = {}
-        for peer, other, bare_us in zip(PEERS, bare, late, strict=True):
-            print("start", peer, file=other.stdin)
-            peers[peer] = turn(other, SHORT_S / 3) - bare_us
-        print("    ", ", ".join(f"{peer} {us:+.2f}" for peer, us in peers.items()))
-        met = [verdict("sampled, over the cheaper peer", (sampled - before) / min(peers.values()), OF_THE_PEER, "×")]
+    sampled, estimates = attached(work, process, bare, seconds, folder / f"{work}-sampled.mage", DEFAULT_BUDGET)
+    left = pace(work, process, bare)
+    full, shares = attached(work, process, bare, SHORT_S, folder / f"{work}-full.mage", None)
+    ours = {way: each / before - 1 for way, each in {"sampled": sampled, "left again": left, "in full": full}.items()}
+    peers = {peer: added_by_peer(work, other, bare, peer) for peer, other in zip(PEERS, others, strict=False)}
+    figures = ", ".join(f"{way} {share:+.1%}" for way, share in (ours | peers).items())
+    print(f"     {work}: {ask(bare, work):.2f} µs bare; {figures}")
+    if peers:
+        # A peer that seems to cost nothing was lost in noise, and proves nothing.
+        ratio = ours["sampled"] / cheapest if (cheapest := min(peers.values())) > 0 else math.inf
+        met = [verdict("sampled, over the cheaper peer", ratio, OF_THE_PEER, "×")]
     else:
-        met = [verdict("sampled", 100 * (sampled / before - 1), MOST_ADDED[work], "%")]
+        met = [verdict("sampled", 100 * ours["sampled"], MOST_ADDED[work], "%")]
     if work == SHARES_WORK:
         error = max(abs(estimates.get(name, 0) - share) for name, share in list(shares.items())[:10])
         met.append(verdict("worst error in the top ten shares", 100 * error, 1, " points"))
@@ -78,7 +90,7 @@ def main(scratch):
     options = parser.parse_args()
     groups = {}
     for work in options.works:
-        environments = [arming_variables(), *[{}] * (1 if MOST_ADDED[work] else len(PEERS))]
+        environments = [arming_variables(), *[{}] * (1 if MOST_ADDED[work] else 1 + len(PEERS))]
         groups[work] = [start(work, scratch, each) for each in environments]
     if any(process.stdout.readline() != "ready\n" for group in groups.values() for process in group):
         sys.exit("A process did not start.")
