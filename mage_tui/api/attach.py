@@ -29,8 +29,8 @@ from mage_tui.system.rank_variables import launcher_rank
 LEAVING_S = 3.0
 """How long a job may still be busy with the session before."""
 LASTING_COST = (
-    "Some cost stays in the job once CUPTI has been enabled, most of all in replays of CUDA graphs. So its pace "
-    "between windows, or in a later attachment, is not its own."
+    "Some cost stays in the job once CUPTI has been on, most of all in CUDA graphs. Its pace in pauses and later "
+    "attachments includes that."
 )
 _REFUSALS = {
     wire.IS_RECORDED: ("is being recorded already", "Leave that session first."),
