@@ -101,6 +101,4 @@ def _profile(reference: Reference, word: str, query: Query, most: int) -> Profil
         reference.check_ranges(query)
     except MageError as error:
         raise error.within(f"In the {word} run") from error
-    return profile_of(
-        reference.info(), *reference.trace_and_totals(query, most), query.step, in_ranges=query.range is not None
-    )
+    return profile_of(reference.info(), *reference.trace_and_totals(query, most), query.step)

@@ -48,7 +48,7 @@ def test_a_periodic_job_with_steps_is_exact_though_windows_are_slower(opened):
     assert snapshot.sampling.share == pytest.approx(900 / 5950)
     assert snapshot.sampling[1:3] == (6, ("steps",))
     assert (snapshot.sampling.unseen_until_ns, snapshot.sampling.unseen_steps) == (150 * MS, 50)
-    assert snapshot.busy_share == pytest.approx(5200 * BUSY_NS / (5500 * MS), rel=0.001)
+    assert snapshot.busy_share == pytest.approx(5600 * BUSY_NS / (5900 * MS), rel=0.001)
     assert session.processes()[0].calls == session.tree(Query(), "layer").calls == job.calls.total()
     assert [row.calls for row in session.snapshot(Query(group="op")).rows] == [job.calls.total()]
     assert session.snapshot_with_details(Query(group="op"))[1][0].intervals.calls == pytest.approx(
@@ -229,6 +229,55 @@ def test_steps_cover_the_whole_run_at_its_own_pace(opened):
     assert steps.idle_ns == pytest.approx(steps.mean_ns - BUSY_NS, rel=0.001)
     assert analysis.span_ns == pytest.approx(900 * MS, rel=0.01)
     assert sum(each.total_ns for each in analysis.idle) == pytest.approx(600 * 1.1 * MS, rel=0.02)
+
+
+def read_often(job, steps):
+    for _ in range(steps // 100):
+        job.run(100).edge(False, at_step=False)
+    return job
+
+
+def stall(job, length_ns):
+    return job.run(1, (), length_ns, is_step=False)
+
+
+def test_a_stall_in_a_window_is_no_round_of_steps(opened):
+    job = Job(slowdown=1).edge(False, at_step=False).run(50).edge(True).run(50)
+    stall(job, 600 * MS).run(50).edge(False)
+    for _ in range(2):
+        job.run(1000).edge(True).run(100).edge(False)
+    steps = opened(job).analysis().steps
+    assert (steps.count + steps.warm_up, steps.is_count_estimate) == (job.steps, False)
+    assert steps.mean_ns == pytest.approx(2900 * MS / 2300)
+
+
+def test_the_mean_step_and_busy_time_cover_the_last_pause_but_no_idle_end(opened):
+    job = Job(slowdown=1).edge(False, at_step=False).run(50).edge(True).run(50)
+    read_often(stall(job, 1000 * MS).run(50).edge(False), 3000)
+    for _ in range(8):
+        stall(job, 1000 * MS).edge(False, at_step=False)
+    session = opened(job)
+    assert session.analysis().steps.mean_ns == pytest.approx(4100 * MS / 3100, rel=0.01)
+    assert session.snapshot().busy_share == pytest.approx(3100 * BUSY_NS / (4100 * MS), rel=0.01)
+
+
+def test_the_mean_step_holds_a_stall_that_windows_by_the_clock_meet(opened):
+    job = Job(slowdown=1).sampled((500,), tail=None).run(500)
+    stall(job, 3000 * MS).edge(True, at_step=False)
+    stall(job, 250 * MS).edge(False, at_step=False).run(500).edge(True).run(100).edge(False)
+    assert opened(job).analysis().steps.mean_ns == pytest.approx(5050 * MS / 1800)
+
+
+def test_a_range_that_few_windows_meet_is_scaled_as_its_kernels_are(opened):
+    job = Job(slowdown=1).sampled((900, 900), tail=None).run(900).edge(True).run(50)
+    job.run(1, [("validate", 10)] * 10, is_step=False).run(50).edge(False).run(900).edge(True).run(100).edge(False)
+    at = next(at for at, each in enumerate(job.ranges) if each[2] - each[1] == 11)
+    job.ranges[at] = ("rare", *job.ranges[at][1:])
+    session = opened(job)
+    detail = detail_of(session, "validate", Query(range="rare"))
+    assert detail.row.calls == calls_of(session.snapshot())["validate"] == 100
+    assert detail.intervals.calls[0] < 100 < detail.intervals.calls[1]
+    assert session.analysis(Query(range="rare")).steps.is_count_estimate
 
 
 def test_windows_of_one_long_step_have_steps(opened):

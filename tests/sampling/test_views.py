@@ -46,6 +46,13 @@ def test_without_a_baseline_the_overhead_is_called_a_lower_bound(cli):
     assert "a lower bound, since some cost stays" in words
 
 
+def test_pauses_are_not_time_between_the_steps_of_a_range(cli, sampled):
+    full = save(cli.folder / "full.mage", Job().run(600))
+    printed = cli("diff", full, sampled, "--range", "work").stdout
+    assert "step" in printed
+    assert "time between steps" not in " ".join(printed.split())
+
+
 def test_the_list_of_sessions_has_lower_bounds(cli, tmp_path):
     save(tmp_path / "home/sessions/20260101-000000-aaaa.mage", Job().sampled())
     assert "≥1,800" in cli("list").stdout

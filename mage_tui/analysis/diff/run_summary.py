@@ -12,7 +12,7 @@ from mage_tui.analysis.aggregate.totals import Totals
 from mage_tui.analysis.diff.samples import Sample, made_whole, samples_of, without_surveys
 from mage_tui.analysis.diff.step_time import StepTime, host_paced, step_time_of
 from mage_tui.analysis.launches.arrays import OPEN
-from mage_tui.analysis.launches.intervals import clipped, covered, length, missing_time, spread
+from mage_tui.analysis.launches.intervals import clipped, covered, length, missing_time, spread, without
 from mage_tui.analysis.memory import memory_of
 from mage_tui.analysis.steps.find_steps import Measured, steps_by_process
 from mage_tui.analysis.trace.window import Columns, Trace, has_true_clock
@@ -88,13 +88,8 @@ def profile_of(
     trace: Trace,
     totals: Mapping[int, Totals] | None = None,
     step: str | None = None,
-    *,
-    in_ranges: bool = False,
 ) -> Profile:
-    """`totals` are those of all that was chosen, where the trace may hold only its end.
-
-    `in_ranges` says that the trace was chosen by a range's name.
-    """
+    """`totals` are those of all that was chosen, where the trace may hold only its end."""
     real = ~trace.launches["tuning"]
     samples = samples_of(
         trace.variants, trace.launches["variant"][real].astype(np.intp), trace.launches["duration"][real]
@@ -107,7 +102,7 @@ def profile_of(
         return found if found and (step is not None or 1 - found.outside >= LEAST_IN_STEPS) else None
 
     steps, find_loop = (find_steps(), None) if len(trace.ranges) else (None, find_steps)
-    is_exact, gaps = totals is not None, _gaps_in_ranges(trace) if in_ranges and samples else trace.gaps
+    is_exact, gaps = totals is not None, _gaps_in_ranges(trace) if trace.in_ranges and samples else trace.gaps
     pooled, memory = without_surveys(samples.values()), memory_of(trace.memory_samples, trace.memory_snapshots)
     run = Profile(session, pooled, steps, trace.gpus, trace.notes, is_exact, trace.has_gaps, gaps, memory, find_loop)
     return replace(run, sampled=_sampled(trace, int(real.sum())))
@@ -186,8 +181,7 @@ def _stepped(session: SessionInfo, trace: Trace, step: str | None, least_warm_up
     samples = samples_of(trace.variants, *map(np.concatenate, (ids, durations, numbers)))
     inside_ns = sum(each.total_ns for each in samples.values())
     time, slowest = max(((_step_time(trace, each), each) for each in found), key=lambda pair: pair[0].mean_ns)
-    between = covered(slowest.ends[:-1], slowest.starts[1:], trace.spans)
-    between -= covered(slowest.ends[:-1], slowest.starts[1:], slowest.left_out)
+    between = covered(slowest.ends[:-1], slowest.starts[1:], without(trace.spans, slowest.left_out))
     return Stepped(
         samples=without_surveys(samples.values()),
         count=count,

@@ -65,7 +65,7 @@ def _of_launches(trace: Trace, step: str | None, memory: Memory | None) -> Analy
     if measured and scope.steps:
         steps = replace(scope.steps, summary=summary_of(scope, measured, idle))
     if measured and steps and measured.pid in trace.windows:
-        steps = of_whole_run(trace, measured.pid, steps)
+        steps = of_whole_run(trace, measured.pid, steps, measured.round_size)
     extra_ns = outside_ns(scope, repeated)
     span_ns = scope.span_ns + extra_ns
     shown, left_out = _ranked(findings, span_ns)

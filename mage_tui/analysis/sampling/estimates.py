@@ -22,8 +22,11 @@ class Weighed:
     Place 0 is for the launches in no window, which are those of processes that were recorded whole.
     """
 
-    def __init__(self, windows: Mapping[int, Windows], sums: Array, span_ns: tuple[int, int], has_graphs: bool) -> None:
-        """`sums` are WINDOW_SUM, of the launches in `span_ns`."""
+    def __init__(
+        self, windows: Mapping[int, Windows], sums: Array, span_ns: tuple[int, int], has_graphs: bool, in_ranges: bool
+    ) -> None:
+        """`sums` are WINDOW_SUM, of the launches in `span_ns`, or of only those `in_ranges`."""
+        self._in_ranges = in_ranges
         self.windows, self.sums, self._span_ns, self._has_graphs = windows, sums, span_ns, has_graphs
         self.places, self._own = np.zeros(len(sums), np.intp), dict[int, slice]()
         size, pids = 1, sums["pid"].copy()
@@ -38,12 +41,15 @@ class Weighed:
             at = self._own[pid]
             idle_ns = np.diff(own.start_ns) * own.shares_within(*span_ns) - self.times_ns[at]
             self._overhead_ns[at] = recording_cost_ns(self.calls[at], idle_ns, has_graphs=has_graphs)
-            found = weights_of(own, *span_ns, np.array([self.calls[at], self.times_ns[at]]), self._overhead_ns[at])
+            # A range's own launches do not tell which windows are unusual: a rare one is absent from the usual.
+            lengths_ns = np.diff(own.host_ns) * own.shares_within(*span_ns)
+            work = [lengths_ns] if in_ranges else [self.calls[at], self.times_ns[at]]
+            found = weights_of(own, *span_ns, np.array(work), self._overhead_ns[at])
             self.weights[at], self.measures[at], self.progress[at] = found
 
     def within(self, span_ns: tuple[int, int]) -> "Weighed":
         """Weighs the same launches for a shorter time, which must hold them all."""
-        return Weighed(self.windows, self.sums, span_ns, self._has_graphs)
+        return Weighed(self.windows, self.sums, span_ns, self._has_graphs, self._in_ranges)
 
     def scaled(self, name: str) -> Array:
         """Returns a field of `sums`, each with its window's weight."""

@@ -34,7 +34,7 @@ class Weights(NamedTuple):
 def weights_of(windows: Windows, start_ns: int, end_ns: int, work: Array, overhead_ns: Array) -> Weights:
     """Weighs the windows between two moments.
 
-    `work` has a row of their calls and one of their GPU times, and `overhead_ns` what recording added to each.
+    `work` has a row for each measure of what they hold, such as calls, and `overhead_ns` what recording added to each.
 
     The best measure that any window has takes each pause's progress to the nearest such window on either side. What
     time that leaves unexplained goes to the windows next to the pause that lack it, by the best measure that they have.

@@ -37,10 +37,8 @@ class Windows:
         ends_with_change = bounds[-1] == len(edges) - 1
         if states[-1] or not ends_with_change:
             bounds = np.append(bounds, len(edges) - 1)
-        fields = [(e.start_ns, e.host_ns, e.steps or 0, e.allocations or 0, e.at_step) for e in edges]
-        *rising, at_step = np.array(fields, np.int64).T
-        # A count that is unknown is taken not to have moved.
-        start_ns, host_ns, steps, allocations = (np.maximum.accumulate(each)[bounds] for each in rising)
+        names, at_step = ("start_ns", "host_ns", "steps", "allocations"), np.array([each.at_step for each in edges])
+        start_ns, host_ns, steps, allocations = (_rising(edges, name)[bounds] for name in names)
         steps[0] = 0
         if states[-1]:
             start_ns[-1] = max(start_ns[-1], last_end_ns + 1)
@@ -87,15 +85,35 @@ class Windows:
 
     def shares_within(self, start_ns: int, end_ns: int) -> Array:
         """Returns how much of each stretch lies between two moments."""
-        lengths, inside = np.diff(self.start_ns), np.diff(np.clip(self.start_ns, start_ns, max(start_ns, end_ns)))
-        is_inside = (self.start_ns[1:] >= start_ns) & (self.start_ns[1:] <= end_ns)
-        return np.where(lengths > 0, inside / np.maximum(lengths, 1), is_inside)
+        return shares_between(self.start_ns, start_ns, end_ns)
+
+    def by_edge(self, name: str) -> Array:
+        """Returns a moment or a count at every edge, readings included."""
+        return _rising(self.edges, name)
+
+    @property
+    def last_progress_ns(self) -> int:
+        """When a count was last seen to have risen, or 0."""
+        rises = np.diff(self.by_edge("steps") + self.by_edge("allocations")) > 0
+        return int(self.by_edge("start_ns")[1:][rises].max(initial=0))
 
     def _pauses(self, moments: Array) -> Intervals:
         opens, closes = moments[:-1][self.is_recording], moments[1:][self.is_recording]
         starts, ends = np.append(-FAR_NS, closes), np.append(opens, FAR_NS)
         kept = slice(int(not self.begins_unseen), len(starts) - self.edges[-1].is_recording)
         return starts[kept], ends[kept]
+
+
+def _rising(edges: Sequence[WindowEdge], name: str) -> Array:
+    """A count that is unknown is taken not to have moved."""
+    return np.maximum.accumulate(np.array([getattr(edge, name) or 0 for edge in edges], np.int64))
+
+
+def shares_between(bounds_ns: Array, start_ns: int, end_ns: int) -> Array:
+    """Returns how much of the time from each bound to the next lies between two moments."""
+    lengths, inside = np.diff(bounds_ns), np.diff(np.clip(bounds_ns, start_ns, max(start_ns, end_ns)))
+    is_inside = (bounds_ns[1:] >= start_ns) & (bounds_ns[1:] <= end_ns)
+    return np.where(lengths > 0, inside / np.maximum(lengths, 1), is_inside)
 
 
 def windows_of(edges: Iterable[WindowEdge], last_end_ns: int) -> dict[int, Windows]:

@@ -47,6 +47,7 @@ class Measured(NamedTuple):
     """Whether no gap in the recording touches the steps that are counted."""
     lacking_ns: int
     """The part of `left_out` in steps that lack launches."""
+    round_size: int | None
 
 
 def leading_steps(trace: Trace, launches: Columns, step: str | None) -> tuple[Measured | None, tuple[str, ...]]:
@@ -195,7 +196,18 @@ def _measure(
     if not is_complete:
         notes.append("Launches are missing from the steps, so their metrics may be wrong.")
     return Measured(
-        pid, steps, tuple(notes), launched, ranges, starts, ends, durations, left_out, is_complete, lacking_ns
+        pid,
+        steps,
+        tuple(notes),
+        launched,
+        ranges,
+        starts,
+        ends,
+        durations,
+        left_out,
+        is_complete,
+        lacking_ns,
+        marks.round_size,
     )
 
 

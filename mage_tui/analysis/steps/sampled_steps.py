@@ -10,15 +10,13 @@ from mage_tui.analysis.launches.intervals import covered
 from mage_tui.analysis.sampling.estimates import Weighed
 from mage_tui.analysis.sampling.overhead import Paces
 from mage_tui.analysis.sampling.window_sums import window_sums
-from mage_tui.analysis.sampling.windows import FAR_NS, Windows
+from mage_tui.analysis.sampling.windows import FAR_NS, Windows, shares_between
 from mage_tui.analysis.steps.step_marks import Launched, Marks
 from mage_tui.analysis.trace.window import Trace
 from mage_tui.snapshot import Steps
 
 MOST_IN_A_PAUSE = 0.05
 """Of a step. An edge is made next to the mark between two steps, and not at the very same moment."""
-MOST_MISFIT = 0.25
-"""By how much a step's length may miss a whole number of the steps that the edges count."""
 
 
 def in_windows(windows: Windows, launched: Launched, ranges: Array, marks: Marks) -> Array:
@@ -42,30 +40,28 @@ def in_windows(windows: Windows, launched: Launched, ranges: Array, marks: Marks
     return whole
 
 
-def of_whole_run(trace: Trace, pid: int, steps: Steps) -> Steps:
-    """Gives the windows' steps the count and the pace of all the time that was asked for."""
+def of_whole_run(trace: Trace, pid: int, steps: Steps, each: int | None) -> Steps:
+    """Gives the windows' steps the count and the pace of all the time that was asked for.
+
+    A step is `each` of the optimizer steps or replays that the edges count, if it is made of those.
+    """
     windows = trace.windows[pid]
     shares = windows.shares_within(*trace.sampled_span_ns)
     if windows.is_recording[shares > 0].all():
         return steps
-    counts, times_ns = np.diff(windows.steps) * shares, np.diff(windows.host_ns) * shares
-    is_timed = windows.at_step[:-1] & windows.at_step[1:] & (counts > 0)
-    is_seen = is_timed & windows.is_recording
-    # A step may be a round of several optimizer steps or replays, which the edges count singly.
-    fit = steps.mean_ns / np.median(times_ns[is_seen] / counts[is_seen]) if is_seen.any() else 0
-    if (each := round(fit)) < 1 or abs(fit / each - 1) > MOST_MISFIT:
+    if not each or trace.in_ranges or (pace_ns := _mean_pace_ns(windows, *trace.sampled_span_ns)) is None:
         return replace(steps, count=_scaled_count(trace, pid, steps), recorded=steps.count, is_count_estimate=True)
 
     warm_up = max(steps.warm_up, WARM_UP_STEPS if shares[0] == 1 and windows.begins_unseen else 0)
     busy_ns = 0 if steps.idle_ns is None else steps.mean_ns - steps.idle_ns
-    mean_ns = max(each * float(times_ns[is_timed].sum() / counts[is_timed].sum()), busy_ns)
+    mean_ns = max(each * pace_ns, busy_ns)
     paces = Paces.of(windows, *trace.sampled_span_ns)
     speed_up = paces.median_ns() / paces.median_ns(paces.is_recording) if paces.is_recording.any() else 1
     idle_ns = None if steps.idle_ns is None else mean_ns - busy_ns
     summary, faster, idler = steps.summary, steps.mean_ns / mean_ns, (idle_ns or 0) / (steps.idle_ns or 1)
     return replace(
         steps,
-        count=max(round(counts.sum() / each) - warm_up, steps.count),
+        count=max(round(np.diff(windows.steps) @ shares / each) - warm_up, steps.count),
         recorded=steps.count,
         warm_up=warm_up,
         median_ns=max(steps.median_ns * speed_up, min(busy_ns, steps.median_ns)),
@@ -81,12 +77,26 @@ def of_whole_run(trace: Trace, pid: int, steps: Steps) -> Steps:
     )
 
 
+def _mean_pace_ns(windows: Windows, start_ns: int, end_ns: int) -> float | None:
+    """Returns the host's time for one of the edges' steps, with all that comes between them."""
+    counts, host_ns, moments = (windows.by_edge(name) for name in ("steps", "host_ns", "start_ns"))
+    rises = np.diff(counts) > 0
+    # Any other reading may lie in the warm-up, or long after the last step.
+    is_amid_steps = np.append(False, rises) & np.append(rises, False) & (counts > WARM_UP_STEPS)
+    if not len(bounds := np.flatnonzero(is_amid_steps | [edge.at_step for edge in windows.edges])):
+        return None
+    timed = slice(bounds[0], bounds[-1] + 1)
+    shares = shares_between(moments[timed], start_ns, end_ns)
+    count = np.diff(counts[timed]) @ shares
+    return float(np.diff(host_ns[timed]) @ shares / count) if count else None
+
+
 def _scaled_count(trace: Trace, pid: int, steps: Steps) -> int:
     """Estimates how many steps the launches make, from the window of the first step to that of the last."""
     own = {pid: trace.windows[pid]}
     start_ns, end_ns = trace.sampled_span_ns
     sums = window_sums(trace.launches, own)
-    weighed = Weighed(own, sums, (max(start_ns, int(trace.spans[0][0])), end_ns), has_graphs=False)
+    weighed = Weighed(own, sums, (max(start_ns, int(trace.spans[0][0])), end_ns), False, trace.in_ranges)
     first, last = np.searchsorted(own[pid].start_ns, (steps.window_ns[0], steps.window_ns[1] - 1), "right")
     calls = weighed.scaled("calls")[(sums["stretch"] >= first) & (sums["stretch"] <= last)].sum()
     return max(round(calls / sum(each.calls for each in steps.kernels)), steps.count)

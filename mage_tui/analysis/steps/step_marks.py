@@ -30,6 +30,8 @@ class Marks(NamedTuple):
     """The first has no mark at its beginning, so it holds all that the process did before."""
     has_gpu_times: bool = False
     """Otherwise the host's."""
+    round_size: int | None = None
+    """The optimizer steps or replays in a step, where it is made of those."""
 
 
 class Launched:
@@ -158,7 +160,8 @@ def _optimizer_marks(trace: Trace, launched: Launched, updates: Array) -> Marks:
     # Not a mean: those outside the window have no launches between them, and so look like one long round.
     apart = np.diff(np.searchsorted(updates["begin"], ends["begin"]))
     each = int(np.quantile(apart, 0.5, method="lower")) if len(apart) else 1
-    return Marks("the optimizer's step" if each == 1 else f"a round of {each} optimizer steps", _between(ends), True)
+    origin = "the optimizer's step" if each == 1 else f"a round of {each} optimizer steps"
+    return Marks(origin, _between(ends), True, round_size=each)
 
 
 def _replay_marks(trace: Trace, launched: Launched, replays: Array, is_imported: bool) -> Marks | None:
@@ -176,7 +179,8 @@ def _replay_marks(trace: Trace, launched: Launched, replays: Array, is_imported:
     ends = replays[np.append(~is_piece, True)] if has_pieces and not is_piece.all() else _round_ends(trace, replays)
     if len(ends) < len(replays):
         each = round(len(replays) / len(ends))
-        return Marks("a graph's replay" if each == 1 else f"a round of {each} graph replays", _between(ends), True)
+        origin = "a graph's replay" if each == 1 else f"a round of {each} graph replays"
+        return Marks(origin, _between(ends), True, round_size=each)
     # An import knows a graph only by what it runs, so a model's layers look alike. No result is read between those.
     may_be_layers = (
         is_imported
@@ -185,7 +189,7 @@ def _replay_marks(trace: Trace, launched: Launched, replays: Array, is_imported:
     )
     if (has_pieces or may_be_layers) and (around := _ranges_around(trace, replays)):
         return around
-    return None if has_pieces else Marks("a graph's replay", _between(replays), True)
+    return None if has_pieces else Marks("a graph's replay", _between(replays), True, round_size=1)
 
 
 def _round_ends(trace: Trace, replays: Array) -> Array:

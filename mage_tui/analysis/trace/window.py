@@ -49,6 +49,8 @@ class Trace:
     """By pid, for the processes that were sampled. Their pauses lie within `spans`."""
     sampled_span_ns: tuple[int, int] = (-FAR_NS, FAR_NS)
     """The time that was asked for, which may reach beyond the first window and the last."""
+    in_ranges: bool = False
+    """It was chosen by a range's name."""
 
     @cached_property
     def has_pauses(self) -> bool:

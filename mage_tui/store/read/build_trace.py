@@ -57,4 +57,5 @@ def trace(state: State, query: Query, most: int = MOST_TRACED) -> tuple[Trace, b
         items_per_step=made.items_per_step if (made := state.header.info.provenance) else None,
         windows={pid: own for pid, own in state.windows.items() if query.pid in (None, pid)},
         sampled_span_ns=selection.sampled_span_ns(with_dropped=True),
+        in_ranges=selection.ranges is not None,
     ), is_cut

@@ -60,7 +60,7 @@ class Estimate(NamedTuple):
         if not has_pauses(windows, span_ns):
             return None
         sums = counted.of(selection) if isinstance(counted, ChunkSums) else window_sums(counted, windows)
-        weighed = Weighed(windows, sums, span_ns, state.has_graphs)
+        weighed = Weighed(windows, sums, span_ns, state.has_graphs, selection.ranges is not None)
         return cls(selection, span_ns, weighed, 1.0 if cut_ns is None else weighed.mean_weight_until(cut_ns))
 
     def totals(self, recorded: TotalsByVariant, origin_ns: int, step_ns: int) -> EstimatedTotals:
@@ -83,9 +83,12 @@ class Estimate(NamedTuple):
             return None
         is_ranged = self.selection.ranges is not None
         if not is_ranged:
-            last_ns = min(int(spans[1][-1]), state.header.last_end_ns or 0)
-            spans = clipped(spans, state.header.first_stored_ns, last_ns)
-            weighed = weighed.within((int(spans[0][0]), last_ns)) if len(spans[0]) else weighed
+            last_ns, end_ns = state.header.last_end_ns or 0, int(spans[1][-1])
+            progress_ns = max(own.last_progress_ns for own in weighed.windows.values())
+            spans = clipped(spans, state.header.first_stored_ns, max(last_ns, progress_ns))
+            # All of the last pause's progress was made by then. Where there was none, its time stands for nothing.
+            end_ns = self.span_ns[1] if progress_ns > last_ns else min(end_ns, last_ns)
+            weighed = weighed.within((int(spans[0][0]), end_ns)) if len(spans[0]) else weighed
         # Nothing tells how long a range was open in the pauses, so ranges are judged by the windows alone.
         rates = weighed.sums["total_ns"].astype(float) if is_ranged else weighed.scaled("total_ns")
         for pid in np.unique(weighed.sums["pid"]).tolist():
