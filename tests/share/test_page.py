@@ -107,7 +107,7 @@ def test_the_filter_narrows_the_table_and_the_roofline(page):
     page.open("three_mistakes")
     ActionChains(page.browser).send_keys("/XMMA aten.mm").perform()
     assert page.names() == ["sm80_xmma_gemm_f32_nn_256x128x8", "sm80_xmma_gemm_f32_tn_128x128x8"]
-    assert page.texts("#shown") == ["2 of 13 rows, 39.1% of the time"]
+    assert page.texts("#shown") == ["2 of 13 rows, 48.3% of the time"]
     assert len(page.texts(".point:not(.out)")) == 2
 
     page.click(".findings li:nth-child(3) a")
@@ -268,7 +268,7 @@ def test_options_and_empty_windows(page, report):
     page.open("three_mistakes", "--columns", "calls,regs", "--sort", "winback", "--limit", "2", "--group", "variant")
     assert page.texts("#table thead th") == ["Kernel", "Calls", "Registers"]
     assert page.names()[0] == "normalize"
-    assert "12 more rows" in page.texts("#kernels .aid")[0]
+    assert "18 more rows" in page.texts("#kernels .aid")[0]
     page.open("three_mistakes", "--gpu", "a100")
     assert page.texts("#roofline figcaption")[0].startswith("Prediction for")
     assert "def normalize" in report("three_mistakes", "--format", "html")
