@@ -26,7 +26,7 @@ static struct {
     int (*ActivityPopExternalCorrelationId)(int, uint64_t *);
 } cupti;
 static uint32_t cupti_version;
-static _Atomic int per_thread_buffers, can_mark, can_ask_if_on, is_forcing, has_uploaded_graph, has_seen_op_mark;
+static _Atomic int per_thread_buffers, can_mark, can_ask_if_on, is_forcing, has_uploaded_graph, are_op_marks_sure;
 static __thread uint64_t current_op;
 static _Atomic int64_t clock_offset;
 
@@ -74,7 +74,7 @@ static int translate(const uint8_t *raw, Record *record, int may_be_unfinished) 
             .graph_node = FIELD(uint64_t, peer ? 72 : 64), .graph = FIELD(uint32_t, peer ? 80 : 72)};
     } else if (kind == KIND_EXTERNAL_CORRELATION && FIELD(uint32_t, 4) == OUR_EXTERNAL_IDS) {
         *record = (Record){.kind = MARK, .name = 1, .bytes = FIELD(uint64_t, 8), .correlation = FIELD(uint32_t, 16)};
-        if (record->bytes >> 62 == MARK_OP) has_seen_op_mark = 1;
+        if (record->bytes >> 62 == MARK_OP) are_op_marks_sure = 1;
         return 1;
     } else {
         uint32_t call = FIELD(uint32_t, 4);
@@ -216,9 +216,9 @@ EXPORT void mage_take_unsurveyed(int64_t *times) {
     pthread_mutex_unlock(&outbox_lock);
 }
 
-/* Were CUPTI to leave the marks out, a whole buffer would pass for the op in which it was asked for. */
+/* Were CUPTI to leave the marks out, as it may if enabled late, a buffer would pass for the op that it began in. */
 static void doubt_first_op(const Buffer *buffer, Record *records) {
-    if (buffer->op && !has_seen_op_mark) records[0].bytes = 0;
+    if (buffer->op && !are_op_marks_sure) records[0].bytes = 0;
 }
 
 static void buffer_completed(void *context, uint32_t stream, uint8_t *data, size_t size, size_t valid) {

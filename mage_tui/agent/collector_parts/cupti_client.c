@@ -27,7 +27,7 @@ static int enable_kinds(void) {
     int marks = !error && cupti.ActivityEnableDriverApi && cupti.ActivityPushExternalCorrelationId &&
                 cupti.ActivityPopExternalCorrelationId && reach_older_contexts() &&
                 !cupti.ActivityEnable(KIND_EXTERNAL_CORRELATION);
-    has_seen_op_mark = 0;
+    are_op_marks_sure = is_driver_starting;
     for (size_t i = 0; i < sizeof CALLS / sizeof *CALLS && marks; i++)
         marks = !cupti.ActivityEnableDriverApi(CALLS[i], 1);
     can_mark = marks;
