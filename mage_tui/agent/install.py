@@ -81,7 +81,9 @@ class Installation:
         if self._agent is None:
             from .process_state import Agent
 
-            self._agent = Agent(self.socket_path, self.collector)
+            made = Agent(self.socket_path, self.collector)
+            # Another thread may have made one meanwhile.
+            self._agent = self._agent or made
         return self._agent
 
     def drain(self) -> None:

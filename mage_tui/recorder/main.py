@@ -194,7 +194,7 @@ class Recorder:
         if self._tool_run is not None and self._tool_run.has_attached and self._ending["status"] != "failed":
             # It was only a means to another session's counters, and must not become the `last` run.
             claims.unlist(self._plan.session.id)
-        shutil.rmtree(self._folder.path, ignore_errors=True)
+        self._folder.remove()
 
 
 def main() -> None:

@@ -14,8 +14,10 @@ from armed_jobs import BARE, started
 from driving import PROGRAMS, kernel, wait_for
 
 from mage_tui.agent.collector import Collector
+from mage_tui.agent.install import Installation
 from mage_tui.agent.process_state import Agent
 from mage_tui.api.sessions import OpenSession
+from mage_tui.store.live.live_folder import LiveFolder
 from mage_tui.system import armed
 
 STEADY = [sys.executable, PROGRAMS / "steady.py", "200", "steps", "--input"]
@@ -76,6 +78,32 @@ def test_other_threads_find_no_recording_until_the_last_one_is_forgotten(tmp_pat
         agent.end()
 
 
+def test_threads_that_first_need_the_agent_at_once_get_the_same_one(monkeypatch):
+    installation, inner = Installation(None, None), []
+
+    def make(*_):
+        monkeypatch.setattr("mage_tui.agent.process_state.Agent", lambda *_: object())
+        inner.append(installation.agent)
+        return object()
+
+    monkeypatch.setattr("mage_tui.agent.process_state.Agent", make)
+    assert [installation.agent] == inner
+
+
+def test_a_request_to_leave_that_comes_as_the_session_ends_leaves_no_folder(tmp_path, monkeypatch):
+    folder, rmdir = LiveFolder(tmp_path / "live"), os.rmdir
+    folder.path.mkdir()
+
+    def asked_first(*arguments, **options):
+        monkeypatch.setattr(os, "rmdir", rmdir)
+        folder.ask_to_leave()
+        rmdir(*arguments, **options)
+
+    monkeypatch.setattr(os, "rmdir", asked_first)
+    folder.remove()
+    assert not folder.path.exists()
+
+
 def test_attaching_changes_no_result(gpu):
     program = PROGRAMS / "many_ways.py"
     with started(gpu, sys.executable, program) as job:
@@ -122,7 +150,8 @@ def test_a_session_ends_with_its_job(standin):
     with started(standin, sys.executable, "-c", BARE) as job:
         attach = standin.start("attach", job.pid, "--full", "--no-tui")
         wait_for(lambda: any(map(has_rows, standin.sessions())), "rows")
-    assert "steady" in attach.communicate()[0]
+    summary, errors = attach.communicate()
+    assert "steady" in summary, errors
     assert any("The job has ended" in each for each in standin.report()["notes"])
 
 

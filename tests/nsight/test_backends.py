@@ -204,10 +204,11 @@ def test_the_real_nsys_on_a_program_without_kernels(cli):
 
 def test_runs_under_other_filters_are_not_compared_and_a_rerun_keeps_them(cli, tools):
     cli("run", "--backend", "ncu", "--name", "all", "app.py")
+    (unfiltered,) = cli.sessions()
     filters = ["--kernel", "scale_add", "--launch-limit", "2"]
     assert "previous run" not in cli("run", "--backend", "ncu", *filters, "app.py").stderr
     assert "ncu measured different launches" in cli("diff", "all", "last", "--fail-above", "5", status=2).stderr
-    with SessionReader(cli.sessions()[-1]) as session:
+    with SessionReader(*set(cli.sessions()) - {unfiltered}) as session:
         cli("run", *same_options(session.info()), "app.py")
     before, again = ([word for word in call if "mage-tui-" not in word] for call in tools.recordings()[-2:])
     assert before == again

@@ -40,7 +40,7 @@ def test_a_real_terminals_clicks_and_wheel(cli):
         terminal.type(f"\x1b[<{button};{x + 1};{y + 1}M" + f"\x1b[<0;{x + 1};{y + 1}m" * (button == 0))
 
     with Terminal(cli, "open", "transformer", size=(80, 24), forked=True) as terminal:
-        terminal.expect("─ 1/", "3 roofline")
+        terminal.expect("─ 1/", "what to fix", "3 roofline")
         point(65, "share")
         terminal.expect("─ 4/")
         point(0, "3 roofline")

@@ -115,6 +115,11 @@ class LiveFolder:
         """Tells the collectors what share of the time to record. At 0, those that were attached leave."""
         self._link("share", str(math.ceil(share * 1_000_000)))
 
+    def remove(self) -> None:
+        # Meanwhile a viewer may put a request in it, and then rename that.
+        for _ in range(3):
+            shutil.rmtree(self.path, ignore_errors=True)
+
     def ask_to_leave(self) -> None:
         """Tells the recorder of an attached job to end."""
         self._link("leave", "now")
