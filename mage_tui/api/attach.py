@@ -43,7 +43,7 @@ _REFUSALS = {
 def session_of(pid: int) -> Path | None:
     """Returns the live session that records this process or a parent of it."""
     lineage = KnownProcess.of(pid).lineage()
-    records = (folder.run_record() for folder in LiveFolder.recording())
+    records = (folder.run_record() for folder in LiveFolder.recording() if not folder.has_left())
     own = (each for each in records if each is not None and (each.program or each.attached) in lineage)
     return next((Path(each.target) for each in own), None)
 

@@ -115,6 +115,12 @@ class LiveFolder:
         """Tells the collectors what share of the time to record. At 0, those that were attached leave."""
         self._link("share", str(math.ceil(share * 1_000_000)))
 
+    def has_left(self) -> bool:
+        """Whether the collectors have been told to leave. The recorder may still be finishing the file."""
+        with suppress(OSError):
+            return os.readlink(self.path / "share") == "0"
+        return False
+
     def remove(self) -> None:
         # Meanwhile a viewer may put a request in it, and then rename that.
         for _ in range(3):
