@@ -38,12 +38,11 @@ class Weighed:
         self.weights, self.measures = np.ones(size), np.full(size, UNUSED)
         self.progress, self._overhead_ns = np.zeros((2, size))
         for pid, own in windows.items():
-            at = self._own[pid]
-            idle_ns = np.diff(own.start_ns) * own.shares_within(*span_ns) - self.times_ns[at]
+            at, shares = self._own[pid], own.shares_within(*span_ns)
+            idle_ns = np.diff(own.start_ns) * shares - self.times_ns[at]
             self._overhead_ns[at] = recording_cost_ns(self.calls[at], idle_ns, has_graphs=has_graphs)
             # A range's own launches do not tell which windows are unusual: a rare one is absent from the usual.
-            lengths_ns = np.diff(own.host_ns) * own.shares_within(*span_ns)
-            work = [lengths_ns] if in_ranges else [self.calls[at], self.times_ns[at]]
+            work = [np.diff(own.host_ns) * shares] if in_ranges else [self.calls[at], self.times_ns[at]]
             found = weights_of(own, *span_ns, np.array(work), self._overhead_ns[at])
             self.weights[at], self.measures[at], self.progress[at] = found
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -16,12 +16,31 @@ FAR_NS = 1 << 60
 LEAVING_NS = 500_000_000
 
 
+class Readings(NamedTuple):
+    """An entry for each edge, whether or not it begins a stretch."""
+
+    start_ns: Array
+    host_ns: Array
+    steps: Array
+    allocations: Array
+    at_step: Array
+
+    @classmethod
+    def of(cls, edges: Sequence[WindowEdge]) -> Self:
+        fields = [(e.start_ns, e.host_ns, e.steps or 0, e.allocations or 0, e.at_step) for e in edges]
+        *rising, at_step = np.array(fields, np.int64).T
+        # A count that is unknown is taken not to have moved.
+        start_ns, host_ns, steps, allocations = (np.maximum.accumulate(each) for each in rising)
+        return cls(start_ns, host_ns, steps, allocations, at_step > 0)
+
+
 @dataclass(frozen=True, eq=False)
 class Windows:
     """The arrays of moments and counts have an entry for each bound, which is one more than there are stretches."""
 
     edges: Sequence[WindowEdge]
     """In order."""
+    readings: Readings
     is_recording: Array
     start_ns: Array
     host_ns: Array
@@ -37,13 +56,13 @@ class Windows:
         ends_with_change = bounds[-1] == len(edges) - 1
         if states[-1] or not ends_with_change:
             bounds = np.append(bounds, len(edges) - 1)
-        names, at_step = ("start_ns", "host_ns", "steps", "allocations"), np.array([each.at_step for each in edges])
-        start_ns, host_ns, steps, allocations = (_rising(edges, name)[bounds] for name in names)
+        readings = Readings.of(edges)
+        start_ns, host_ns, steps, allocations, at_step = (each[bounds] for each in readings)
         steps[0] = 0
         if states[-1]:
             start_ns[-1] = max(start_ns[-1], last_end_ns + 1)
             host_ns[-1] = start_ns[-1] if ends_with_change else host_ns[-1]
-        return cls(edges, states[bounds[:-1]], start_ns, host_ns, steps, allocations, at_step[bounds] > 0)
+        return cls(edges, readings, states[bounds[:-1]], start_ns, host_ns, steps, allocations, at_step)
 
     def __len__(self) -> int:
         return len(self.is_recording)
@@ -87,26 +106,17 @@ class Windows:
         """Returns how much of each stretch lies between two moments."""
         return shares_between(self.start_ns, start_ns, end_ns)
 
-    def by_edge(self, name: str) -> Array:
-        """Returns a moment or a count at every edge, readings included."""
-        return _rising(self.edges, name)
-
     @property
     def last_progress_ns(self) -> int:
         """When a count was last seen to have risen, or 0."""
-        rises = np.diff(self.by_edge("steps") + self.by_edge("allocations")) > 0
-        return int(self.by_edge("start_ns")[1:][rises].max(initial=0))
+        rises = np.diff(self.readings.steps + self.readings.allocations) > 0
+        return int(self.readings.start_ns[1:][rises].max(initial=0))
 
     def _pauses(self, moments: Array) -> Intervals:
         opens, closes = moments[:-1][self.is_recording], moments[1:][self.is_recording]
         starts, ends = np.append(-FAR_NS, closes), np.append(opens, FAR_NS)
         kept = slice(int(not self.begins_unseen), len(starts) - self.edges[-1].is_recording)
         return starts[kept], ends[kept]
-
-
-def _rising(edges: Sequence[WindowEdge], name: str) -> Array:
-    """A count that is unknown is taken not to have moved."""
-    return np.maximum.accumulate(np.array([getattr(edge, name) or 0 for edge in edges], np.int64))
 
 
 def shares_between(bounds_ns: Array, start_ns: int, end_ns: int) -> Array:

@@ -79,11 +79,11 @@ def of_whole_run(trace: Trace, pid: int, steps: Steps, each: int | None) -> Step
 
 def _mean_pace_ns(windows: Windows, start_ns: int, end_ns: int) -> float | None:
     """Returns the host's time for one of the edges' steps, with all that comes between them."""
-    counts, host_ns, moments = (windows.by_edge(name) for name in ("steps", "host_ns", "start_ns"))
+    moments, host_ns, counts, _, at_step = windows.readings
     rises = np.diff(counts) > 0
     # Any other reading may lie in the warm-up, or long after the last step.
     is_amid_steps = np.append(False, rises) & np.append(rises, False) & (counts > WARM_UP_STEPS)
-    if not len(bounds := np.flatnonzero(is_amid_steps | [edge.at_step for edge in windows.edges])):
+    if not len(bounds := np.flatnonzero(is_amid_steps | at_step)):
         return None
     timed = slice(bounds[0], bounds[-1] + 1)
     shares = shares_between(moments[timed], start_ns, end_ns)
@@ -96,7 +96,9 @@ def _scaled_count(trace: Trace, pid: int, steps: Steps) -> int:
     own = {pid: trace.windows[pid]}
     start_ns, end_ns = trace.sampled_span_ns
     sums = window_sums(trace.launches, own)
-    weighed = Weighed(own, sums, (max(start_ns, int(trace.spans[0][0])), end_ns), False, trace.in_ranges)
+    weighed = Weighed(
+        own, sums, (max(start_ns, int(trace.spans[0][0])), end_ns), has_graphs=False, in_ranges=trace.in_ranges
+    )
     first, last = np.searchsorted(own[pid].start_ns, (steps.window_ns[0], steps.window_ns[1] - 1), "right")
     calls = weighed.scaled("calls")[(sums["stretch"] >= first) & (sums["stretch"] <= last)].sum()
     return max(round(calls / sum(each.calls for each in steps.kernels)), steps.count)
