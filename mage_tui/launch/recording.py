@@ -202,7 +202,7 @@ class Recording:
         return self.folder.path
 
     def _tidy(self) -> None:
-        shutil.rmtree(self.folder.path, ignore_errors=True)
+        self.folder.remove()
         claims.give_up(self.session.id, self.target)
 
     def _has_working_copy(self) -> bool:

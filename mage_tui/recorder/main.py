@@ -4,7 +4,6 @@ import json
 import math
 import os
 import selectors
-import shutil
 import signal
 import socket
 import sys
@@ -82,7 +81,7 @@ class Recorder:
             self._hear_owner()
         if self._program is None and (self._attached or not self._server.has_connections):
             claims.give_up(self._plan.session.id, Path(self._plan.target))
-            shutil.rmtree(self._folder.path, ignore_errors=True)
+            self._folder.remove()
             return
         while not self._is_over():
             self.publisher.keep_up()

@@ -37,7 +37,7 @@ def salvage(folder: LiveFolder, returncode: int | None = None) -> None:
         fcntl.flock(guard, fcntl.LOCK_EX)
         if run_record := folder.run_record():
             _move(folder, run_record, returncode)
-            shutil.rmtree(folder.path, ignore_errors=True)
+            folder.remove()
     finally:
         os.close(guard)
 
