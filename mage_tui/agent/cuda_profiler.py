@@ -9,8 +9,7 @@ from typing import Any
 
 from .process_state import Agent, RangeToken
 from .signals import after_fork
-
-RANGE_NAME = "cudaProfilerStart"
+from .wire import PROFILER_RANGE
 
 
 def watch_cuda_profiler(agent: Agent, cuda: ModuleType) -> None:
@@ -24,17 +23,17 @@ def watch_cuda_profiler(agent: Agent, cuda: ModuleType) -> None:
     def begin() -> None:
         # As in CUDA, the calls do not nest.
         if not opened:
-            agent.begin_range(RANGE_NAME, opened)
+            agent.begin_range(PROFILER_RANGE, opened)
 
     def close() -> None:
-        agent.lock.run(agent.end_range, opened, RANGE_NAME)
-        agent.windows.release(RANGE_NAME)
+        agent.lock.run(agent.end_range, opened, PROFILER_RANGE)
+        agent.windows.release(PROFILER_RANGE)
 
     @functools.wraps(start)
     def begin_window(*args: Any, **kwargs: Any) -> Any:
         # It may be the call that starts CUDA, and with it the collector.
         result = start(*args, **kwargs)
-        agent.windows.hold(RANGE_NAME)
+        agent.windows.hold(PROFILER_RANGE)
         agent.lock.run(begin)
         return result
 

@@ -44,6 +44,7 @@ EDGE_START, EDGE_WAS_OPEN = 0, 1  # The first: the process starts with a pause, 
 EDGE_BASELINE = 2  # CUPTI is about to be enabled for the first time.
 EDGE_OPEN, EDGE_CLOSE = 3, 4  # A mark with the edge's number follows. Only the launches between the two are kept.
 EDGE_PROGRESS, EDGE_DISABLED = 5, 6  # Only counts; and all of a window's buffers have been sent.
+PROFILER_RANGE = "cudaProfilerStart"  # The name of the range from that call to cudaProfilerStop.
 
 EVENT = 20  # its kind, a line feed, then JSON. recorder/agent_events.py lists the kinds.
 LOG = 22  # a thread's NUMBER, then a pair of them for each launch: what it was, and the moment that it returned

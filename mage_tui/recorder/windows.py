@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from mage_tui.agent.cuda_profiler import RANGE_NAME
+from mage_tui.agent.wire import PROFILER_RANGE
 from mage_tui.store.copies.save_window import PROFILED
 
 LOOK_PERIOD_S = 0.5
@@ -55,7 +55,7 @@ class Windows:
         if self._worker is not None:
             return
         try:
-            if self._connection.execute("SELECT 1 FROM range_names WHERE name = ?", [RANGE_NAME]).fetchall():
+            if self._connection.execute("SELECT 1 FROM range_names WHERE name = ?", [PROFILER_RANGE]).fetchall():
                 self._worker = subprocess.Popen(
                     [sys.executable, "-P", "-c", _BOOT, str(Path(__file__).parents[2]), self._database],
                     stdin=subprocess.PIPE,
@@ -74,4 +74,6 @@ class Windows:
                 self._note(line.decode(errors="replace"))
 
     def _note_failure(self, reason: str) -> None:
-        self._note(f"{PROFILED} marked windows that may not be saved: {reason}. `--range {RANGE_NAME}` counts them.")
+        self._note(
+            f"{PROFILED} marked windows that may not be saved: {reason}. `--range {PROFILER_RANGE}` counts them."
+        )

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from mage_tui import text
-from mage_tui.agent.cuda_profiler import RANGE_NAME
+from mage_tui.agent.wire import PROFILER_RANGE
 from mage_tui.analysis.launches.arrays import OPEN, Array, union
 from mage_tui.errors import MageError
 from mage_tui.recorder.waiting import INCOMPLETE, PATIENCE_S, wait_for_costs
@@ -40,16 +40,19 @@ class Saver:
         self._done: set[tuple[int, int]] = set()
 
     def save_ready(self, *, is_last: bool) -> None:
-        begun = sum(each.count for each in self._session.range_names() if each.name == RANGE_NAME)
+        begun = sum(each.count for each in self._session.range_names() if each.name == PROFILER_RANGE)
         if begun == len(self._done):
             return
         # Asked first: a range that began before the moment of arrival is then among those that are read.
         now_ns, arrived_ns = self._session.now_ns(), self._session.arrived_ns()
-        ranges = self._session.source.bulk.ranges().named(RANGE_NAME)
+        ranges = self._session.source.bulk.ranges().named(PROFILER_RANGE)
         for window in overlapping(ranges[[key not in self._done for key in _keys(ranges)]]):
             if self.count == MOST_WINDOWS:
                 self.count += 1
-                _tell(f"marked over {MOST_WINDOWS} windows. No more are saved; `--range {RANGE_NAME}` counts them all.")
+                _tell(
+                    f"marked over {MOST_WINDOWS} windows. No more are saved; "
+                    f"`--range {PROFILER_RANGE}` counts them all."
+                )
                 return
             end_ns = int(window["end"].max())
             is_whole = is_last or arrived_ns > end_ns
@@ -61,7 +64,7 @@ class Saver:
     def _save(self, window: Array, is_whole: bool) -> None:
         self.count += 1
         parent, begin_ns = self._session.info(), int(window["begin"].min())
-        query = Query(window_ns=(begin_ns - CLOCK_SLACK_NS, OPEN), range=RANGE_NAME)
+        query = Query(window_ns=(begin_ns - CLOCK_SLACK_NS, OPEN), range=PROFILER_RANGE)
         name, marked = f"{parent.name or parent.id}-window-{self.count}", f"at {begin_ns / 1e9:.1f} s marked"
         try:
             wait_for_costs(self._session, query)

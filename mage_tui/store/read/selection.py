@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from mage_tui import text
-from mage_tui.agent.cuda_profiler import RANGE_NAME
+from mage_tui.agent.wire import PROFILER_RANGE
 from mage_tui.analysis.launches.arrays import (
     OPEN,
     ORDERED_LAUNCH,
@@ -52,7 +52,7 @@ class Selection:
             start_ns = max(start_ns, state.header.counted_until_ns - round(query.recent_s * 1e9))
         ranges = None if query.range is None else state.ranges.named(query.range)
         earliest_ns, latest_ns = state.bounds_ns
-        is_whole = query.is_recorded_whole or query.range == RANGE_NAME
+        is_whole = query.is_recorded_whole or query.range == PROFILER_RANGE
         return cls(state, max(start_ns, earliest_ns), min(end_ns, latest_ns), query.pid, query.range, ranges, is_whole)
 
     @property
